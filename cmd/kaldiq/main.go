@@ -1,0 +1,54 @@
+// Command kaldiq runs commands on Slurm, in the place of Kaldi's slurm.pl.
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+
+	"github.com/urfave/cli/v2"
+
+	"kaldiq/queue/text"
+)
+
+// statusCannotRun is the exit status when nothing could run, as in env(1) and timeout(1).
+const statusCannotRun = 125
+
+// exitStatus ends the program with this status; whatever there was to say has been said.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
+
+func main() {
+	err := newApp().Run(os.Args)
+	var status exitStatus
+	if err != nil && !errors.As(err, &status) {
+		say("%v", err)
+		status = statusCannotRun
+	}
+	os.Exit(int(status))
+}
+
+// commands lists the subcommands in the order that help shows them.
+func commands() []*cli.Command {
+	return []*cli.Command{}
+}
+
+func newApp() *cli.App {
+	return &cli.App{
+		Name:     "kaldiq",
+		Commands: commands(),
+		// The default would call os.Exit for some errors, behind main's back.
+		ExitErrHandler: func(*cli.Context, error) {},
+	}
+}
+
+// programName is the name that we were called by: kaldiq, or a link such as slurm.pl.
+func programName() string { return filepath.Base(os.Args[0]) }
+
+// say prints a message on stderr. Messages quote logs, Slurm and file names,
+// none of which may drive the terminal.
+func say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, text.Printable(programName()+": "+fmt.Sprintf(format, args...)))
+}

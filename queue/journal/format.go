@@ -1,0 +1,146 @@
+// Package journal is the record of a call: one JSON Lines file in q/, which
+// only the call's client writes. docs/formats.md describes it. Every release
+// must read what an earlier one wrote, so add keys and never change them.
+package journal
+
+import (
+	"math"
+	"time"
+
+	"kaldiq/queue"
+)
+
+// Version is the format that this release writes, and the newest that it reads.
+const Version = 1
+
+// A call's files in q/ are its ID and one of these.
+const (
+	Suffix     = ".jsonl"
+	WorkSuffix = ".work" // a folder that exists until the call has ended
+)
+
+// Time is seconds since 1970. Zero means unknown, and is left out.
+type Time float64
+
+// At converts t, to the microsecond.
+func At(t time.Time) Time {
+	if t.IsZero() {
+		return 0
+	}
+	return Time(float64(t.UnixMicro()) / 1e6)
+}
+
+// Time converts back.
+func (t Time) Time() time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	return time.UnixMicro(int64(math.Round(float64(t) * 1e6)))
+}
+
+// header is a journal's first line.
+type header struct {
+	Version int   `json:"version"`
+	Call    *Call `json:"call"`
+}
+
+// Call says what was asked for, and by whom.
+type Call struct {
+	ID      string `json:"id"`
+	Began   Time   `json:"began"`
+	Host    string `json:"host"`
+	PID     int    `json:"pid"`
+	Dir     string `json:"dir"`
+	Backend string `json:"backend"` // slurm, step, hold or local
+
+	Tasks queue.TaskSet `json:"tasks"`
+	Var   string        `json:"var,omitempty"`
+	// Log is relative to the journal's folder, so that an experiment can be
+	// moved. Only a device, such as /dev/null, is absolute.
+	Log string `json:"log"`
+	// Command has Var in it. Where tasks have commands of their own, it is
+	// only a description, and each failed Attempt has the real one.
+	Command string `json:"command"`
+
+	Threads int `json:"threads"`
+	GPUs    int `json:"gpus,omitempty"`
+	// MemoryPerCPU says that this site's --mem is for each thread.
+	MemoryPerCPU bool `json:"memory_per_cpu,omitempty"`
+	Pack         int  `json:"pack,omitempty"`
+}
+
+// Record is any later line. Exactly one field is set; a line of a kind that
+// this release does not know has none.
+type Record struct {
+	Queued  *Queued  `json:"queued,omitempty"`
+	Running *Running `json:"running,omitempty"`
+	Staged  *Staged  `json:"staged,omitempty"`
+	Holder  *Holder  `json:"holder,omitempty"`
+	Attempt *Attempt `json:"attempt,omitempty"`
+	End     *End     `json:"end,omitempty"`
+}
+
+// Queued says that Slurm accepted a job for these tasks.
+type Queued struct {
+	Time  Time          `json:"time"`
+	Tasks queue.TaskSet `json:"tasks"`
+	// Launch is the number in the names of these tasks' result files.
+	Launch  int    `json:"launch"`
+	Job     string `json:"job"`
+	Cluster string `json:"cluster,omitempty"`
+	// FirstIndex is the array index that runs the first tasks. It is absent if the job is no array.
+	FirstIndex *int `json:"first_index,omitempty"`
+}
+
+// Running says that these tasks have started.
+type Running struct {
+	Tasks queue.TaskSet `json:"tasks"`
+}
+
+// Staged says that these tasks were taken back before they started.
+type Staged struct {
+	Tasks queue.TaskSet `json:"tasks"`
+}
+
+// Holder says that the call runs steps in this held allocation.
+type Holder struct {
+	Job     string `json:"job"`
+	Cluster string `json:"cluster,omitempty"`
+	// Token is in the holder's comment, and tells it from a later job with its id.
+	Token string `json:"token"`
+}
+
+// Attempt is one finished attempt at a task. What is unknown is left out.
+type Attempt struct {
+	Task    queue.Task  `json:"task"`
+	Attempt int         `json:"attempt"`
+	State   queue.State `json:"state"`
+	// Again says that the task was staged for another attempt.
+	Again    bool        `json:"again,omitempty"`
+	Cause    queue.Cause `json:"cause,omitempty"`
+	Message  string      `json:"message,omitempty"`
+	ExitCode *int        `json:"exit_code,omitempty"`
+	Command  string      `json:"command,omitempty"`
+	// NeverStarted says that the attempt is known not to have run.
+	NeverStarted bool `json:"never_started,omitempty"`
+
+	Job  string `json:"job,omitempty"`
+	Node string `json:"node,omitempty"`
+	// Queued is by the client's clock; Started and Ended are by the node's.
+	Queued  Time `json:"queued,omitempty"`
+	Started Time `json:"started,omitempty"`
+	Ended   Time `json:"ended,omitempty"`
+
+	CPUSeconds *float64 `json:"cpu_seconds,omitempty"`
+	// The three sizes are in bytes, for the whole task.
+	PeakMemory      queue.Size `json:"peak_memory,omitempty"`
+	RequestedMemory queue.Size `json:"requested_memory,omitempty"`
+	GrantedMemory   queue.Size `json:"granted_memory,omitempty"`
+}
+
+// End is the last line of a call that has ended. It repeats each task's last
+// state, so that counting needs only a journal's first and last lines.
+type End struct {
+	Time   Time                          `json:"time"`
+	States map[queue.State]queue.TaskSet `json:"states"`
+}

@@ -1,0 +1,147 @@
+package journal
+
+import (
+	"bufio"
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+
+	"kaldiq/queue"
+)
+
+// Why a file cannot be read as a journal.
+var (
+	ErrNotJournal = errors.New("not a kaldiq journal")
+	ErrEmpty      = errors.New("the journal is empty or its first line is torn")
+	ErrNewer      = errors.New("written by a newer kaldiq; upgrade to read it")
+)
+
+// maxLine holds the longest command, however it is escaped, and the most ragged task set.
+const maxLine = 16 << 20
+
+// Reader reads one journal. It is safe while the call is still writing.
+type Reader struct {
+	Call Call
+	// Damaged counts the whole lines that Scan could not read.
+	Damaged int
+
+	file *os.File
+	body int64 // where the records start
+}
+
+// Open reads a journal's first line.
+func Open(path string) (*Reader, error) {
+	// Opening a named pipe would wait for ever.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return nil, ErrNotJournal
+	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	r := &Reader{file: file}
+	if err := r.readHeader(); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return r, nil
+}
+
+func (r *Reader) readHeader() error {
+	line, err := bufio.NewReader(io.LimitReader(r.file, maxLine)).ReadBytes('\n')
+	if err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	var first header
+	err = json.Unmarshal(line, &first)
+	const opening = `{"version":`
+	switch {
+	case first.Version > Version:
+		return fmt.Errorf("format %d: %w", first.Version, ErrNewer)
+	case err == nil && first.Version > 0 && first.Call != nil:
+		r.Call, r.body = *first.Call, int64(len(line))
+		return nil
+	case err != nil && bytes.HasPrefix([]byte(opening), line[:min(len(line), len(opening))]):
+		return ErrEmpty
+	}
+	return ErrNotJournal
+}
+
+// Close closes the file.
+func (r *Reader) Close() error { return r.file.Close() }
+
+// LogOf is the path of a task's log, from where the journal was opened.
+func (r *Reader) LogOf(t queue.Task) string {
+	return r.Call.LogOf(filepath.Dir(r.file.Name()), t)
+}
+
+// LogOf is the path of a task's log, given the folder that holds the journal.
+func (c *Call) LogOf(queueDir string, t queue.Task) string {
+	log := queue.Fill(c.Log, c.Var, t)
+	if filepath.IsAbs(log) {
+		return log
+	}
+	return filepath.Join(queueDir, log)
+}
+
+// Scan calls visit with each record in order. An unfinished last line is left
+// out without complaint, because the client may be writing it.
+func (r *Reader) Scan(visit func(Record)) error {
+	lines := bufio.NewScanner(io.NewSectionReader(r.file, r.body, 1<<62))
+	lines.Buffer(nil, maxLine)
+	lines.Split(func(data []byte, _ bool) (int, []byte, error) { return bufio.ScanLines(data, false) })
+	r.Damaged = 0
+	for lines.Scan() {
+		var record Record
+		if json.Unmarshal(lines.Bytes(), &record) == nil {
+			visit(record)
+		} else if len(lines.Bytes()) > 0 {
+			r.Damaged++
+		}
+	}
+	return lines.Err()
+}
+
+// End returns the journal's last line if the call has ended, and otherwise nil.
+func (r *Reader) End() (*End, error) {
+	info, err := r.file.Stat()
+	if err != nil {
+		return nil, err
+	}
+	size := info.Size() - r.body
+	for window := int64(1024); size > 0 && window <= maxLine; window *= 4 {
+		tail := make([]byte, min(window, size))
+		if _, err := r.file.ReadAt(tail, info.Size()-int64(len(tail))); err != nil {
+			return nil, err
+		}
+		start := bytes.LastIndexByte(tail[:len(tail)-1], '\n') + 1
+		if start == 0 && window < size {
+			continue
+		}
+		var last Record
+		if json.Unmarshal(tail[start:], &last) == nil {
+			return last.End, nil
+		}
+		break
+	}
+	return nil, nil
+}
+
+// States returns each task's last known state, and whether the call has ended.
+func (r *Reader) States() (states map[queue.State]queue.TaskSet, ended bool, err error) {
+	end, err := r.End()
+	if err != nil {
+		return nil, false, err
+	}
+	if end != nil {
+		return end.States, true, nil
+	}
+	tally := newTally(r.Call.Tasks)
+	if err := r.Scan(tally.apply); err != nil {
+		return nil, false, err
+	}
+	return tally.states(), false, nil
+}

@@ -1,0 +1,148 @@
+package queue
+
+import (
+	"fmt"
+	"iter"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Task is a task's number: the value that replaces JOB.
+type Task int
+
+// MaxTasks is the most tasks that one call may have.
+const MaxTasks = 1_000_000
+
+// Span is the tasks from First to Last, both included.
+type Span struct{ First, Last Task }
+
+// Len is the number of tasks in the span.
+func (s Span) Len() int { return int(s.Last-s.First) + 1 }
+
+// TaskSet is a set of tasks kept as sorted, disjoint spans, so that a million
+// tasks in a row cost two numbers. Its text form is "1-40,42".
+type TaskSet []Span
+
+// Range returns the tasks from first to last.
+func Range(first, last Task) TaskSet { return TaskSet{{first, last}} }
+
+// Len is the number of tasks in the set.
+func (s TaskSet) Len() int {
+	n := 0
+	for _, span := range s {
+		n += span.Len()
+	}
+	return n
+}
+
+// All yields the tasks in ascending order.
+func (s TaskSet) All() iter.Seq[Task] {
+	return func(yield func(Task) bool) {
+		for _, span := range s {
+			for t := span.First; t <= span.Last; t++ {
+				if !yield(t) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// search finds the span that holds t, or else where one would go.
+func (s TaskSet) search(t Task) (int, bool) {
+	return slices.BinarySearchFunc(s, t, func(span Span, t Task) int {
+		switch {
+		case span.Last < t:
+			return -1
+		case span.First > t:
+			return 1
+		}
+		return 0
+	})
+}
+
+// Has reports whether t is in the set.
+func (s TaskSet) Has(t Task) bool {
+	_, found := s.search(t)
+	return found
+}
+
+// Add puts t in the set.
+func (s *TaskSet) Add(t Task) {
+	set := *s
+	i, found := set.search(t)
+	if found {
+		return
+	}
+	extendsPrevious := i > 0 && set[i-1].Last == t-1
+	extendsNext := i < len(set) && set[i].First == t+1
+	switch {
+	case extendsPrevious && extendsNext:
+		set[i-1].Last = set[i].Last
+		*s = slices.Delete(set, i, i+1)
+	case extendsPrevious:
+		set[i-1].Last = t
+	case extendsNext:
+		set[i].First = t
+	default:
+		*s = slices.Insert(set, i, Span{t, t})
+	}
+}
+
+// Cut splits the set into its n lowest tasks and the rest, which reuses s.
+func (s TaskSet) Cut(n int) (lowest, rest TaskSet) {
+	for len(s) > 0 && n > 0 {
+		span := s[0]
+		if span.Len() > n {
+			span.Last = span.First + Task(n) - 1
+			s[0].First = span.Last + 1
+		} else {
+			s = s[1:]
+		}
+		lowest = append(lowest, span)
+		n -= span.Len()
+	}
+	return lowest, s
+}
+
+func (s TaskSet) String() string {
+	var text []byte
+	for i, span := range s {
+		if i > 0 {
+			text = append(text, ',')
+		}
+		text = strconv.AppendInt(text, int64(span.First), 10)
+		if span.Last > span.First {
+			text = strconv.AppendInt(append(text, '-'), int64(span.Last), 10)
+		}
+	}
+	return string(text)
+}
+
+// MarshalText implements encoding.TextMarshaler.
+func (s TaskSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
+
+// UnmarshalText accepts only what String writes, and no more than MaxTasks.
+func (s *TaskSet) UnmarshalText(text []byte) error {
+	*s = nil
+	if len(text) == 0 {
+		return nil
+	}
+	total, previous := 0, Task(-1)
+	for part := range strings.SplitSeq(string(text), ",") {
+		from, to, isRange := strings.Cut(part, "-")
+		if !isRange {
+			to = from
+		}
+		first, errFirst := strconv.ParseUint(from, 10, 31)
+		last, errLast := strconv.ParseUint(to, 10, 31)
+		span := Span{Task(first), Task(last)}
+		total += span.Len()
+		if errFirst != nil || errLast != nil || first > last || span.First <= previous || total > MaxTasks {
+			return fmt.Errorf("bad task range %q", part)
+		}
+		*s, previous = append(*s, span), span.Last
+	}
+	return nil
+}

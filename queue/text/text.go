@@ -1,0 +1,86 @@
+// Package text keeps other people's text harmless and helps with their typing.
+package text
+
+import (
+	"strings"
+	"unicode"
+
+	"github.com/agext/levenshtein"
+)
+
+// Printable makes text safe for a terminal. Escape sequences are dropped, and
+// other control characters and bytes that are not UTF-8 become U+FFFD.
+// Newlines and tabs stay.
+func Printable(s string) string {
+	var out strings.Builder
+	for runes := []rune(s); len(runes) > 0; runes = runes[1:] {
+		switch r := runes[0]; {
+		case r == '\x1b':
+			runes = runes[escapeLength(runes)-1:]
+		case r == '\r' && len(runes) > 1 && runes[1] == '\n':
+		case r == '\n' || r == '\t' || !unicode.IsControl(r) && !unicode.Is(unicode.Bidi_Control, r):
+			out.WriteRune(r)
+		default:
+			out.WriteRune(unicode.ReplacementChar)
+		}
+	}
+	return out.String()
+}
+
+// escapeLength is the length of the sequence that starts at runes[0]. One that
+// is never closed ends with its line, so that it cannot hide the rest.
+func escapeLength(runes []rune) int {
+	if len(runes) < 2 || runes[1] != '[' && runes[1] != ']' {
+		return 1
+	}
+	for i := 2; i < len(runes); i++ {
+		switch r := runes[i]; {
+		case r == '\n':
+			return i
+		case runes[1] == '[' && r >= '@' && r <= '~', r == '\a', r == '\\' && runes[i-1] == '\x1b':
+			return i + 1
+		}
+	}
+	return len(runes)
+}
+
+// Quote makes s one shell word, readable where that is safe.
+func Quote(s string) string {
+	if Plain(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+// QuoteAll joins an argument list into a line that a shell reads back as the same list.
+func QuoteAll(words []string) string {
+	quoted := make([]string, len(words))
+	for i, word := range words {
+		quoted[i] = Quote(word)
+	}
+	return strings.Join(quoted, " ")
+}
+
+// Plain reports whether s is a word in which nothing means anything to a shell.
+func Plain(s string) bool {
+	const safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%"
+	return s != "" && strings.Trim(s, safe) == ""
+}
+
+// Nearest returns the candidate that word is most likely a misspelling of, or "" if none is close.
+func Nearest(word string, candidates []string) string {
+	best, bestDistance := "", min(len(word)/3+2, len(word))
+	if len(word) > 100 {
+		return ""
+	}
+	for _, candidate := range candidates {
+		distance := levenshtein.Distance(strings.ToLower(word), strings.ToLower(candidate), nil)
+		if len(word) > 2 && len(candidate) > 2 && (strings.Contains(word, candidate) || strings.Contains(candidate, word)) {
+			distance = min(distance, 2)
+		}
+		if distance < bestDistance {
+			best, bestDistance = candidate, distance
+		}
+	}
+	return best
+}
