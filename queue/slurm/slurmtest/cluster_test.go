@@ -92,15 +92,16 @@ func ownACluster(t *testing.T) {
 	t.Helper()
 	c := Start(t)
 	c.Run(t, "sbatch", "--wrap", `trap "" TERM; echo $$ >job.pid; exec sleep 600`)
-	line := filepath.Dir(c.Conf)
+	dir := filepath.Dir(c.Conf)
+	words := []string{dir}
 	for _, name := range []string{"job", "munged", "slurmctld", "n1", "n2"} {
 		eventually(t, name+" has started", func() bool {
-			pid, _ := os.ReadFile(filepath.Join(filepath.Dir(c.Conf), name+".pid"))
-			line += " " + strings.TrimSpace(string(pid))
+			pid, _ := os.ReadFile(filepath.Join(dir, name+".pid"))
+			words = append(words, strings.Fields(string(pid))...)
 			return len(pid) > 0
 		})
 	}
-	fmt.Println(line)
+	fmt.Println(strings.Join(words, " "))
 	_, _ = io.Copy(io.Discard, os.Stdin)
 }
 
