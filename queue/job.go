@@ -24,6 +24,10 @@ type Job struct {
 	CommandTable string
 	// Stdin and Stdout, if set, are files that replace /dev/null and the log.
 	Stdin, Stdout string
+	// Streaming says that someone waits for each task's verdict, and not just for the last.
+	Streaming bool
+	// TermWarns says that the user asked for SIGTERM as a warning, so that it alone is no failure.
+	TermWarns bool
 
 	Request Resources
 	Policy
