@@ -32,7 +32,7 @@ func main() {
 
 // commands lists the subcommands in the order that help shows them.
 func commands() []*cli.Command {
-	return []*cli.Command{}
+	return []*cli.Command{listCommand(), failuresCommand(), usageCommand()}
 }
 
 func newApp() *cli.App {

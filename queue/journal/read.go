@@ -64,7 +64,8 @@ func (r *Reader) readHeader() error {
 	case err == nil && first.Version > 0 && first.Call != nil:
 		r.Call, r.body = *first.Call, int64(len(line))
 		return nil
-	case err != nil && bytes.HasPrefix([]byte(opening), line[:min(len(line), len(opening))]):
+	case err != nil && bytes.HasPrefix([]byte(opening), line[:min(len(line), len(opening))]),
+		bytes.HasPrefix(line, []byte{0}): // what a crash leaves of data that never reached the disk
 		return ErrEmpty
 	}
 	return ErrNotJournal

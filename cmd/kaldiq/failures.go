@@ -1,0 +1,67 @@
+package main
+
+import (
+	"fmt"
+
+	"github.com/urfave/cli/v2"
+
+	"kaldiq/queue/report"
+	"kaldiq/queue/report/screen"
+)
+
+func failuresCommand() *cli.Command {
+	return reportCommand(cli.Command{
+		Name:  "failures",
+		Usage: "show the tasks that failed, and why",
+		Description: "Shows each failed, killed or interrupted task with its command and the part\n" +
+			"of its log that matters. Tasks that failed alike are shown once; --json\n" +
+			"prints every one.",
+	}, printFailures)
+}
+
+func printFailures(c *cli.Context, tree *report.Tree) error {
+	failures := tree.Failures()
+	var err error
+	var tasks, groups int
+	if c.Bool("json") {
+		tasks, err = printJSONLines(failures.All())
+	} else {
+		err = printOnScreen(func(out *screen.Screen) {
+			for group := range failures.Groups() {
+				printFailureGroup(out, group)
+				tasks, groups = tasks+group.Count, groups+1
+			}
+		})
+	}
+	if err != nil {
+		return err
+	}
+	printed := report.Count(tasks, "failed task")
+	if 0 < groups && groups < tasks {
+		printed += " in " + report.Count(groups, "group")
+	}
+	say("read %s and %s; printed %s", report.Count(failures.Experiments, "experiment"), report.Count(failures.Tasks, "task"), printed)
+	return nil
+}
+
+func printFailureGroup(out *screen.Screen, group *report.Group) {
+	first := &group.First
+	out.Prose(screen.Red, "", fmt.Sprintf("%s: %s %s", first.Name(), report.Count(group.Count, "task"), first.Verdict()))
+	if group.Count > 1 {
+		for _, call := range group.Calls {
+			out.Prose(screen.Plain, "  alike:   ", call.Tasks()+" of "+call.Log)
+		}
+		if nodes := group.Nodes(); nodes != "" {
+			out.Prose(screen.Plain, "  nodes:   ", nodes)
+		}
+	}
+	out.Prose(screen.Plain, "  shown:   ", first.Origin())
+	out.Verbatim("  command: ", report.Show(first.Command))
+	out.Verbatim("  log:     ", first.Log)
+	if first.NoTrace != "" {
+		out.Prose(screen.Faint, "    ", "("+first.NoTrace+")")
+	} else {
+		out.Verbatim("    ", *first.Trace)
+	}
+	out.Blank()
+}

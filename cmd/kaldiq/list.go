@@ -1,0 +1,83 @@
+package main
+
+import (
+	"slices"
+	"strconv"
+
+	"github.com/urfave/cli/v2"
+
+	"kaldiq/queue"
+	"kaldiq/queue/report"
+	"kaldiq/queue/report/screen"
+)
+
+func listCommand() *cli.Command {
+	return reportCommand(cli.Command{
+		Name:  "list",
+		Usage: "count each experiment's tasks by state",
+		Description: "Reads the journals under this folder, and does not ask Slurm.\n" +
+			"A later call that writes a task's log replaces that task.",
+	}, func(c *cli.Context, tree *report.Tree) error {
+		experiments, all := tree.List()
+		if err := printList(experiments, all, c.Bool("json")); err != nil {
+			return err
+		}
+		if all.Unfinished() > 0 {
+			say("warning: pending and running counts may be stale: they are what each call last wrote down")
+		}
+		return nil
+	})
+}
+
+func printList(experiments []report.Experiment, all report.Counts, asJSON bool) error {
+	if asJSON || len(experiments) == 0 {
+		_, err := printJSONLines(slices.Values(experiments))
+		return err
+	}
+	return printOnScreen(func(out *screen.Screen) { out.Table(listTable(experiments, all)) })
+}
+
+func listTable(experiments []report.Experiment, all report.Counts) screen.Table {
+	states := []struct {
+		state queue.State
+		short string
+		style screen.Style
+	}{
+		{queue.Staged, "stag", screen.Plain},
+		{queue.Pending, "pend", screen.Yellow},
+		{queue.Running, "run", screen.Yellow},
+		{queue.Completed, "done", screen.Green},
+		{queue.Failed, "fail", screen.Red},
+		{queue.Killed, "kill", screen.Red},
+		{queue.Interrupted, "intr", screen.Red},
+	}
+	table := screen.Table{Title: "experiment"}
+	for _, column := range states {
+		table.Columns = append(table.Columns, screen.Column{Title: string(column.state), Short: column.short})
+	}
+	table.Columns = append(table.Columns, screen.Column{Title: "total"})
+
+	addRow := func(name string, style screen.Style, counts report.Counts) {
+		row := screen.Row{Name: name, Style: style}
+		for _, column := range states {
+			row.Cells = append(row.Cells, countCell(counts.In(column.state), column.style))
+		}
+		row.Cells = append(row.Cells, countCell(counts.Total, style))
+		table.Rows = append(table.Rows, row)
+	}
+	for _, experiment := range experiments {
+		addRow(experiment.Path, screen.Plain, experiment.Counts)
+	}
+	if len(experiments) > 1 {
+		addRow("total", screen.Bold, all)
+	}
+	return table
+}
+
+// countCell highlights a count, unless it is zero.
+func countCell(count int, style screen.Style) screen.Cell {
+	if count == 0 {
+		style = screen.Faint
+	}
+	return screen.Cell{Text: strconv.Itoa(count), Style: style}
+}

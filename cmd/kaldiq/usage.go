@@ -1,0 +1,137 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+
+	"github.com/urfave/cli/v2"
+
+	"kaldiq/queue/report"
+	"kaldiq/queue/report/page"
+	"kaldiq/queue/report/screen"
+)
+
+func usageCommand() *cli.Command {
+	return reportCommand(cli.Command{
+		Name:  "usage",
+		Usage: "show what each step cost, and what to request next time",
+		Description: "Adds up time and memory for each step: a log name without its numbers.\n" +
+			"Every attempt counts, also those that a later call replaced.",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "html", Usage: "also write `FILE`, one page with a timeline", TakesFile: true},
+		},
+	}, func(c *cli.Context, tree *report.Tree) error {
+		usage := tree.Usage()
+		if c.IsSet("html") {
+			if err := writeUsagePage(c.String("html"), tree, usage); err != nil {
+				return fmt.Errorf("cannot write the page: %w; --html takes a file's name, in a folder that exists", err)
+			}
+			say("wrote %s", c.String("html"))
+		}
+		switch {
+		case len(usage.Steps) == 0:
+			return nil
+		case c.Bool("json"):
+			return printUsageJSON(usage)
+		}
+		return printOnScreen(func(out *screen.Screen) { printUsageTables(out, usage) })
+	})
+}
+
+func writeUsagePage(path string, tree *report.Tree, usage *report.Usage) error {
+	folder, err := filepath.Abs(tree.Dir)
+	if err != nil {
+		return err
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(page.Write(file, folder, usage, tree.Failures()), file.Close())
+}
+
+func printUsageJSON(usage *report.Usage) error {
+	if _, err := printJSONLines(slices.Values(usage.Steps)); err != nil {
+		return err
+	}
+	for _, sentence := range slices.Concat(usage.Summary(), usage.Advice()) {
+		say("%s", sentence)
+	}
+	return nil
+}
+
+func printUsageTables(out *screen.Screen, usage *report.Usage) {
+	out.Table(usageTable("time", usage.Steps, timeColumns(usage.Steps)))
+	out.Blank()
+	out.Table(usageTable("requests", usage.Steps, requestColumns()))
+	out.Blank()
+	for _, sentence := range usage.Summary() {
+		out.Prose(screen.Plain, "", sentence)
+	}
+	for _, sentence := range usage.Advice() {
+		out.Prose(screen.Yellow, "", sentence)
+	}
+	out.Blank()
+	out.Prose(screen.Faint, "", usage.Method())
+}
+
+type usageColumn struct {
+	title, short string
+	figure       func(*report.StepUsage) string
+}
+
+// timeColumns leaves out the columns that would be 0 for every step.
+func timeColumns(steps []*report.StepUsage) []usageColumn {
+	columns := []usageColumn{
+		{"tasks", "", func(s *report.StepUsage) string { return strconv.Itoa(s.Tasks) }},
+		{"wall", "", func(s *report.StepUsage) string { return report.Show(s.Wall) }},
+		{"queue", "", func(s *report.StepUsage) string { return report.Show(s.Queue) }},
+		{"CPU", "", func(s *report.StepUsage) string { return report.Show(s.CPU) }},
+		{"efficiency", "eff", func(s *report.StepUsage) string { return report.Show(s.Efficiency) }},
+	}
+	if slices.ContainsFunc(steps, func(s *report.StepUsage) bool { return s.GPUs > 0 }) {
+		columns = append(columns, usageColumn{"GPU", "", func(s *report.StepUsage) string { return report.Show(s.GPU) }})
+	}
+	if slices.ContainsFunc(steps, func(s *report.StepUsage) bool { return s.UnknownAttempts > 0 }) {
+		columns = append(columns, usageColumn{"unknown", "unk", func(s *report.StepUsage) string { return strconv.Itoa(s.UnknownAttempts) }})
+	}
+	return columns
+}
+
+func requestColumns() []usageColumn {
+	return []usageColumn{
+		{"peak", "", func(s *report.StepUsage) string { return report.Show(s.PeakMemory) }},
+		{"asked", "", func(s *report.StepUsage) string { return report.Show(s.RequestedMemory) }},
+		{"limit", "", func(s *report.StepUsage) string { return report.Show(s.GrantedMemory) }},
+		{"try --mem", "--mem", func(s *report.StepUsage) string { return report.Show(s.SuggestedMem) }},
+		{"threads", "thr", func(s *report.StepUsage) string { return strconv.Itoa(s.Threads) }},
+		{"try --num-threads", "--num-threads", func(s *report.StepUsage) string { return report.Show(s.SuggestedThreads) }},
+	}
+}
+
+// usageTable has a heading for each experiment, and a row for each of its steps.
+func usageTable(title string, steps []*report.StepUsage, columns []usageColumn) screen.Table {
+	table := screen.Table{Title: title}
+	for _, column := range columns {
+		table.Columns = append(table.Columns, screen.Column{Title: column.title, Short: column.short})
+	}
+	for i, step := range steps {
+		if i == 0 || step.Experiment != steps[i-1].Experiment {
+			table.Rows = append(table.Rows, screen.Row{Name: step.Experiment, Style: screen.Bold})
+		}
+		row := screen.Row{Name: "  " + step.Step}
+		for _, column := range columns {
+			cell := screen.Cell{Text: column.figure(step)}
+			if cell.Text == report.Unknown {
+				cell.Style = screen.Faint
+			}
+			row.Cells = append(row.Cells, cell)
+		}
+		table.Rows = append(table.Rows, row)
+	}
+	return table
+}

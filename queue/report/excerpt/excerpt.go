@@ -1,0 +1,132 @@
+// Package excerpt picks the part of a task's log that says why it failed.
+package excerpt
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"syscall"
+)
+
+// Limits on what is read and shown, whatever the log's size.
+const (
+	window       = 1 << 20 // bytes read, from the end
+	lastLines    = 10      // shown where no error is recognised
+	closingLines = 3       // shown after an error that the log went on from
+	maxErrors    = 3
+	maxLines     = 400
+	maxBytes     = 64 << 10
+)
+
+// Excerpt is part of a log, safe to print.
+type Excerpt struct {
+	Text string
+	// Recognised says that Text holds an error of a known form, and not just the last lines.
+	Recognised bool
+}
+
+// Read takes the excerpt of the log at path.
+func Read(path string) (Excerpt, error) {
+	// Without O_NONBLOCK, opening a named pipe would wait for ever.
+	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return Excerpt{}, err
+	}
+	defer file.Close()
+	info, err := file.Stat()
+	if err != nil {
+		return Excerpt{}, err
+	}
+	if !info.Mode().IsRegular() {
+		return Excerpt{}, errors.New("it is not a regular file")
+	}
+	tail := make([]byte, min(info.Size(), window))
+	n, err := file.ReadAt(tail, info.Size()-int64(len(tail)))
+	if err != nil && !errors.Is(err, io.EOF) {
+		return Excerpt{}, err
+	}
+	return Of(string(tail[:n])), nil
+}
+
+// Of takes the excerpt of a log's text.
+func Of(log string) Excerpt {
+	lines := outputLines(log)
+	blocks := findErrors(lines)
+	if len(blocks) == 0 {
+		return Excerpt{Text: join(lines[max(len(lines)-lastLines, 0):])}
+	}
+	// The error may have been caught, and the task have died of something else.
+	closing := block{max(blocks[len(blocks)-1].end, len(lines)-closingLines), len(lines)}
+	var shown []string
+	previousEnd := 0
+	for _, b := range append(mostTelling(lines, blocks), closing) {
+		if b.start == b.end {
+			continue
+		}
+		if gap := lines[previousEnd:b.start]; len(shown) > 0 && len(gap) > 1 {
+			shown = append(shown, gapMark)
+		} else if len(shown) > 0 {
+			shown = append(shown, gap...)
+		}
+		shown, previousEnd = append(shown, lines[b.start:b.end]...), b.end
+	}
+	return Excerpt{Text: join(shown), Recognised: true}
+}
+
+const gapMark = "[...]"
+
+// mostTelling drops repeats, as from each rank of a distributed job. Of the
+// rest it keeps the first, which in a pipeline is the cause, and the last ones.
+func mostTelling(lines []string, blocks []block) []block {
+	seen := map[string]bool{}
+	blocks = slices.DeleteFunc(blocks, func(b block) bool {
+		shape := Shape(strings.Join(lines[b.start:b.end], "\n"))
+		repeated := seen[shape]
+		seen[shape] = true
+		return repeated
+	})
+	return slices.Delete(blocks, 1, max(len(blocks)-maxErrors+1, 1))
+}
+
+// join leaves out the middle of what is too long, such as a runaway recursion.
+func join(lines []string) string {
+	head, tail, size := 0, len(lines), 0
+	for head < tail && head+len(lines)-tail < maxLines && size < maxBytes {
+		if head < len(lines)-tail {
+			size += len(lines[head])
+			head++
+		} else {
+			tail--
+			size += len(lines[tail])
+		}
+	}
+	if head < tail {
+		lines = slices.Concat(lines[:head], []string{fmt.Sprintf("[... %d lines]", tail-head)}, lines[tail:])
+	}
+	// A clone, or one short line would keep the whole window in memory.
+	return strings.Clone(strings.Trim(strings.Join(lines, "\n"), "\n"))
+}
+
+// Shape is text with each word that has a digit in it made "#". Two tasks
+// that fail alike differ in just such words: numbers, addresses, times, ids.
+func Shape(text string) string {
+	shape := make([]byte, 0, len(text))
+	wordStart, hasDigit := 0, false
+	for i := range len(text) {
+		c := text[i]
+		isDigit := '0' <= c && c <= '9'
+		switch isLetter := 'a' <= c|0x20 && c|0x20 <= 'z'; {
+		case !isDigit && !isLetter:
+			shape = append(shape, c)
+			wordStart, hasDigit = len(shape), false
+		case isDigit:
+			shape, hasDigit = append(shape[:wordStart], '#'), true
+		case !hasDigit:
+			shape = append(shape, c)
+		}
+	}
+	return string(shape)
+}

@@ -1,0 +1,184 @@
+package report
+
+import (
+	"cmp"
+	"iter"
+	"path/filepath"
+	"slices"
+
+	"kaldiq/queue"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/report/excerpt"
+)
+
+// Failure is a task that ended failed, killed or interrupted. Nil is unknown.
+type Failure struct {
+	Experiment string       `json:"experiment"`
+	Step       string       `json:"step"`
+	Log        string       `json:"log"`
+	Task       queue.Task   `json:"task"`
+	State      queue.State  `json:"state"`
+	Cause      *string      `json:"cause"`
+	CauseKind  *queue.Cause `json:"cause_kind"`
+	ExitCode   *int         `json:"exit_code"`
+	SlurmJob   *string      `json:"slurm_job"`
+	Node       *string      `json:"node"`
+	// Dir is where Command ran.
+	Dir      *string `json:"dir"`
+	Command  *string `json:"command"`
+	Attempts *int    `json:"attempts"`
+	// Trace is the part of the log that matters, safe to print.
+	Trace *string `json:"trace"`
+	// NoTrace says why Trace is nil or empty.
+	NoTrace string `json:"-"`
+
+	call       *call
+	recognised bool // Trace is an error of a known form, not just the last lines
+}
+
+// Failures is the failed tasks of a Tree. It reads them as they are asked for.
+type Failures struct {
+	// Experiments and Tasks count all that was read, and Failed what went wrong.
+	Experiments, Tasks, Failed int
+
+	tree  *Tree
+	calls []*call // those with a failure
+}
+
+// Failures leaves out the tasks that a later call has replaced.
+func (t *Tree) Failures() *Failures {
+	f := &Failures{tree: t}
+	for calls := range groupBy(t.currentCalls(), byExperiment) {
+		f.Experiments++
+		for _, c := range calls {
+			f.Tasks += c.counts().Total
+			c.tasks = slices.DeleteFunc(c.tasks, func(tasks tasksIn) bool { return !isFailure(tasks.state) })
+			if failed := c.counts().Total; failed > 0 {
+				f.Failed += failed
+				f.calls = append(f.calls, c)
+			}
+		}
+	}
+	return f
+}
+
+func isFailure(state queue.State) bool {
+	return state == queue.Failed || state == queue.Killed || state == queue.Interrupted
+}
+
+// All yields each failure: by experiment, step and call.
+func (f *Failures) All() iter.Seq[Failure] {
+	return func(yield func(Failure) bool) {
+		for calls := range groupBy(f.calls, byStep) {
+			for _, c := range calls {
+				reader := failureReader{tree: f.tree, call: c, yield: yield, seen: taskBits{}}
+				if reader.read(); reader.stopped {
+					return
+				}
+			}
+		}
+	}
+}
+
+// failureReader yields the failures of one call. A journal has them in the
+// order that they ended, so they are sorted, a bounded batch at a time.
+type failureReader struct {
+	tree    *Tree
+	call    *call
+	yield   func(Failure) bool
+	stopped bool
+
+	header     journal.Call
+	seen       taskBits
+	batch      []*journal.Attempt
+	batchBytes int
+}
+
+func (r *failureReader) read() {
+	r.tree.scan(r.call, func(header *journal.Call, record journal.Record) {
+		r.header = *header
+		if last := record.Attempt; last != nil && !last.Again && last.Cause != queue.Requeued {
+			r.add(last)
+		}
+	})
+	// Where an attempt's line is damaged, the last line still knows the state.
+	for _, tasks := range r.call.tasks {
+		for task := range tasks.set.All() {
+			if !r.seen.has(task) {
+				r.add(&journal.Attempt{Task: task, State: tasks.state})
+			}
+		}
+	}
+	r.flush()
+}
+
+func (r *failureReader) add(attempt *journal.Attempt) {
+	const attemptBytes, maxBatchBytes = 300, 4 << 20
+	current := slices.ContainsFunc(r.call.tasks, func(tasks tasksIn) bool {
+		return tasks.state == attempt.State && tasks.set.Has(attempt.Task)
+	})
+	if r.stopped || !current || r.seen.has(attempt.Task) {
+		return
+	}
+	r.seen.add(attempt.Task)
+	r.batch = append(r.batch, attempt)
+	r.batchBytes += attemptBytes + len(attempt.Command) + len(attempt.Message)
+	if r.batchBytes > maxBatchBytes {
+		r.flush()
+	}
+}
+
+func (r *failureReader) flush() {
+	const logsAtOnce = 128
+	slices.SortFunc(r.batch, func(a, b *journal.Attempt) int { return cmp.Compare(a.Task, b.Task) })
+	for attempts := range slices.Chunk(r.batch, logsAtOnce) {
+		failures := make([]Failure, len(attempts))
+		inParallel(len(attempts), func(i int) { failures[i] = r.describe(attempts[i]) })
+		for _, failure := range failures {
+			if r.stopped = r.stopped || !r.yield(failure); r.stopped {
+				return
+			}
+		}
+	}
+	r.batch, r.batchBytes = nil, 0
+}
+
+func (r *failureReader) describe(attempt *journal.Attempt) Failure {
+	c := r.call
+	failure := Failure{
+		Experiment: c.Experiment, Step: c.step, Log: c.logOf(attempt.Task), Task: attempt.Task, State: attempt.State,
+		Cause: known(cmp.Or(attempt.Message, string(attempt.Cause))), CauseKind: known(attempt.Cause),
+		ExitCode: attempt.ExitCode, SlurmJob: known(attempt.Job), Node: known(attempt.Node),
+		Dir:      known(r.header.Dir),
+		Command:  known(cmp.Or(attempt.Command, queue.Fill(r.header.Command, c.variable, attempt.Task))),
+		Attempts: known(attempt.Attempt),
+		call:     c,
+	}
+	switch {
+	case attempt.NeverStarted: // any log of that name is an earlier task's
+		failure.NoTrace = "it never started"
+	case c.logIsDevice():
+		failure.NoTrace = "its output was not kept"
+	default:
+		failure.readTrace(filepath.Join(r.tree.Dir, failure.Log))
+	}
+	return failure
+}
+
+func (f *Failure) readTrace(path string) {
+	found, err := excerpt.Read(path)
+	if err != nil {
+		f.NoTrace = "cannot read the log: " + withoutPath(err).Error()
+		return
+	}
+	f.Trace, f.recognised = &found.Text, found.Recognised
+	if found.Text == "" {
+		f.NoTrace = "it printed nothing"
+	}
+}
+
+// taskBits is a set that, unlike queue.TaskSet, is quick to fill in any order.
+type taskBits map[queue.Task]uint64
+
+func (b taskBits) add(task queue.Task)      { b[task>>6] |= 1 << (task & 63) }
+func (b taskBits) has(task queue.Task) bool { return b[task>>6]&(1<<(task&63)) != 0 }

@@ -1,0 +1,64 @@
+// Package page writes a usage report as one HTML page. The page has no script
+// and loads nothing, and its size follows the number of steps, not of tasks.
+package page
+
+import (
+	"bufio"
+	_ "embed"
+	"html/template"
+	"io"
+
+	"kaldiq/queue/report"
+	"kaldiq/queue/text"
+)
+
+//go:embed page.html
+var pageTemplate string
+
+// What a browser still shows at once.
+const (
+	maxBars        = 4000
+	maxBarsPerStep = 60
+	maxGroups      = 200
+)
+
+// view is what the template shows.
+type view struct {
+	Title    string
+	Usage    *report.Usage
+	Failures *report.Failures
+	Timeline timelineView
+	Groups   []*report.Group
+	// Unshown counts the failed tasks that are in none of Groups.
+	Unshown int
+}
+
+// Write writes the page about the folder called title.
+func Write(out io.Writer, title string, usage *report.Usage, failures *report.Failures) error {
+	page, err := template.New("page").Funcs(template.FuncMap{
+		"printable": text.Printable,
+		"count":     report.Count,
+		"seconds":   report.Show[report.Seconds],
+		"share":     report.Show[report.Share],
+		"bytes":     report.Show[report.Bytes],
+		"number":    report.Show[int],
+		"text":      report.Show[string],
+		"memory":    memoryBarsOf,
+	}).Parse(pageTemplate)
+	if err != nil {
+		return err
+	}
+	timeline := usage.Timeline(min(maxBars/max(len(usage.Steps), 1), maxBarsPerStep))
+	v := view{Title: title, Usage: usage, Failures: failures, Timeline: viewOf(timeline), Unshown: failures.Failed}
+	for group := range failures.Groups() {
+		v.Groups, v.Unshown = append(v.Groups, group), v.Unshown-group.Count
+		if len(v.Groups) == maxGroups {
+			break
+		}
+	}
+	buffered := bufio.NewWriter(out)
+	if err := page.Execute(buffered, v); err != nil {
+		return err
+	}
+	return buffered.Flush()
+}

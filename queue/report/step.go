@@ -1,0 +1,33 @@
+package report
+
+import (
+	"cmp"
+	"path/filepath"
+	"strings"
+	"unicode"
+
+	"kaldiq/queue"
+)
+
+const digits = "0123456789"
+
+// stepOf is a log's name without its numbers: acc.3.JOB.log is acc. Digits
+// before a letter are part of a word, as in utt2dur and train_10k.
+func stepOf(log, variable string) string {
+	if filepath.IsAbs(log) {
+		return log
+	}
+	const separators = "._-"
+	rest := strings.TrimSuffix(filepath.Base(queue.Fill(log, variable, 0)), ".log")
+	step := ""
+	for start := strings.IndexAny(rest, digits); start >= 0; start = strings.IndexAny(rest, digits) {
+		after := strings.TrimLeft(rest[start:], digits)
+		if after != "" && unicode.IsLetter(rune(after[0])) {
+			step += strings.TrimSuffix(rest, after)
+		} else {
+			step += strings.TrimRight(rest[:start], separators)
+		}
+		rest = after
+	}
+	return cmp.Or(strings.Trim(step+rest, separators), "task")
+}

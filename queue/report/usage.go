@@ -1,0 +1,214 @@
+package report
+
+import (
+	"math"
+
+	"kaldiq/queue"
+	"kaldiq/queue/journal"
+)
+
+// StepUsage is what one step of one experiment cost. Times are sums over the
+// attempts for which they are known, and sizes are the largest. Nil is unknown.
+type StepUsage struct {
+	Experiment string `json:"experiment"`
+	Step       string `json:"step"`
+	Calls      int    `json:"calls"`
+	Tasks      int    `json:"tasks"`
+	Unfinished int    `json:"unfinished_tasks"`
+
+	Attempts int `json:"attempts"`
+	// UnknownAttempts may have run, but lack a start or an end time.
+	UnknownAttempts int `json:"unknown_attempts"`
+	NeverStarted    int `json:"never_started_attempts"`
+	MemoryKills     int `json:"memory_kills"`
+
+	Wall        *Seconds `json:"wall_seconds"`
+	LongestWall *Seconds `json:"longest_wall_seconds"`
+	Queue       *Seconds `json:"queue_seconds"`
+	CPU         *Seconds `json:"cpu_seconds"`
+	Efficiency  *Share   `json:"cpu_efficiency"`
+	GPU         *Seconds `json:"gpu_seconds"`
+	// Threads and GPUs are for one task.
+	Threads int `json:"threads"`
+	GPUs    int `json:"gpus"`
+
+	PeakMemory      *Bytes `json:"peak_memory_bytes"`
+	RequestedMemory *Bytes `json:"requested_memory_bytes"`
+	GrantedMemory   *Bytes `json:"granted_memory_bytes"`
+
+	// SuggestedMem is a value for --mem, in this site's terms.
+	SuggestedMem     *string `json:"suggested_mem"`
+	SuggestedThreads *int    `json:"suggested_num_threads"`
+	SuggestedPack    *int    `json:"suggested_pack"`
+
+	calls        []*call
+	memoryPerCPU bool // in the latest call
+}
+
+// Usage is what the calls of a Tree cost, replaced tasks included.
+type Usage struct {
+	// Steps is sorted by experiment, and then by when each first ran.
+	Steps []*StepUsage
+	// Elapsed is the time during which any call was under way.
+	Elapsed Seconds
+	// Queued is the part of Elapsed in which tasks waited for Slurm and none ran.
+	// It is nil if no task is known to have waited for Slurm.
+	Queued *Seconds
+
+	tree       *Tree
+	active     periods // what Elapsed measures
+	slowStarts slowStarts
+}
+
+// Usage reads every record of every journal.
+func (t *Tree) Usage() *Usage {
+	m := usageMeter{Usage: &Usage{tree: t}}
+	for calls := range groupBy(t.calls(), byStep) {
+		step := stepMeter{StepUsage: &StepUsage{Experiment: calls[0].Experiment, Step: calls[0].step, calls: calls}}
+		for _, c := range calls {
+			m.addCall(c, &step)
+		}
+		step.finish()
+		m.Steps = append(m.Steps, step.StepUsage)
+	}
+	m.Elapsed = m.active.length()
+	if m.waitedForSlurm {
+		m.Queued = new(max(m.queuedOrRunning.length()-m.running.length(), 0))
+	}
+	return m.Usage
+}
+
+// usageMeter adds up a Usage.
+type usageMeter struct {
+	*Usage
+	running, queuedOrRunning periods
+	waitedForSlurm           bool
+}
+
+// Values of journal.Call.Backend that reports tell apart.
+const (
+	backendBatch = "slurm"
+	backendLocal = "local"
+)
+
+func (m *usageMeter) addCall(c *call, step *stepMeter) {
+	counts := c.counts()
+	c.tasks = nil // ragged sets are large, and only their counts matter here
+	step.Calls++
+	step.Tasks += counts.Total
+	step.Unfinished += counts.Unfinished()
+
+	active := period{c.began, c.began}
+	var firstWait period // of the attempt that started first
+	var isBatch bool
+	m.tree.scan(c, func(header *journal.Call, record journal.Record) {
+		isBatch = header.Backend == backendBatch
+		step.Threads, step.GPUs = max(step.Threads, header.Threads, 1), max(step.GPUs, header.GPUs)
+		step.memoryPerCPU = header.MemoryPerCPU
+		if record.End != nil {
+			active.cover(period{record.End.Time, record.End.Time})
+		}
+		attempt := record.Attempt
+		if attempt == nil {
+			return
+		}
+		step.add(header, attempt)
+		run, wait := runOf(attempt), waitOf(attempt)
+		active.cover(run)
+		m.running.add(run)
+		if wait.known() && header.Backend != backendLocal {
+			m.waitedForSlurm = true
+			active.cover(wait)
+			run.cover(wait)
+			if !firstWait.known() || wait.to < firstWait.to {
+				firstWait = wait
+			}
+		}
+		m.queuedOrRunning.add(run)
+	})
+	m.active.add(active)
+	if isBatch && firstWait.known() {
+		m.slowStarts.add(firstWait.length(), active.length())
+	}
+}
+
+// stepMeter adds up a StepUsage.
+type stepMeter struct {
+	*StepUsage
+	evidence
+	// Efficiency compares only the attempts for which both times are known.
+	cpuUsed, cpuReserved Seconds
+}
+
+func (m *stepMeter) add(header *journal.Call, attempt *journal.Attempt) {
+	m.Attempts++
+	raise(&m.PeakMemory, attempt.PeakMemory)
+	raise(&m.RequestedMemory, attempt.RequestedMemory)
+	raise(&m.GrantedMemory, attempt.GrantedMemory)
+	if killedForMemory(attempt) {
+		m.MemoryKills++
+	}
+	if wait := waitOf(attempt); wait.known() {
+		accumulate(&m.Queue, wait.length())
+	}
+	cpu, cpuKnown := cpuOf(attempt)
+	if cpuKnown {
+		accumulate(&m.CPU, cpu)
+	}
+	switch run := runOf(attempt); {
+	case run.known():
+		wall := run.length()
+		accumulate(&m.Wall, wall)
+		if m.LongestWall == nil || wall > *m.LongestWall {
+			m.LongestWall = new(wall)
+		}
+		if header.GPUs > 0 {
+			accumulate(&m.GPU, wall*Seconds(header.GPUs))
+		}
+		if cpuKnown {
+			m.cpuUsed += cpu
+			m.cpuReserved += wall * Seconds(max(header.Threads, 1))
+		}
+	case attempt.NeverStarted:
+		m.NeverStarted++
+	default:
+		m.UnknownAttempts++
+	}
+	m.weigh(header, attempt)
+}
+
+func (m *stepMeter) finish() {
+	if m.cpuReserved > 0 {
+		m.Efficiency = new(Share(math.Round(float64(m.cpuUsed/m.cpuReserved)*1e3) / 1e3))
+	}
+	if m.GPUs == 0 && m.Wall != nil {
+		m.GPU = new(Seconds(0))
+	}
+	// Differences of timestamps end in noise, such as 2.0000002384.
+	for _, seconds := range []*Seconds{m.Wall, m.LongestWall, m.Queue, m.CPU, m.GPU} {
+		if seconds != nil {
+			*seconds = Seconds(math.Round(float64(*seconds)*1e4) / 1e4)
+		}
+	}
+	m.suggest(m.StepUsage)
+}
+
+func cpuOf(attempt *journal.Attempt) (cpu Seconds, isKnown bool) {
+	if attempt.CPUSeconds == nil || *attempt.CPUSeconds < 0 || *attempt.CPUSeconds > latestTime {
+		return 0, false
+	}
+	return Seconds(*attempt.CPUSeconds), true
+}
+
+func accumulate(sum **Seconds, more Seconds) {
+	if *sum == nil {
+		*sum = new(Seconds)
+	}
+	**sum += more
+}
+
+func raise(largest **Bytes, size queue.Size) {
+	if size > 0 && (*largest == nil || Bytes(size) > **largest) {
+		*largest = new(Bytes(size))
+	}
+}
