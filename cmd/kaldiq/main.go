@@ -32,7 +32,7 @@ func main() {
 
 // commands lists the subcommands in the order that help shows them.
 func commands() []*cli.Command {
-	return []*cli.Command{listCommand(), failuresCommand(), usageCommand()}
+	return []*cli.Command{listCommand(), failuresCommand(), usageCommand(), linkCommand(), completionCommand(), versionCommand(), manCommand()}
 }
 
 func newApp() *cli.App {
