@@ -1,0 +1,120 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"kaldiq/queue/slurm/slurmtest"
+)
+
+// patience is longer than the slowest peer needs for anything.
+const patience = 15 * time.Minute
+
+// lab is a trial's own folder and, if it needs one, its own cluster.
+type lab struct {
+	ctx     context.Context
+	cancel  context.CancelFunc
+	trial   *trial
+	dir     string
+	env     []string
+	cluster *slurmtest.Cluster
+	calls   atomic.Int64
+}
+
+func (l *lab) open(work string) (err error) {
+	l.ctx, l.cancel = context.WithTimeout(l.ctx, patience)
+	if l.dir, err = os.MkdirTemp(work, ""); err != nil {
+		return err
+	}
+	// slurm.pl needs a path.sh, and sleeps for 5 s if it has to make q/.
+	if err := errors.Join(l.write("path.sh", ""), os.MkdirAll(l.path("exp/q"), 0o777), os.Mkdir(l.path("exp/log"), 0o777)); err != nil {
+		return err
+	}
+	l.env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "KALDIQ_") })
+	if l.trial.slurm {
+		if l.cluster, err = slurmtest.Open(); err != nil {
+			return err
+		}
+		l.env = l.cluster.Env()
+	}
+	l.env = append(l.env, "XDG_CONFIG_HOME="+l.dir, "LC_ALL=C")
+	if l.trial.slurm {
+		// A new controller is slow to start its first job.
+		if err := l.run("srun", "true"); err != nil {
+			return err
+		}
+	}
+	if l.trial.prepare == nil {
+		return nil
+	}
+	return l.trial.prepare(l)
+}
+
+func (l *lab) close() (err error) {
+	l.cancel()
+	if l.cluster != nil {
+		err = l.cluster.Close()
+	}
+	return errors.Join(err, os.RemoveAll(l.dir))
+}
+
+func (l *lab) path(name string) string { return filepath.Join(l.dir, name) }
+
+func (l *lab) write(name, content string) error {
+	return os.WriteFile(l.path(name), []byte(content), 0o777)
+}
+
+// newName returns a name that no earlier call in this lab has used for its files.
+func (l *lab) newName() string { return fmt.Sprintf("call%d", l.calls.Add(1)) }
+
+// timed records how long work takes.
+func (l *lab) timed(work func() error) error {
+	began := time.Now()
+	err := work()
+	l.trial.record(elapsed, time.Since(began).Seconds())
+	return err
+}
+
+// await waits until a task has written a line to the file, and returns it.
+func (l *lab) await(ctx context.Context, name string) (string, error) {
+	for {
+		if content, _ := os.ReadFile(l.path(name)); bytes.HasSuffix(content, []byte("\n")) {
+			return strings.TrimSpace(string(content)), nil
+		}
+		if err := pause(ctx, 50*time.Millisecond); err != nil {
+			return "", fmt.Errorf("no task wrote %s: %w", name, err)
+		}
+	}
+}
+
+func pause(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(d):
+		return nil
+	}
+}
+
+// together runs work(0) to work(n-1) at once.
+func together(n int, work func(i int) error) error {
+	done := make(chan error)
+	for i := range n {
+		go func() { done <- work(i) }()
+	}
+	var first error
+	for range n {
+		if err := <-done; first == nil {
+			first = err
+		}
+	}
+	return first
+}

@@ -1,0 +1,75 @@
+package main
+
+import (
+	"cmp"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"kaldiq/queue/slurm/slurmtest"
+)
+
+func (b bench) recipe() *measure {
+	script := []string{filepath.Join(b.root, "scripts", "recipe")}
+	if b.quick {
+		script = append(script, "--utterances", "3", "--passes", "2")
+	}
+	_, noKaldi := kaldiScript("run.pl")
+	var first struct {
+		sync.Mutex
+		model, by string
+	}
+	// sameModel fails a trial whose model is not that of the first to finish.
+	sameModel := func(model, by string) error {
+		first.Lock()
+		defer first.Unlock()
+		if first.model == "" {
+			first.model, first.by = model, by
+		}
+		if model != first.model {
+			return fmt.Errorf("its final.mdl has SHA-256 %.12s, but that of %s has %.12s", model, first.by, first.model)
+		}
+		return nil
+	}
+	enter := func(rounds int, cmd ...string) *trial {
+		name := strings.Join(append([]string{filepath.Base(cmd[0])}, cmd[1:]...), " ")
+		return &trial{
+			name: name, slurm: name != "run.pl", rounds: rounds,
+			missing: cmp.Or(noKaldi, slurmtest.Installed("espeak-ng", "sox")),
+			run: func(l *lab) error {
+				// A new folder, so that no round inherits an allocation.
+				out, err := l.output(slices.Concat(script, []string{l.newName()}, cmd)...)
+				if err != nil {
+					return err
+				}
+				var seconds float64
+				var model string
+				if _, err := fmt.Sscanf(out, "seconds %f\nmodel %s", &seconds, &model); err != nil {
+					return fmt.Errorf("scripts/recipe printed %q: %w", out, err)
+				}
+				l.trial.record(elapsed, seconds)
+				return sameModel(model, name)
+			},
+		}
+	}
+	rounds := b.size(2, 1)
+	held, runPl := enter(rounds, b.kaldiq, "--hold", "60s"), enter(rounds, "run.pl")
+	trials := []*trial{held, runPl, idle(enter(1, b.kaldiq)), idle(enter(1, "slurm.pl"))}
+	return &measure{
+		name: "recipe", title: "Kaldi's monophone recipe",
+		method: "scripts/recipe: Kaldi's own make_mfcc.sh, compute_cmvn_stats.sh and train_mono.sh with --nj 4. " +
+			"A trial fails if its final.mdl differs from the others' by a byte.",
+		trials: trials,
+		targets: []target{within(held, runPl, elapsed, 1.5), {"the same final.mdl from all four", func() (string, verdict) {
+			switch {
+			case slices.ContainsFunc(trials, func(t *trial) bool { return t.failure != nil }):
+				return "", missed
+			case slices.ContainsFunc(trials, func(t *trial) bool { return t.missing != nil }):
+				return "", notMeasured
+			}
+			return fmt.Sprintf("%.12s", first.model), met
+		}}},
+	}
+}
