@@ -10,6 +10,7 @@ import (
 	"iter"
 	"os"
 	"regexp"
+	"runtime/debug"
 	"unicode"
 
 	"github.com/urfave/cli/v2"
@@ -17,6 +18,10 @@ import (
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
 )
+
+// reportHeapBytes is where the collector stops letting the heap double: reports
+// run on login nodes, which ration memory. A larger report still works.
+const reportHeapBytes = 72 << 20
 
 // reportCommand completes a command that takes [--dir DIR] [--json] [PATTERN]
 // besides its own flags, and acts on the journals that those select.
@@ -42,6 +47,7 @@ func reportCommand(command cli.Command, action func(*cli.Context, *report.Tree) 
 		if err != nil {
 			return fmt.Errorf("the pattern %q is not a regular expression (%w); write .* for any text", c.Args().First(), err)
 		}
+		debug.SetMemoryLimit(reportHeapBytes)
 		warnings := skipWarnings{}
 		defer warnings.finish()
 		tree, err := report.Find(c.String("dir"), pattern, warnings.warn)

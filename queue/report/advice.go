@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"path/filepath"
+	"slices"
 
 	"kaldiq/queue"
 	"kaldiq/queue/journal"
@@ -13,13 +14,13 @@ import (
 // What suggestions rest on. docs/reports.md states these.
 const (
 	// Below this the sampler reads low, and start-up outweighs the work.
-	shortestTrusted Seconds = 1
-	memoryHeadroom          = 1.25
+	shortestTrusted = Seconds(1)
+	memoryHeadroom  = 1.25
 	// A pipeline that keeps 1.2 CPUs busy is not worth a second one.
 	threadSlack = 0.25
 
-	packedJobLength Seconds = 60
-	minPackedJobs           = 10 // so that a packed call still runs in parallel
+	packedJobLength = Seconds(60)
+	minPackedJobs   = 10 // so that a packed call still runs in parallel
 
 	minSlowStarts = 3
 )
@@ -159,22 +160,35 @@ func (u *Usage) Advice() []string {
 		advice = append(advice, fmt.Sprintf("Try --hold 60s: %d short calls waited %v in all for their first task to start.",
 			slow.calls, slow.wait))
 	}
-	for _, step := range u.Steps {
+	costliest := slices.SortedStableFunc(slices.Values(u.Steps), func(a, b *StepUsage) int {
+		return cmp.Compare(*cmp.Or(b.Queue, new(Seconds)), *cmp.Or(a.Queue, new(Seconds)))
+	})
+	var packing, memory []string
+	for _, step := range costliest {
 		if step.SuggestedPack != nil {
-			advice = append(advice, fmt.Sprintf("Try --pack %d for %s: its tasks are short, and waited longer than they ran.",
+			packing = append(packing, fmt.Sprintf("Try --pack %d for %s: its tasks are short, and waited longer than they ran.",
 				*step.SuggestedPack, step.Name()))
 		}
 		if step.MemoryKills > 0 {
-			advice = append(advice, fmt.Sprintf("%s had %s killed for memory, or by a SIGKILL that looks like it; the true peak may be higher.",
+			memory = append(memory, fmt.Sprintf("%s lost %s to a memory limit or a bare SIGKILL; its true peak may be higher.",
 				step.Name(), Count(step.MemoryKills, "attempt")))
 		}
 	}
-	return advice
+	return slices.Concat(advice, firstFew(packing, "suggested_pack"), firstFew(memory, "memory_kills"))
+}
+
+// firstFew shortens advice that has a sentence for each step; jsonKey has the rest.
+func firstFew(sentences []string, jsonKey string) []string {
+	const few = 3
+	if len(sentences) <= few+1 {
+		return sentences
+	}
+	return append(sentences[:few], fmt.Sprintf("The same goes for %d more steps: see %s in --json.", len(sentences)-few, jsonKey))
 }
 
 // Method says how the figures were measured.
 func (u *Usage) Method() string {
-	method := "CPU time is bash's `times` for the command and the children that it waited for; efficiency is that over wall time and threads. " +
+	method := "CPU time is from bash's times builtin, for the command and the children that it waited for; efficiency is that over wall time and threads. " +
 		"Peak memory is sampled on the node from /proc, first after 0.1 s and easing to once a second: " +
 		"the larger of the summed RSS of all of a task's processes and the largest VmHWM. " +
 		"Very short tasks have no peak, and those under a second give no suggestion. " + Unknown + " is unknown."

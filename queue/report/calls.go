@@ -62,7 +62,7 @@ func (t *Tree) calls() []*call {
 	return calls
 }
 
-// readCall may return a call together with a damagedLines error.
+// readCall may return a call together with a damageError error.
 func readCall(j *Journal) (*call, error) {
 	reader, err := journal.Open(j.Path)
 	if err != nil {
@@ -97,15 +97,16 @@ func (t *Tree) scan(c *call, visit func(*journal.Call, journal.Record)) {
 	t.warnAbout(c.Journal, err)
 }
 
-type damagedLines int
+// damageError counts the lines of a journal that could not be read.
+type damageError int
 
-func (n damagedLines) Error() string { return Count(int(n), "damaged line") }
+func (n damageError) Error() string { return Count(int(n), "damaged line") }
 
 func damageIn(reader *journal.Reader) error {
 	if reader.Damaged == 0 {
 		return nil
 	}
-	return damagedLines(reader.Damaged)
+	return damageError(reader.Damaged)
 }
 
 // warnAbout says nothing of other people's files, or of one that was just deleted.
@@ -114,7 +115,7 @@ func (t *Tree) warnAbout(j *Journal, err error) {
 		return
 	}
 	name := filepath.Join(j.queueDir, filepath.Base(j.Path))
-	if damage, ok := errors.AsType[damagedLines](err); ok {
+	if damage, ok := errors.AsType[damageError](err); ok {
 		t.warn(fmt.Errorf("skipped %w in %s", damage, name))
 	} else {
 		t.warn(fmt.Errorf("skipped %s: %w", name, withoutPath(err)))

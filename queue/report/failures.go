@@ -166,7 +166,7 @@ func (r *failureReader) describe(attempt *journal.Attempt) Failure {
 }
 
 func (f *Failure) readTrace(path string) {
-	found, err := excerpt.Read(path)
+	found, err := excerpt.Read(path, Show(f.Command))
 	if err != nil {
 		f.NoTrace = "cannot read the log: " + withoutPath(err).Error()
 		return

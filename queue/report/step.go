@@ -19,15 +19,15 @@ func stepOf(log, variable string) string {
 	}
 	const separators = "._-"
 	rest := strings.TrimSuffix(filepath.Base(queue.Fill(log, variable, 0)), ".log")
-	step := ""
+	var step strings.Builder
 	for start := strings.IndexAny(rest, digits); start >= 0; start = strings.IndexAny(rest, digits) {
 		after := strings.TrimLeft(rest[start:], digits)
 		if after != "" && unicode.IsLetter(rune(after[0])) {
-			step += strings.TrimSuffix(rest, after)
+			step.WriteString(strings.TrimSuffix(rest, after))
 		} else {
-			step += strings.TrimRight(rest[:start], separators)
+			step.WriteString(strings.TrimRight(rest[:start], separators))
 		}
 		rest = after
 	}
-	return cmp.Or(strings.Trim(step+rest, separators), "task")
+	return cmp.Or(strings.Trim(step.String()+rest, separators), "task")
 }

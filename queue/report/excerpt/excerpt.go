@@ -28,8 +28,8 @@ type Excerpt struct {
 	Recognised bool
 }
 
-// Read takes the excerpt of the log at path.
-func Read(path string) (Excerpt, error) {
+// Read takes the excerpt of the log at path. The log's header quotes command.
+func Read(path, command string) (Excerpt, error) {
 	// Without O_NONBLOCK, opening a named pipe would wait for ever.
 	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	if err != nil {
@@ -48,12 +48,12 @@ func Read(path string) (Excerpt, error) {
 	if err != nil && !errors.Is(err, io.EOF) {
 		return Excerpt{}, err
 	}
-	return Of(string(tail[:n])), nil
+	return Of(string(tail[:n]), command), nil
 }
 
 // Of takes the excerpt of a log's text.
-func Of(log string) Excerpt {
-	lines := outputLines(log)
+func Of(log, command string) Excerpt {
+	lines := outputLines(log, command)
 	blocks := findErrors(lines)
 	if len(blocks) == 0 {
 		return Excerpt{Text: join(lines[max(len(lines)-lastLines, 0):])}

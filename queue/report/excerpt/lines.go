@@ -16,11 +16,11 @@ const (
 )
 
 // outputLines is what the command itself printed, as a terminal would have left it.
-func outputLines(log string) []string {
+func outputLines(log, command string) []string {
 	for excess := strings.Count(log, "\n") - maxLinesRead; excess > 0; excess-- {
 		_, log, _ = strings.Cut(log, "\n")
 	}
-	lines := withoutFooter(withoutHeader(strings.Split(log, "\n")))
+	lines := withoutFooter(withoutHeader(strings.Split(log, "\n"), command))
 	for i, line := range lines {
 		lines[i] = clean(line)
 	}
@@ -29,14 +29,12 @@ func outputLines(log string) []string {
 }
 
 // withoutHeader drops the node, the time and the command, which the report gives anyway.
-func withoutHeader(lines []string) []string {
+func withoutHeader(lines []string, command string) []string {
 	if len(lines) < 3 || !strings.HasPrefix(lines[0], "# Running on ") || !strings.HasPrefix(lines[1], "# Started at ") {
 		return lines
 	}
-	if strings.HasPrefix(lines[2], "#") {
-		return lines[3:]
-	}
-	return lines[2:]
+	longest := min(3+strings.Count(command, "\n"), len(lines))
+	return lines[skipWhile(lines[:longest], 2, func(line string) bool { return strings.HasPrefix(line, "#") }):]
 }
 
 func withoutFooter(lines []string) []string {
