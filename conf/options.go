@@ -88,7 +88,9 @@ var Options = []Option{
 	{"fail-fast", "true|false", "false", "cancel the rest when a task has failed for good",
 		func(s *Settings, v string) error { return boolean(&s.FailFast, v) }},
 	{"progress", "auto|true|false", "auto", "show one line of progress on a terminal",
-		func(s *Settings, v string) error { return choice(&s.Progress, v, ProgressAuto, ProgressOn, ProgressOff) }},
+		func(s *Settings, v string) error {
+			return choice(&s.Progress, v, ProgressAuto, ProgressOn, ProgressOff)
+		}},
 	{"poll", "DURATION", "1s", "how often to look for results and to ask Slurm",
 		func(s *Settings, v string) error { return duration(&s.Poll, v, 10*time.Millisecond) }},
 	{"stuck-after", "DURATION", "2m", "give up on a job that can never start; 0 waits for ever",

@@ -88,6 +88,8 @@ type Outcome struct {
 	Final bool
 	// Began says that the attempt wrote to its log.
 	Began bool
+	// Superseded says that the scheduler has run the task again, and the log is now that run's.
+	Superseded bool
 	// Submitted says that a backend had taken the task.
 	Submitted bool
 

@@ -1,0 +1,85 @@
+package slurm
+
+import (
+	"os"
+	"slices"
+	"strings"
+)
+
+// siteVariables are the SLURM_ variables that a site or a user sets to say how
+// to use the cluster. Any other may describe the job that we run in, and sbatch
+// forwards them all, whatever --export says.
+var siteVariables = []string{
+	"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT", "SLURM_CLUSTERS", "SLURM_ACCOUNT", "SLURM_MPI_TYPE",
+	"SLURM_HOME", "SLURM_ROOT", "SLURM_DIR", "SLURM_PATH", "SLURM_VERSION",
+}
+
+// outerJobVariables describe an outer job without saying SLURM_.
+var outerJobVariables = []string{
+	"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK",
+	"SLURMD_NODENAME", "SLURMD_DEBUG", "SRUN_DEBUG", "SRUN_CPUS_PER_TASK", "PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID",
+}
+
+// SubmitEnv is our environment without what would break a submission or mislead its tasks.
+func SubmitEnv() []string { return scrub(os.Environ()) }
+
+func scrub(env []string) []string {
+	inJob := slices.ContainsFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "SLURM_JOB_ID=") })
+	return slices.DeleteFunc(env, func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		if strings.HasPrefix(name, "SLURM_") {
+			return !slices.Contains(siteVariables, name) && !strings.HasPrefix(name, "SLURM_SACK_")
+		}
+		return name == "SBATCH_WAIT" || name == "SBATCH_ARRAY_INX" || inJob && slices.Contains(outerJobVariables, name)
+	})
+}
+
+// queryEnv also drops the variables that filter what squeue shows or scancel
+// cancels, and so could make a live job look gone.
+func queryEnv() []string {
+	env := slices.DeleteFunc(SubmitEnv(), func(pair string) bool {
+		prefix, _, _ := strings.Cut(pair, "_")
+		return prefix == "SQUEUE" || prefix == "SCANCEL" || prefix == "SCONTROL" || prefix == "SINFO"
+	})
+	return append(env, "SLURM_BITSTR_LEN=0")
+}
+
+// ExportsAll reports whether a batch job would get our whole environment and nothing else.
+func (p Plan) ExportsAll() bool {
+	export := p.Flags.Value("export")
+	return export == "" || strings.EqualFold(export, "ALL")
+}
+
+// StepEnv builds the environment that a task would have had under sbatch. With
+// a list in --export, that starts from a login shell's, which srun does not
+// make; login is that of a holder that was submitted with the same flag.
+func (p Plan) StepEnv(login []string) []string {
+	ours := SubmitEnv()
+	if p.ExportsAll() {
+		return append(ours, "ENVIRONMENT=BATCH")
+	}
+	env, items := scrub(login), strings.Split(p.Flags.Value("export"), ",")
+	all := slices.ContainsFunc(items, func(item string) bool { return strings.EqualFold(item, "ALL") })
+	for _, pair := range ours {
+		if name, _, _ := strings.Cut(pair, "="); all || slices.Contains(items, name) || strings.HasPrefix(name, "SLURM_") {
+			env = append(env, pair)
+		}
+	}
+	for _, item := range items {
+		if strings.Contains(item, "=") {
+			env = append(env, item)
+		}
+	}
+	return env
+}
+
+// SubmittedVariables names the variables that a holder must not pass on as part of
+// its login environment, because it has them from the call that submitted it.
+func (p Plan) SubmittedVariables() []string {
+	var names []string
+	for item := range strings.SplitSeq(p.Flags.Value("export"), ",") {
+		name, _, _ := strings.Cut(item, "=")
+		names = append(names, name)
+	}
+	return names
+}

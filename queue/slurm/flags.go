@@ -1,0 +1,224 @@
+package slurm
+
+import (
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"kaldiq/queue"
+)
+
+// Flag is one of sbatch's flags, or one word of a flag that we need not understand.
+type Flag struct {
+	// Name is the long name without dashes, or "" if we do not know the flag.
+	Name, Value string
+	// Words is the flag as it was written.
+	Words []string
+	// Source says which rule or option it came from.
+	Source string
+}
+
+// Flags is a command line. Of a repeated flag, sbatch keeps the last.
+type Flags []Flag
+
+// flagSpec describes a flag that we read, replace or refuse.
+type flagSpec struct {
+	name string
+	// least is the shortest abbreviation that sbatch takes for it.
+	least, short string
+	// bare flags take no separate value.
+	bare bool
+	// env is the variable that sbatch reads when the flag is absent.
+	env string
+}
+
+var flagSpecs = []flagSpec{
+	{name: "array", least: "ar", short: "a"},
+	{name: "begin", least: "be", short: "b"},
+	{name: "chdir", least: "chd", short: "D"},
+	{name: "clusters", least: "clusters", short: "M", env: "SBATCH_CLUSTERS"},
+	{name: "comment", least: "com"},
+	{name: "cpus-per-gpu", least: "cpus-per-g", env: "SBATCH_CPUS_PER_GPU"},
+	{name: "cpus-per-task", least: "cpus-per-t", short: "c"},
+	{name: "dependency", least: "dep", short: "d"},
+	{name: "error", least: "er", short: "e"},
+	{name: "exclude", least: "exclud", short: "x"},
+	{name: "exclusive", least: "exclus", bare: true, env: "SBATCH_EXCLUSIVE"},
+	{name: "export", least: "export", env: "SBATCH_EXPORT"},
+	{name: "gpus", least: "gpus", short: "G", env: "SBATCH_GPUS"},
+	{name: "gpus-per-node", least: "gpus-per-n", env: "SBATCH_GPUS_PER_NODE"},
+	{name: "gpus-per-task", least: "gpus-per-t", env: "SBATCH_GPUS_PER_TASK"},
+	{name: "gres", least: "gres", env: "SBATCH_GRES"},
+	{name: "hold", least: "ho", short: "H", bare: true},
+	{name: "input", least: "in", short: "i"},
+	{name: "job-name", least: "job", short: "J", env: "SBATCH_JOB_NAME"},
+	{name: "licenses", least: "li", short: "L"},
+	{name: "mem", least: "mem", env: "SBATCH_MEM_PER_NODE"},
+	{name: "mem-per-cpu", least: "mem-per-c", env: "SBATCH_MEM_PER_CPU"},
+	{name: "mem-per-gpu", least: "mem-per-g", env: "SBATCH_MEM_PER_GPU"},
+	{name: "nodes", least: "nodes", short: "N"},
+	{name: "ntasks", least: "ntasks", short: "n"},
+	{name: "ntasks-per-node", least: "ntasks-per-n"},
+	{name: "open-mode", least: "op"},
+	{name: "output", least: "ou", short: "o"},
+	{name: "partition", least: "part", short: "p", env: "SBATCH_PARTITION"},
+	{name: "qos", least: "qo", short: "q", env: "SBATCH_QOS"},
+	{name: "quiet", least: "qui", short: "Q", bare: true},
+	{name: "signal", least: "si", env: "SBATCH_SIGNAL"},
+	{name: "test-only", least: "te", bare: true},
+	{name: "time", least: "time", short: "t", env: "SBATCH_TIMELIMIT"},
+	{name: "wait", least: "wait", short: "W", bare: true},
+	{name: "wrap", least: "wr"},
+}
+
+var (
+	memoryFlags = []string{"mem", "mem-per-cpu", "mem-per-gpu"}
+	gpuFlags    = []string{"gres", "gpus", "gpus-per-node", "gpus-per-task"}
+)
+
+// ParseFlags groups words into flags.
+func ParseFlags(words []string, source string) Flags {
+	var flags Flags
+	for len(words) > 0 {
+		flag := Flag{Words: words[:1], Source: source}
+		if spec, value, attached, ok := recognise(words[0]); ok {
+			flag.Name, flag.Value = spec.name, value
+			if !attached && !spec.bare && len(words) > 1 {
+				flag.Value, flag.Words = words[1], words[:2]
+			}
+		}
+		flags, words = append(flags, flag), words[len(flag.Words):]
+	}
+	return flags
+}
+
+func recognise(word string) (spec flagSpec, value string, attached, ok bool) {
+	long, isLong := strings.CutPrefix(word, "--")
+	name, value, attached := strings.Cut(long, "=")
+	for _, spec := range flagSpecs {
+		switch {
+		case isLong && strings.HasPrefix(spec.name, name) && strings.HasPrefix(name, spec.least):
+			return spec, value, attached, true
+		case !isLong && spec.short != "" && strings.HasPrefix(word, "-"+spec.short) && (!spec.bare || len(word) == 2):
+			return spec, word[2:], len(word) > 2, true
+		}
+	}
+	return flagSpec{}, "", false, false
+}
+
+func newFlag(name, value, source string) Flag {
+	return Flag{Name: name, Value: value, Words: []string{"--" + name + "=" + value}, Source: source}
+}
+
+// Last returns the last of the named flags, or else one that the environment sets.
+func (f Flags) Last(names ...string) (Flag, bool) {
+	for _, flag := range slices.Backward(f) {
+		if slices.Contains(names, flag.Name) {
+			return flag, true
+		}
+	}
+	for _, spec := range flagSpecs {
+		if spec.env != "" && slices.Contains(names, spec.name) {
+			if value := os.Getenv(spec.env); value != "" {
+				return newFlag(spec.name, value, spec.env), true
+			}
+		}
+	}
+	return Flag{}, false
+}
+
+// Value returns a flag's value, or "".
+func (f Flags) Value(name string) string {
+	flag, _ := f.Last(name)
+	return flag.Value
+}
+
+// Count returns a flag's number, or of a range its largest; 1 if it has none.
+func (f Flags) Count(name string) int {
+	value := f.Value(name)
+	n, _ := strconv.Atoi(value[strings.LastIndexByte(value, '-')+1:])
+	return max(n, 1)
+}
+
+// Without returns the flags other than those named.
+func (f Flags) Without(names ...string) Flags {
+	return slices.DeleteFunc(slices.Clone(f), func(flag Flag) bool { return slices.Contains(names, flag.Name) })
+}
+
+// Words returns the command line.
+func (f Flags) Words() []string {
+	var words []string
+	for _, flag := range f {
+		words = append(words, flag.Words...)
+	}
+	return words
+}
+
+// Request returns what the flags ask for.
+func (f Flags) Request() queue.Resources {
+	request := queue.Resources{Threads: f.Count("cpus-per-task")}
+	if flag, ok := f.Last(memoryFlags...); ok && flag.Name != "mem-per-gpu" {
+		request.Memory, _ = queue.ParseSize(flag.Value)
+		request.MemoryPerCPU = flag.Name == "mem-per-cpu"
+	}
+	request.Time, _ = ParseTime(f.Value("time"))
+	request.GPUs = CountGPUs(f.Value("gres"))
+	for _, name := range gpuFlags[1:] {
+		if value := f.Value(name); value != "" {
+			request.GPUs = max(request.GPUs, CountGPUs("gpu:"+value))
+		}
+	}
+	return request
+}
+
+// CountGPUs reads a list such as "gpu:a100:2,mps:50", in which a bare "gpu" is
+// one. Slurm may add "(IDX:0-1)" or "(S:0)" to an item; old versions give only the former.
+func CountGPUs(gres string) int {
+	total := 0
+	for gres != "" {
+		item, rest, _ := strings.Cut(gres, ",")
+		remark := ""
+		if open := strings.IndexByte(item, '('); open >= 0 {
+			item = item[:open]
+			remark, rest, _ = strings.Cut(gres[open+1:], ")")
+		}
+		gres = strings.TrimPrefix(rest, ",")
+		parts := strings.Split(strings.TrimPrefix(strings.TrimPrefix(item, "gres:"), "gres/"), ":")
+		if parts[0] != "gpu" {
+			continue
+		}
+		if n, err := strconv.Atoi(parts[len(parts)-1]); err == nil {
+			total += n
+		} else {
+			indices, _ := parseIndices(strings.TrimPrefix(remark, "IDX:"))
+			total += max(len(indices), 1)
+		}
+	}
+	return total
+}
+
+// ParseTime reads a time limit: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. No limit is 0.
+func ParseTime(value string) (time.Duration, bool) {
+	switch strings.ToUpper(value) {
+	case "UNLIMITED", "INFINITE", "-1":
+		return 0, true
+	}
+	const day = 24 * time.Hour
+	fields, units := strings.Split(value, ":"), []time.Duration{time.Minute, time.Second}
+	if days, hours, hasDays := strings.Cut(fields[0], "-"); hasDays {
+		fields, units = append([]string{days, hours}, fields[1:]...), []time.Duration{day, time.Hour, time.Minute, time.Second}
+	} else if len(fields) == 3 {
+		units = []time.Duration{time.Hour, time.Minute, time.Second}
+	}
+	var total time.Duration
+	for i, field := range fields {
+		n, err := strconv.ParseInt(field, 10, 32)
+		if err != nil || n < 0 || i >= len(units) || time.Duration(n) > 3650*day/units[i] {
+			return 0, false
+		}
+		total += time.Duration(n) * units[i]
+	}
+	return total, true
+}

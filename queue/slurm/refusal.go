@@ -1,0 +1,140 @@
+package slurm
+
+import (
+	"os"
+	"strings"
+)
+
+// RefusalKind says what follows from a failed sbatch.
+type RefusalKind int
+
+// Only the text tells them apart; sbatch's exit status does not.
+const (
+	// Unrecognised is text that we do not know. The job may be queued.
+	Unrecognised RefusalKind = iota
+	// Unanswered means that the request went out and no answer came. The job may be queued, now or later.
+	Unanswered
+	// Unavailable means that the controller cannot take jobs just now.
+	Unavailable
+	// Full means that fewer jobs might fit, or the same number later.
+	Full
+	// BadArray means that an index or the count is over the cluster's limit.
+	BadArray
+	// NoCluster means that Slurm's commands are installed, but not set up.
+	NoCluster
+	// Permanent means that the same request will always be refused.
+	Permanent
+)
+
+// Refusal is a submission that gave no job id.
+type Refusal struct {
+	Kind RefusalKind
+	// Text is what sbatch said.
+	Text string
+	Hint string
+}
+
+func (r *Refusal) Error() string { return r.Text + r.Hint }
+
+// MayBeQueued reports whether Slurm could have accepted the job all the same.
+func (r *Refusal) MayBeQueued() bool { return r.Kind == Unrecognised || r.Kind == Unanswered }
+
+// sbatch prints these and then retries by itself for two minutes. We would rather submit fewer.
+var fullNotices = []string{"temporarily unable to accept job", "job queue full, sleeping"}
+
+// refusalTexts covers 19.05 to 26.05. The first kind with a match wins.
+var refusalTexts = []struct {
+	kind  RefusalKind
+	texts []string
+}{
+	{Unanswered, []string{
+		"Socket timed out", "Zero Bytes were transmitted", "(receive failure)", "(send failure)", "(shutdown failure)",
+		"Message receive failure", "Unexpected message received", "Insane message length", "Header lengths are longer",
+		"Unexpected missing socket", "Connection reset by peer", "Broken pipe", "Connection timed out",
+		"Protocol authentication error",
+	}},
+	{Full, append([]string{
+		"SubmitJob", "Resource temporarily unavailable", "MaxJobCount limit reached", "Unable to create job record",
+	}, fullNotices...)},
+	{Unavailable, []string{
+		"(connect failure)", "Requested nodes are busy", "Required ports are in use", "standby mode", "Rate limit exceeded",
+		"System submissions disabled", "Required partition not available", "I/O error writing script",
+		"problem talking to the database", "can't be reached now", "No clusters can be reached now",
+	}},
+	{BadArray, []string{"Invalid job array specification"}},
+	{Permanent, []string{
+		"Batch job submission failed: Invalid", "Batch job submission failed: Requested", "No partition specified",
+		"violates accounting/QOS policy", "Memory required by task", "Time limit specification required",
+		"More processors requested", "Node count specification invalid", "not permitted", "Access/permission denied",
+		"Job dependency problem", "parameter too long", "Unspecified error", "Invalid --", "Invalid numeric value",
+		"unrecognized option", "invalid option", "is ambiguous", "requires an argument", "mutually exclusive",
+		"Unable to open file", "Unable to process configuration file", "Batch script",
+	}},
+}
+
+func containsAny(text string, parts ...string) bool {
+	for _, part := range parts {
+		if strings.Contains(text, part) {
+			return true
+		}
+	}
+	return false
+}
+
+// Classify reads what a failed sbatch printed.
+func Classify(text string) RefusalKind {
+	if strings.Contains(text, "Could not establish a configuration source") {
+		// A cluster without config files says the same when its controller is down.
+		foundController := os.Getenv("SLURM_CONF_SERVER") != "" || strings.Contains(text, "Unable to contact") ||
+			strings.Contains(text, "failed to fetch config") && !strings.Contains(text, "DNS SRV lookup failed")
+		if foundController {
+			return Unavailable
+		}
+		return NoCluster
+	}
+	// A wrapper's banner may say anything, so sbatch's own verdict goes first.
+	_, verdict, _ := strings.Cut(text, "Batch job submission failed")
+	for _, part := range []string{"Batch job submission failed" + verdict, text} {
+		for _, group := range refusalTexts {
+			if containsAny(part, group.texts...) {
+				if group.kind == Permanent && strings.Contains(text, "SubmitJob") {
+					return Full
+				}
+				return group.kind
+			}
+		}
+	}
+	return Unrecognised
+}
+
+// hint says what to change.
+func hint(text string, flags Flags) string {
+	qos, _ := flags.Last("qos")
+	switch {
+	case len(qos.Words) == 2 && qos.Words[0] == "-q" && !containsAny(text, "Invalid --", "partition name"):
+		return "; Slurm reads -q " + qos.Value + " as a QOS, not a queue: for a partition, use -p " + qos.Value
+	case containsAny(text, "Invalid partition", "No partition specified"):
+		return "; sinfo -s lists the partitions, and kaldiq init writes a conf/slurm.conf for this cluster"
+	case strings.Contains(text, "Invalid --mem"):
+		return "; write a whole number and a unit, like --mem 4G"
+	case strings.Contains(text, "Invalid --time"):
+		return "; write it like --time 2:30:00"
+	case containsAny(text, "node configuration", "Memory", "More processors", "(gres)"):
+		return "; ask for less or use another partition (sinfo -N -o '%N %P %c %m %G' lists what the nodes have)"
+	}
+	return "; kaldiq explain shows the flags, and the rule behind each"
+}
+
+// tidy joins a command's messages into one line, without their prefixes.
+func tidy(text string) string {
+	var lines []string
+	for line := range strings.Lines(text) {
+		for _, prefix := range []string{"sbatch: ", "srun: ", "scancel: ", "error: ", "fatal: ", "slurm_load_jobs error: ", "Batch job submission failed: "} {
+			line = strings.TrimPrefix(line, prefix)
+		}
+		if line = strings.TrimSpace(line); line != "" {
+			lines = append(lines, line[:min(len(line), 400)])
+		}
+	}
+	return strings.Join(lines[max(len(lines)-6, 0):], "; ")
+}
