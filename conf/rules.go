@@ -38,6 +38,8 @@ type Rule struct {
 // Place names the rule's file and line.
 func (r Rule) Place() string { return fmt.Sprintf("%s:%d", r.Path, r.Line) }
 
+func (r Rule) String() string { return r.Place() + ": " + r.Text }
+
 // IsBuiltin reports whether the rule is kaldiq's own.
 func (r Rule) IsBuiltin() bool { return r.Path == builtinPath }
 
@@ -173,6 +175,16 @@ func (r *Rules) match(name, value string) (Rule, bool) {
 		}
 	}
 	return Rule{}, false
+}
+
+// Effective lists the option lines that some call can reach, with the built-in ones that stand in.
+func (r *Rules) Effective() (rules []Rule) {
+	for _, rule := range slices.Concat(r.Options, Builtin().Options) {
+		if reached, _ := r.match(rule.Name, rule.Value); reached == rule && r.owns(rule.Name) && !slices.Contains(rules, rule) {
+			rules = append(rules, rule)
+		}
+	}
+	return rules
 }
 
 // MemoryPerCPU reports whether --mem means memory for each thread here.

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"os"
 	"os/exec"
 	"strings"
 
+	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
 
 	"kaldiq/queue/text"
@@ -62,6 +64,30 @@ func Words(line string) ([]string, error) {
 	}
 	words := strings.Split(string(out), "\x00")
 	return words[:len(words)-1], nil
+}
+
+// Split reads typed flags as a shell would, but runs nothing.
+func Split(line string) ([]string, error) {
+	if words, ok := plainWords(line); ok {
+		return words, nil
+	}
+	var words []*syntax.Word
+	for word, err := range syntax.NewParser().WordsSeq(strings.NewReader(line)) {
+		if err != nil {
+			return nil, fmt.Errorf("%w; put a word with special characters in quotes, like --constraint='a|b'", err)
+		}
+		words = append(words, word)
+	}
+	// With no way to read folders or run commands, it matches no file names and refuses $(...).
+	fields, err := expand.Fields(&expand.Config{Env: expand.ListEnviron(os.Environ()...), ProcSubst: refuseProcess}, words...)
+	if err != nil {
+		return nil, fmt.Errorf("%w; typed flags run no commands, so put it in single quotes", err)
+	}
+	return fields, nil
+}
+
+func refuseProcess(*syntax.ProcSubst) (string, error) {
+	return "", errors.New("unexpected process substitution")
 }
 
 // plainWords spares most calls a fork.

@@ -166,6 +166,15 @@ func (c *Call) Staged() (units int, first Resources) {
 	return (c.staged.size + pack - 1) / pack, c.staged.groups[0].request
 }
 
+// Alike returns how many of the staged units ask for the same as the first.
+func (c *Call) Alike() int {
+	if c.staged.size == 0 || c.Stopping() {
+		return 0
+	}
+	pack := max(c.Job.Pack, 1)
+	return (c.staged.groups[0].tasks.Len() + pack - 1) / pack
+}
+
 // Take hands a backend up to n units, which all ask for the same and share a new launch number.
 func (c *Call) Take(n int) []*Unit {
 	pack := max(c.Job.Pack, 1)
@@ -203,9 +212,6 @@ func (c *Call) Recall(units ...*Unit) {
 func (c *Call) Bar(u *Unit) bool {
 	return !u.Began() && c.store.Bar(RunID{u.Tasks[0], u.Launch, u.sighting.Restarts})
 }
-
-// Peek returns what a unit's current task has written so far.
-func (c *Call) Peek(u *Unit) Result { return c.store.Read(u.run()) }
 
 // Refuse ends retries that the scheduler will not take. Each keeps the cause of its last attempt.
 func (c *Call) Refuse(units []*Unit, reason error) {

@@ -1,6 +1,10 @@
 package queue
 
-import "time"
+import (
+	"cmp"
+	"strings"
+	"time"
+)
 
 // State is where a task stands.
 type State string
@@ -71,6 +75,12 @@ type Verdict struct {
 // OK reports whether the attempt succeeded.
 func (v Verdict) OK() bool { return v.Cause == NoCause }
 
+// Fact is the message without its advice.
+func (v Verdict) Fact() string {
+	fact, _, _ := strings.Cut(v.Message, "; try ")
+	return fact
+}
+
 // Status is the number for the log's last line: never 0 for a failure.
 func (v Verdict) Status() int {
 	if v.Code == 0 && !v.OK() {
@@ -99,4 +109,14 @@ type Outcome struct {
 	Peak                   Size
 	Request                Resources
 	Granted                Grant
+}
+
+// NewOutcome gathers what a run and its scheduler have said of an attempt.
+func NewOutcome(task Task, verdict Verdict, result Result, seen Sighting) Outcome {
+	return Outcome{
+		Verdict: verdict, Task: task, Began: result.Began, Submitted: true,
+		Job: cmp.Or(result.Job, seen.Job), Node: cmp.Or(seen.Node, result.Node),
+		Started: result.Started, Ended: result.Finished,
+		CPU: result.CPU, Peak: max(result.Peak, seen.Peak), Granted: seen.Granted,
+	}
 }

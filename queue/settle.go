@@ -236,12 +236,9 @@ func (c *Call) outcome(u *Unit, result Result, seen Sighting) Outcome {
 			verdict.Message += " " + NeverStarted
 		}
 	}
-	return Outcome{
-		Verdict: verdict, Task: u.Tasks[u.next], Began: result.Began, Submitted: true,
-		Job: cmp.Or(result.Job, seen.Job), Node: cmp.Or(seen.Node, result.Node),
-		Queued: u.queued, Started: result.Started, Ended: result.Finished,
-		CPU: result.CPU, Peak: max(result.Peak, seen.Peak), Request: u.Request, Granted: seen.Granted,
-	}
+	outcome := NewOutcome(u.Tasks[u.next], verdict, result, seen)
+	outcome.Queued, outcome.Request = u.queued, u.Request
+	return outcome
 }
 
 // finish records the current task's attempt, stages its retry if it gets one, and moves to the next task.

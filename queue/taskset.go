@@ -68,6 +68,16 @@ func (s TaskSet) Has(t Task) bool {
 	return found
 }
 
+// FirstShared returns the lowest task that is in both sets.
+func (s TaskSet) FirstShared(other TaskSet) (Task, bool) {
+	for _, span := range s {
+		if i, _ := other.search(span.First); i < len(other) && other[i].First <= span.Last {
+			return max(span.First, other[i].First), true
+		}
+	}
+	return 0, false
+}
+
 // Add puts t in the set.
 func (s *TaskSet) Add(t Task) {
 	set := *s

@@ -107,7 +107,7 @@ func nextInCommand(command *cli.Command, typed []string, current string) complet
 	case strings.HasPrefix(current, "-") && (len(operands) == 0 || !command.SkipFlagParsing):
 		var words []string
 		for _, option := range options {
-			words = append(words, "--"+option.Name+":"+option.Help)
+			words = append(words, dashed(option.Name)+":"+option.Help)
 		}
 		return wordsStarting(current, words)
 	case command.SkipFlagParsing && len(operands) == commandAt:

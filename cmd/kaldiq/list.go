@@ -1,12 +1,14 @@
 package main
 
 import (
+	"context"
 	"slices"
 	"strconv"
 
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/queue"
+	"kaldiq/queue/client"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
 )
@@ -15,15 +17,23 @@ func listCommand() *cli.Command {
 	return reportCommand(cli.Command{
 		Name:  "list",
 		Usage: "count each experiment's tasks by state",
-		Description: "Reads the journals under this folder, and does not ask Slurm.\n" +
+		Description: "Reads the journals under this folder, and does not ask Slurm unless told to.\n" +
 			"A later call that writes a task's log replaces that task.",
+		Flags: []cli.Flag{&cli.BoolFlag{Name: "verify", Usage: "ask Slurm, and settle the tasks of calls that died", DisableDefaultText: true}},
 	}, func(c *cli.Context, tree *report.Tree) error {
+		verified := c.Bool("verify")
+		if verified {
+			if err := client.VerifyAll(context.Background(), tree.Paths()); err != nil {
+				say("warning: %v", err)
+				verified = false
+			}
+		}
 		experiments, all := tree.List()
 		if err := printList(experiments, all, c.Bool("json")); err != nil {
 			return err
 		}
-		if all.Unfinished() > 0 {
-			say("warning: pending and running counts may be stale: they are what each call last wrote down")
+		if all.Unfinished() > 0 && !verified {
+			say("warning: pending and running counts may be stale: they are what each call last wrote down; --verify asks Slurm")
 		}
 		return nil
 	})

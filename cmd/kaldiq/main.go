@@ -9,6 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"kaldiq/queue/client"
 	"kaldiq/queue/text"
 )
 
@@ -21,7 +22,15 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
-	err := newApp().Run(os.Args)
+	var err error
+	switch programName() {
+	case "slurm.pl", "queue.pl":
+		err = runKaldiForm(os.Args[1:], client.SlurmPl)
+	case "run.pl":
+		err = runKaldiForm(os.Args[1:], client.RunPl)
+	default:
+		err = newApp().Run(os.Args)
+	}
 	var status exitStatus
 	if err != nil && !errors.As(err, &status) {
 		say("%v", err)
@@ -32,13 +41,20 @@ func main() {
 
 // commands lists the subcommands in the order that help shows them.
 func commands() []*cli.Command {
-	return []*cli.Command{listCommand(), failuresCommand(), usageCommand(), linkCommand(), completionCommand(), versionCommand(), manCommand()}
+	return []*cli.Command{
+		runCommand(), explainCommand(), mapCommand(), listCommand(), failuresCommand(), usageCommand(), cancelCommand(),
+		initCommand(), checkCommand(), linkCommand(), completionCommand(), helpCommand(), versionCommand(), manCommand(),
+	}
 }
 
 func newApp() *cli.App {
 	return &cli.App{
 		Name:     "kaldiq",
 		Commands: commands(),
+		// cli cannot collect options that it does not know, and the rules may name any.
+		SkipFlagParsing: true,
+		HideHelpCommand: true,
+		Action:          runBare,
 		// The default would call os.Exit for some errors, behind main's back.
 		ExitErrHandler: func(*cli.Context, error) {},
 	}

@@ -22,11 +22,15 @@ func versionCommand() *cli.Command {
 			if c.Args().Present() {
 				return errors.New("version takes no arguments")
 			}
-			version, commit := buildVersion()
-			_, err := fmt.Printf("kaldiq %s (commit %s, %s, %s/%s)\n", version, commit, runtime.Version(), runtime.GOOS, runtime.GOARCH)
-			return err
+			return printVersion()
 		},
 	}
+}
+
+func printVersion() error {
+	version, commit := buildVersion()
+	_, err := fmt.Printf("kaldiq %s (commit %s, %s, %s/%s)\n", version, commit, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return err
 }
 
 // buildVersion falls back on what go build records in a checkout.

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -176,7 +175,7 @@ func (b *Backend) sendCancels(c *queue.Call) {
 		b.background(c, func() func() {
 			err := b.Slurm.Cancel(b.ctx, cluster, ids...)
 			if err != nil {
-				sleep(b.ctx, time.Second)
+				queue.Sleep(b.ctx, time.Second)
 			}
 			return func() {
 				if a.cancelling = false; err == nil {
@@ -188,15 +187,6 @@ func (b *Backend) sendCancels(c *queue.Call) {
 	}
 }
 
-func sleep(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-	case <-timer.C:
-	}
-}
-
 // Stop implements queue.Backend.
 func (b *Backend) Stop(*queue.Call) {
 	// An sbatch that is about to answer is worth the wait: with its id we can cancel.
@@ -205,12 +195,19 @@ func (b *Backend) Stop(*queue.Call) {
 	}
 }
 
-// Waiting returns how many units have been taken and have not begun, and the age of the newest submission.
-func (b *Backend) Waiting() (units int, since time.Time) {
+// Waiting returns how many units have been taken and have not begun.
+func (b *Backend) Waiting() (units int) {
 	for _, a := range b.arrays {
 		units += a.count(func(u *queue.Unit) bool { return live(u) && !u.Began() })
 	}
-	return units, b.polls.youngest
+	return units
+}
+
+// Blocked reports whether a unit waits for what other jobs are using.
+func (b *Backend) Blocked() bool {
+	return slices.ContainsFunc(b.arrays, func(a *array) bool {
+		return slices.ContainsFunc(a.units, func(u *queue.Unit) bool { return live(u) && slurm.LacksRoom(u.Sighting()) })
+	})
 }
 
 // Occupied returns how many of the call's --max-jobs-run this backend may be using.
@@ -274,7 +271,7 @@ func (b *Backend) Close() error {
 func (b *Backend) cancelStrays(ctx context.Context) {
 	jobs, _ := b.Slurm.Find(ctx, b.Plan.Clusters(), b.Token)
 	for _, job := range jobs {
-		if job.Live && slices.ContainsFunc(b.strays, func(t slurm.Token) bool { return strings.Contains(job.Comment, string(t)) }) {
+		if job.Live && slices.ContainsFunc(b.strays, job.Carries) {
 			_ = b.Slurm.Cancel(ctx, job.Cluster, job.ID)
 		}
 	}

@@ -73,7 +73,7 @@ func (b *Backend) submit(c *queue.Call) time.Time {
 		return s.notBefore
 	}
 	size, room := min(s.sizeLimit, s.wave), b.room(c)
-	if waiting, _ := b.Waiting(); room <= 0 || waiting+min(size, staged) > window {
+	if room <= 0 || b.Waiting()+min(size, staged) > window {
 		return time.Time{}
 	}
 	a := b.newArray(c.Job, c.Take(size), room)
@@ -255,7 +255,7 @@ func (b *Backend) awaitClaim(c *queue.Call, a *array, answer answer) {
 		return
 	}
 	b.background(c, func() func() {
-		sleep(b.ctx, 500*time.Millisecond)
+		queue.Sleep(b.ctx, 500*time.Millisecond)
 		return func() { b.answered(c, a, answer) }
 	})
 }

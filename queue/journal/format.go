@@ -44,14 +44,25 @@ type header struct {
 	Call    *Call `json:"call"`
 }
 
+// Backend is where a call runs its tasks.
+type Backend string
+
+// A call OnHold may also submit arrays.
+const (
+	OnSlurm Backend = "slurm"
+	OnStep  Backend = "step"
+	OnHold  Backend = "hold"
+	OnLocal Backend = "local"
+)
+
 // Call says what was asked for, and by whom.
 type Call struct {
-	ID      string `json:"id"`
-	Began   Time   `json:"began"`
-	Host    string `json:"host"`
-	PID     int    `json:"pid"`
-	Dir     string `json:"dir"`
-	Backend string `json:"backend"` // slurm, step, hold or local
+	ID      string  `json:"id"`
+	Began   Time    `json:"began"`
+	Host    string  `json:"host"`
+	PID     int     `json:"pid"`
+	Dir     string  `json:"dir"`
+	Backend Backend `json:"backend"`
 
 	Tasks queue.TaskSet `json:"tasks"`
 	Var   string        `json:"var,omitempty"`

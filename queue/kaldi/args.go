@@ -38,7 +38,7 @@ type Args struct {
 
 const usage = "the form is [OPTIONS] [JOB=1:N] LOG COMMAND..., like JOB=1:4 log/hello.JOB.log echo JOB"
 
-// Parse reads the arguments of one call.
+// Parse reads the arguments of one call. With an error, it still returns the options that it has read.
 func Parse(words []string) (Args, error) {
 	args := Args{Tasks: queue.Range(1, 1)}
 	for len(words) > 0 {
@@ -53,14 +53,14 @@ func Parse(words []string) (Args, error) {
 			break
 		}
 		if err != nil {
-			return Args{}, err
+			return args, err
 		}
 	}
 	switch {
 	case len(words) == 0 || words[0] == "":
-		return Args{}, errors.New("the log file and the command are missing; " + usage)
+		return args, errors.New("the log file and the command are missing; " + usage)
 	case len(words) == 1:
-		return Args{}, fmt.Errorf("the command is missing after the log file %q; %s", words[0], usage)
+		return args, fmt.Errorf("the command is missing after the log file %q; %s", words[0], usage)
 	}
 	args.Log, args.Command = words[0], Join(words[1:])
 	return args, args.check()
@@ -98,6 +98,17 @@ func (o *Options) Take(words []string) ([]string, error) {
 		o.Short = append(o.Short, option, rest[0])
 	}
 	return rest[values:], nil
+}
+
+// TakeAll reads words that must all be options.
+func (o *Options) TakeAll(words []string) (err error) {
+	for len(words) > 0 && err == nil {
+		if !strings.HasPrefix(words[0], "-") {
+			return fmt.Errorf("%q is not an option; write options like --mem 32G", words[0])
+		}
+		words, err = o.Take(words)
+	}
+	return err
 }
 
 // Last returns the last value typed for an option.

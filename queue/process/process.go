@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"strings"
 	"syscall"
 	"time"
 )
@@ -24,6 +25,8 @@ type Spec struct {
 	Env  []string // nil inherits ours
 	// Stdout and Stderr may be nil; stderr then goes to Exit.
 	Stdout, Stderr *os.File
+	// Stop, if set, is a gentler signal to try before SIGTERM, for KillAfter.
+	Stop syscall.Signal
 	// KillAfter is how long after SIGTERM it gets SIGKILL.
 	KillAfter time.Duration
 }
@@ -46,6 +49,13 @@ func Run(ctx context.Context, spec Spec) (Exit, error) {
 		}
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 		cmd.WaitDelay = spec.KillAfter
+		if terminate := cmd.Cancel; spec.Stop != 0 {
+			cmd.WaitDelay *= 2
+			cmd.Cancel = func() error {
+				time.AfterFunc(spec.KillAfter, func() { _ = terminate() })
+				return cmd.Process.Signal(spec.Stop)
+			}
+		}
 		err := cmd.Start()
 		if err == nil {
 			_ = cmd.Wait() // ProcessState has all that we need
@@ -85,3 +95,7 @@ func Alive(pid int) bool {
 	err := syscall.Kill(pid, 0)
 	return (err == nil || errors.Is(err, syscall.EPERM)) && !isZombie(pid)
 }
+
+// Runs reports whether a process is alive and has text in its arguments, which
+// tells it from a later one with the same id.
+func Runs(pid int, text string) bool { return Alive(pid) && strings.Contains(arguments(pid), text) }

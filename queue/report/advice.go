@@ -60,7 +60,7 @@ func (e *evidence) weigh(header *journal.Call, attempt *journal.Attempt) {
 			e.busiestCPUs = max(e.busiestCPUs, float64(cpu/run.length()), threadSlack*2)
 		}
 	}
-	if header.Backend == backendBatch && header.Pack <= 1 && wait.known() {
+	if header.Backend == journal.OnSlurm && header.Pack <= 1 && wait.known() {
 		e.unpacked++
 		e.unpackedWall += run.length()
 		e.unpackedWait += wait.length()

@@ -40,6 +40,15 @@ type Tree struct {
 	warn func(error)
 }
 
+// Paths returns the path of each journal.
+func (t *Tree) Paths() []string {
+	paths := make([]string, len(t.Journals))
+	for i, found := range t.Journals {
+		paths[i] = found.Path
+	}
+	return paths
+}
+
 // Find searches dir for the journals of the experiments that match pattern;
 // nil matches all. It follows links to folders, and enters no folder twice.
 // Find and the Tree's methods call warn for whatever they skip that may hold

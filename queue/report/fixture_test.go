@@ -74,7 +74,7 @@ func (r *recipe) tree() *Tree {
 
 // logged is a batch call whose log is in the log folder beside q.
 func logged(name string) journal.Call {
-	return journal.Call{Backend: backendBatch, Var: "JOB", Log: "../log/" + name, Command: "work JOB", Threads: 1}
+	return journal.Call{Backend: journal.OnSlurm, Var: "JOB", Log: "../log/" + name, Command: "work JOB", Threads: 1}
 }
 
 func completed(task queue.Task) journal.Attempt {

@@ -85,12 +85,6 @@ type usageMeter struct {
 	waitedForSlurm           bool
 }
 
-// Values of journal.Call.Backend that reports tell apart.
-const (
-	backendBatch = "slurm"
-	backendLocal = "local"
-)
-
 func (m *usageMeter) addCall(c *call, step *stepMeter) {
 	counts := c.counts()
 	c.tasks = nil // ragged sets are large, and only their counts matter here
@@ -102,7 +96,7 @@ func (m *usageMeter) addCall(c *call, step *stepMeter) {
 	var firstWait period // of the attempt that started first
 	var isBatch bool
 	m.tree.scan(c, func(header *journal.Call, record journal.Record) {
-		isBatch = header.Backend == backendBatch
+		isBatch = header.Backend == journal.OnSlurm
 		step.Threads, step.GPUs = max(step.Threads, header.Threads, 1), max(step.GPUs, header.GPUs)
 		step.memoryPerCPU = header.MemoryPerCPU
 		if record.End != nil {
@@ -116,7 +110,7 @@ func (m *usageMeter) addCall(c *call, step *stepMeter) {
 		run, wait := runOf(attempt), waitOf(attempt)
 		active.cover(run)
 		m.running.add(run)
-		if wait.known() && header.Backend != backendLocal {
+		if wait.known() && header.Backend != journal.OnLocal {
 			m.waitedForSlurm = true
 			active.cover(wait)
 			run.cover(wait)

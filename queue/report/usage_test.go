@@ -103,18 +103,18 @@ func TestTimeGoesToTheQueueOnlyWhileNothingRuns(t *testing.T) {
 
 func TestHoldAndPackAreSuggestedOnlyWhereTheyWouldHelp(t *testing.T) {
 	for name, test := range map[string]struct {
-		backend      string
+		backend      journal.Backend
 		pack         int
 		calls, tasks int
 		wall         journal.Time
 		want         string
 	}{
-		"a chain of short calls": {backendBatch, 0, 5, 2, 1, "--hold 60s"},
-		"a chain of long calls":  {backendBatch, 0, 5, 2, 600, ""},
-		"held already":           {"hold", 0, 5, 2, 1, ""},
-		"local":                  {backendLocal, 0, 5, 100, 1, ""},
-		"many short tasks":       {backendBatch, 0, 1, 100, 1, "--pack 10"},
-		"packed already":         {backendBatch, 4, 1, 100, 1, ""},
+		"a chain of short calls": {journal.OnSlurm, 0, 5, 2, 1, "--hold 60s"},
+		"a chain of long calls":  {journal.OnSlurm, 0, 5, 2, 600, ""},
+		"held already":           {journal.OnHold, 0, 5, 2, 1, ""},
+		"local":                  {journal.OnLocal, 0, 5, 100, 1, ""},
+		"many short tasks":       {journal.OnSlurm, 0, 1, 100, 1, "--pack 10"},
+		"packed already":         {journal.OnSlurm, 4, 1, 100, 1, ""},
 	} {
 		r := newRecipe(t)
 		for i := range test.calls {

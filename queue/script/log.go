@@ -110,7 +110,7 @@ func LastLines(path string, n int) []string {
 		tail = tail[:found[len(found)-1][0]]
 	}
 	lines := strings.Split(strings.TrimRight(string(tail), "\n"), "\n")
-	if offset == 0 {
+	if offset == 0 && bytes.HasPrefix(tail, []byte("# Running on ")) {
 		lines = lines[min(3, len(lines)):]
 	}
 	return lines[max(len(lines)-n, 0):]

@@ -23,6 +23,9 @@ const Bash = "/bin/bash"
 // Grace is how long a command has between our SIGTERM and our SIGKILL.
 const Grace = 3 * time.Second
 
+// HolderClosed is what a step says if its held allocation is ending.
+const HolderClosed = "the holder has closed"
+
 // Mode is how the script is started.
 type Mode string
 
@@ -86,6 +89,7 @@ func (s Spec) Text() string {
 		}
 		out.WriteString(" )\n")
 	case Step:
+		set("holder_closed", HolderClosed)
 		number("hold_seconds", int(math.Ceil(s.Hold.Seconds())))
 	case Local:
 	}

@@ -47,10 +47,18 @@ func blockFile(dir string, task queue.Task) string {
 // CommandOf returns the exact command of one task.
 func CommandOf(job *queue.Job, task queue.Task) string {
 	if job.CommandTable != "" {
-		block, _ := os.ReadFile(blockFile(job.CommandTable, task))
-		if commands, i := strings.Split(string(block), "\x00"), int(task-1)%tableBlock; i < len(commands)-1 {
-			return commands[i]
+		if command, ok := Entry(job.CommandTable, task); ok {
+			return command
 		}
 	}
 	return queue.Fill(job.Command, job.Var, task)
+}
+
+// Entry reads one task's entry of the table in dir.
+func Entry(dir string, task queue.Task) (string, bool) {
+	block, _ := os.ReadFile(blockFile(dir, task))
+	if entries, i := strings.Split(string(block), "\x00"), int(task-1)%tableBlock; i < len(entries)-1 {
+		return entries[i], true
+	}
+	return "", false
 }

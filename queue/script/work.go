@@ -72,29 +72,36 @@ func parseMark(name string) (queue.Mark, bool) {
 func (w *Work) Read(id queue.RunID) queue.Result {
 	end, _ := os.ReadFile(w.file(id, endSuffix))
 	if !hasEndMarker(end) {
-		end = readPastCache(w.file(id, endSuffix))
+		end, _ = ReadFresh(w.file(id, endSuffix))
 	}
 	start, _ := os.ReadFile(w.file(id, startSuffix))
 	result, whole := parseResult(start, end)
 	if !whole {
-		result, _ = parseResult(readPastCache(w.file(id, startSuffix)), end)
+		start, _ = ReadFresh(w.file(id, startSuffix))
+		result, _ = parseResult(start, end)
 	}
 	return result
 }
 
-// readPastCache reads a file whose size may have been cached while it was
-// being written. Setting its times makes the server send the true size.
-func readPastCache(path string) []byte {
-	now := time.Now()
-	_ = os.Chtimes(path, now, now) // at worst we read what we read before
-	content, _ := os.ReadFile(path)
-	return content
+// ReadFresh reads a file whose size NFS may have cached while it was being written.
+func ReadFresh(path string) ([]byte, error) {
+	Freshen(path)
+	return os.ReadFile(path)
 }
 
-// Refresh implements queue.Store. A change of our own makes an NFS client drop its copy of a folder.
-func (w *Work) Refresh() {
-	if os.Mkdir(w.Dir+"/kick", 0o777) == nil {
-		_ = os.Remove(w.Dir + "/kick")
+// Freshen sets a file's times, which makes the server send its true size.
+func Freshen(path string) {
+	now := time.Now()
+	_ = os.Chtimes(path, now, now) // at worst we read what we would have read
+}
+
+// Refresh implements queue.Store.
+func (w *Work) Refresh() { FreshenFolder(w.Dir) }
+
+// FreshenFolder makes a change of our own, after which an NFS client drops its copy of the folder.
+func FreshenFolder(dir string) {
+	if os.Mkdir(dir+"/kick", 0o777) == nil {
+		_ = os.Remove(dir + "/kick")
 	}
 }
 
@@ -158,10 +165,13 @@ func (w *Work) Close() (err error) {
 	return err
 }
 
+// ScriptPath is where the script is kept for steps and local tasks.
+func (w *Work) ScriptPath(mode Mode) string { return fmt.Sprintf("%s/%s.sh", w.Dir, mode) }
+
 // Command returns the arguments that run a unit as a step or locally. holder
 // is the folder of the held allocation that it runs in, if any.
 func (w *Work) Command(spec Spec, u *queue.Unit, holder string) ([]string, error) {
-	path := fmt.Sprintf("%s/%s.sh", w.Dir, spec.Mode)
+	path := w.ScriptPath(spec.Mode)
 	if !w.written[spec.Mode] {
 		spec.Job, spec.Work = w.Job, w.Dir
 		if err := os.WriteFile(path, []byte(spec.Text()), 0o666); err != nil {
@@ -219,7 +229,8 @@ func (w *Work) Fence(launch int) (fenced bool, job, cluster string) {
 	if bar(claim) {
 		return true, "", ""
 	}
-	line, whole := strings.CutSuffix(string(readPastCache(claim)), "\n")
+	content, _ := ReadFresh(claim)
+	line, whole := strings.CutSuffix(string(content), "\n")
 	if whole {
 		job, cluster, _ = strings.Cut(line, " ")
 	}

@@ -73,13 +73,16 @@ func (p Plan) StepEnv(login []string) []string {
 	return env
 }
 
-// SubmittedVariables names the variables that a holder must not pass on as part of
-// its login environment, because it has them from the call that submitted it.
-func (p Plan) SubmittedVariables() []string {
-	var names []string
+// LoginEnv takes from a holder's environment what it has from its own shell,
+// or from the call that submitted it and not from the login.
+func (p Plan) LoginEnv(holder []string) []string {
+	own := []string{"_", "PWD", "OLDPWD", "SHLVL"}
 	for item := range strings.SplitSeq(p.Flags.Value("export"), ",") {
 		name, _, _ := strings.Cut(item, "=")
-		names = append(names, name)
+		own = append(own, name)
 	}
-	return names
+	return slices.DeleteFunc(holder, func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return slices.Contains(own, name)
+	})
 }

@@ -13,12 +13,16 @@ import (
 // Flag is one of sbatch's flags, or one word of a flag that we need not understand.
 type Flag struct {
 	// Name is the long name without dashes, or "" if we do not know the flag.
-	Name, Value string
+	Name  string `json:"-"`
+	Value string `json:"-"`
 	// Words is the flag as it was written.
-	Words []string
+	Words []string `json:"words"`
 	// Source says which rule or option it came from.
-	Source string
+	Source string `json:"source"`
 }
+
+// IsOurs reports whether kaldiq added the flag.
+func (f Flag) IsOurs() bool { return f.Source == ourSource }
 
 // Flags is a command line. Of a repeated flag, sbatch keeps the last.
 type Flags []Flag

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -59,6 +60,53 @@ func (p Plan) Clusters() []string {
 		return strings.Split(names, ",")
 	}
 	return nil
+}
+
+// sizeFlags are those in which the calls that share a holder may differ.
+var sizeFlags = []string{"job-name", "time", "cpus-per-task", "nodes", "ntasks", "ntasks-per-node", "mem", "mem-per-cpu"}
+
+// Shared returns what calls must have in common to share a holder.
+func (p Plan) Shared() []string {
+	return slices.Concat(p.Program, p.Flags.Without(sizeFlags...).Words())
+}
+
+// JobOnly names a flag that a step in a shared holder could not honour.
+func (p Plan) JobOnly() (name string, found bool) {
+	if flag, ok := p.Flags.Last("begin", "dependency", "exclusive", "hold", "licenses", "signal", "mem-per-gpu", "cpus-per-gpu"); ok {
+		return "--" + flag.Name, true
+	}
+	for _, name := range []string{"nodes", "ntasks", "ntasks-per-node"} {
+		if p.Flags.Count(name) > 1 {
+			return "--" + name, true
+		}
+	}
+	if flag, ok := p.Flags.Last(memoryFlags...); ok && p.Flags.Request().Memory == 0 { // all of a node's, or a value for sbatch to refuse
+		return "--" + flag.Name, true
+	}
+	if _, timeValid := ParseTime(cmp.Or(p.Flags.Value("time"), "1")); !timeValid {
+		return "--time", true
+	}
+	if gres := p.Flags.Value("gres"); gres != "" && gres != "none" && gres != "gpu:0" {
+		return "--gres", true
+	}
+	return "--clusters", p.Clusters() != nil
+}
+
+// Holder returns the plan of an allocation for this plan's tasks to run in. No limit means none.
+func (p Plan) Holder(name string, size Amount, limit time.Duration) Plan {
+	flags := p.Flags.Without(sizeFlags...)
+	add := func(name, value string) { flags = append(flags, newFlag(name, value, ourSource)) }
+	add("job-name", name)
+	add("nodes", "1")
+	add("ntasks", strconv.Itoa(size.CPUs))
+	if size.Memory > 0 {
+		add("mem", size.Memory.Flag())
+	}
+	if limit > 0 {
+		add("time", queue.SlurmTime(limit))
+	}
+	// Its steps would not come back with it.
+	return Plan{p.Program, append(flags, Flag{Words: []string{"--no-requeue"}, Source: ourSource})}
 }
 
 // Order is what one submission adds to the plan.
@@ -122,6 +170,12 @@ func (p Plan) Argv(o Order) []string { return slices.Concat(p.Program, p.Submit(
 type Token string
 
 const tokenPrefix = "kaldiq:"
+
+// AnyToken is a prefix of every token.
+const AnyToken Token = tokenPrefix
+
+// ID is the random part of a call's token.
+func (t Token) ID() string { return strings.Trim(strings.TrimPrefix(string(t), tokenPrefix), ":") }
 
 // NewToken returns the token of the call or holder with this id.
 func NewToken(id string) Token {

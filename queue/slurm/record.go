@@ -90,7 +90,7 @@ func afterName(rest string) string {
 // isStranger spots another job that was given our id, as can happen after the
 // controller has crashed. A site may rewrite the comment or the name, but hardly both and the output file.
 func isStranger(record string, token Token) bool {
-	if token == "" || strings.Contains(record, strings.Trim(strings.TrimPrefix(string(token), tokenPrefix), ":")) {
+	if token == "" || strings.Contains(record, token.ID()) {
 		return false
 	}
 	return strings.Contains(record, tokenPrefix) || strings.Contains(record, " StdOut=") && !strings.HasPrefix(record, ourName)

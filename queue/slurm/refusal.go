@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"errors"
 	"os"
 	"strings"
 )
@@ -35,6 +36,12 @@ type Refusal struct {
 }
 
 func (r *Refusal) Error() string { return r.Text + r.Hint }
+
+// IsNoCluster reports whether sbatch failed because Slurm is not set up here.
+func IsNoCluster(err error) bool {
+	refusal, ok := errors.AsType[*Refusal](err)
+	return ok && refusal.Kind == NoCluster
+}
 
 // MayBeQueued reports whether Slurm could have accepted the job all the same.
 func (r *Refusal) MayBeQueued() bool { return r.Kind == Unrecognised || r.Kind == Unanswered }
@@ -125,8 +132,8 @@ func hint(text string, flags Flags) string {
 	return "; kaldiq explain shows the flags, and the rule behind each"
 }
 
-// tidy joins a command's messages into one line, without their prefixes.
-func tidy(text string) string {
+// Tidy joins a command's messages into one line, without their prefixes.
+func Tidy(text string) string {
 	var lines []string
 	for line := range strings.Lines(text) {
 		for _, prefix := range []string{"sbatch: ", "srun: ", "scancel: ", "error: ", "fatal: ", "slurm_load_jobs error: ", "Batch job submission failed: "} {

@@ -114,6 +114,11 @@ func (r Record) Outlook() Outlook {
 	return MayClear
 }
 
+// LacksRoom reports whether a job waits for resources, or for a quota, that other jobs are using.
+func LacksRoom(s queue.Sighting) bool {
+	return s.Phase == queue.Waiting && containsAny(s.Detail, "Resources", "Priority", "higher priority", "QOS", "Assoc")
+}
+
 // Annotate adds what Slurm wrote to a job's or a step's own stderr. That alone
 // tells a polling memory kill from any other, and it names the cause while the
 // state is still COMPLETING or after the record has been purged.
@@ -139,7 +144,7 @@ func Annotate(s queue.Sighting, notes string) queue.Sighting {
 	case containsAny(notes, " CANCELLED AT ", "Job step aborted"):
 		s.Cause = queue.Cancelled
 	case s.Detail == "" && s.Cause != queue.Cancelled:
-		s.Detail = tidy(notes)
+		s.Detail = Tidy(notes)
 	}
 	return s
 }

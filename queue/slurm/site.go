@@ -131,5 +131,14 @@ func (Client) Test(ctx context.Context, plan Plan) error {
 		return nil
 	}
 	said := strings.Replace(string(output), "allocation failure: ", "Batch job submission failed: ", 1)
-	return &Refusal{Classify(said), cmp.Or(tidy(said), err.Error()), hint(said, plan.Flags)}
+	return &Refusal{Classify(said), cmp.Or(Tidy(said), err.Error()), hint(said, plan.Flags)}
+}
+
+// Unconfigured reports whether sbatch says that it has no configuration. It
+// reads that before its flags, so this does not reach the controller.
+func Unconfigured(ctx context.Context) bool {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	output, _ := command(ctx, []string{"sbatch", "--version"}, SubmitEnv()).CombinedOutput()
+	return Classify(string(output)) == NoCluster
 }

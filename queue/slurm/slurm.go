@@ -47,16 +47,24 @@ func ask(ctx context.Context, cluster, program string, args ...string) (string, 
 	cmd := command(ctx, append([]string{program}, args...), env)
 	cmd.Stdout, cmd.Stderr = &stdout, &stderr
 	err := cmd.Run()
-	switch said := tidy(stderr.String()); {
+	switch said := Tidy(stderr.String()); {
 	case err == nil:
 	case ctx.Err() != nil:
-		err = fmt.Errorf("%s did not answer in time", program)
+		err = fmt.Errorf("%s %w", program, errNoAnswer)
 	case said != "":
 		err = fmt.Errorf("%s: %s", program, said)
 	default:
 		err = fmt.Errorf("%s: %w", program, err)
 	}
 	return stdout.String(), err
+}
+
+var errNoAnswer = errors.New("did not answer in time")
+
+// Unreachable reports whether a query failed because the controller is away, and so may work later.
+func Unreachable(err error) bool {
+	kind := Classify(err.Error())
+	return errors.Is(err, errNoAnswer) || kind == Unanswered || kind == Unavailable
 }
 
 // Submit runs sbatch with a script on its stdin. A failure is a *Refusal, and
@@ -76,7 +84,7 @@ func (Client) Submit(ctx context.Context, plan Plan, order Order, script string)
 		return id, nil
 	}
 	said := stdout.String() + "\n" + stderr.text.String()
-	refusal := &Refusal{Kind: Classify(said), Text: tidy(said)}
+	refusal := &Refusal{Kind: Classify(said), Text: Tidy(said)}
 	switch {
 	case cmd.Process == nil && !errors.Is(err, syscall.EAGAIN) && ctx.Err() == nil:
 		return JobID{}, &Refusal{Permanent, err.Error(), "; check the command line of your slurm.conf"}
@@ -173,9 +181,12 @@ type Found struct {
 	Live    bool
 }
 
+// Carries reports whether the job has a token.
+func (f Found) Carries(token Token) bool { return strings.Contains(f.Comment, string(token)) }
+
 // Find returns the jobs that carry a token, on the given clusters or else the default one.
 func (Client) Find(ctx context.Context, clusters []string, token Token) ([]Found, error) {
-	if clusters == nil {
+	if len(clusters) == 0 {
 		clusters = []string{""}
 	}
 	var jobs []Found
@@ -204,16 +215,7 @@ func (Client) Find(ctx context.Context, clusters []string, token Token) ([]Found
 
 // Cancel ends jobs, array elements or steps. It returns before their processes have died.
 func (Client) Cancel(ctx context.Context, cluster string, ids ...string) error {
-	return scancel(ctx, cluster, ids)
-}
-
-// Terminate sends SIGTERM to steps. Cancelling one would send SIGKILL at once.
-func (Client) Terminate(ctx context.Context, steps ...string) error {
-	return scancel(ctx, "", append([]string{"--signal=TERM"}, steps...))
-}
-
-func scancel(ctx context.Context, cluster string, args []string) error {
-	_, err := ask(ctx, cluster, "scancel", args...)
+	_, err := ask(ctx, cluster, "scancel", ids...)
 	if err != nil && containsAny(err.Error(), "Invalid job id specified", "already completing or completed") &&
 		!strings.Contains(err.Error(), "Unable to contact") {
 		return nil

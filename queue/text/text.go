@@ -84,3 +84,11 @@ func Nearest(word string, candidates []string) string {
 	}
 	return best
 }
+
+// Shorten cuts text to a number of characters.
+func Shorten(text string, most int) string {
+	if runes := []rune(text); len(runes) > most {
+		return string(runes[:max(most-3, 0)]) + "..."
+	}
+	return text
+}

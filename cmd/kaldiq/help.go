@@ -1,0 +1,144 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/urfave/cli/v2"
+
+	"kaldiq/conf"
+	"kaldiq/queue/text"
+)
+
+const synopsis = `Usage: kaldiq [OPTIONS] [JOB=1:N] [OPTIONS] LOG COMMAND...
+       kaldiq SUBCOMMAND ...
+
+Runs COMMAND on Slurm once for each number, and waits. The number replaces JOB
+in COMMAND and in LOG. Bash runs the command, so \| makes a pipe and \> a file.
+`
+
+const examples = `Examples:
+  kaldiq JOB=1:4 exp/log/hello.JOB.log echo task JOB
+  kaldiq --mem 4G --retries 2 JOB=1:40 exp/log/n.JOB.log zcat JOB.gz \| wc
+  find wav -name '*.wav' | kaldiq map --pack 50 -- soxi -D {}
+  export train_cmd="kaldiq --hold 60s"      # in a Kaldi recipe's cmd.sh
+`
+
+func helpCommand() *cli.Command {
+	return &cli.Command{
+		Name:            "help",
+		Usage:           "show this help, or a subcommand's",
+		ArgsUsage:       "[SUBCOMMAND]",
+		HideHelpCommand: true,
+		Action: func(c *cli.Context) error {
+			name := c.Args().First()
+			switch command := c.App.Command(name); {
+			case name == "":
+				return printHelp()
+			case command == nil:
+				return unknownCommand(name)
+			default:
+				return printCommandHelp(command)
+			}
+		},
+	}
+}
+
+func commandNames() (names []string) {
+	for _, command := range visibleCommands() {
+		names = append(names, command.Name)
+	}
+	return names
+}
+
+func unknownCommand(word string) error {
+	if nearest := text.Nearest(word, commandNames()); nearest != "" {
+		return fmt.Errorf("%q is not a subcommand (did you mean %s?); see kaldiq help", word, nearest)
+	}
+	return fmt.Errorf("%q is not a subcommand; see kaldiq help", word)
+}
+
+func asksForHelp(words []string) bool {
+	return len(words) > 0 && slices.Contains([]string{"--help", "-h"}, words[0])
+}
+
+func printHelp() error {
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(out, "%s\nSubcommands:\n", synopsis)
+	for _, command := range visibleCommands() {
+		fmt.Fprintf(out, "  %s\t%s\n", command.Name, command.Usage)
+	}
+	fmt.Fprint(out, "\nOptions that conf/slurm.conf turns into sbatch flags, and any that you add there:\n"+
+		"  --mem 4G  --num-threads 4  --gpu 1  --time 2:00:00  --name NAME  --num-nodes 2\n"+
+		"\nkaldiq's own options, also read from KALDIQ_<OPTION> and conf/kaldiq.toml:\n")
+	printOptions(out, conf.Options)
+	fmt.Fprint(out, "\n"+examples)
+	return out.Flush()
+}
+
+// printCommandHelp serves every subcommand: cli's own help would not know the Kaldi form's options.
+func printCommandHelp(command *cli.Command) error {
+	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	fmt.Fprintf(out, "Usage: kaldiq %s %s\n\n%s.\n", command.Name, command.ArgsUsage, sentence(command.Usage))
+	if command.Description != "" {
+		fmt.Fprintf(out, "\n%s\n", command.Description)
+	}
+	if options := flagOptions(command); len(options) > 0 {
+		fmt.Fprint(out, "\nOptions:\n")
+		printOptions(out, options)
+	}
+	if command.SkipFlagParsing {
+		fmt.Fprint(out, "\nIt takes all the options that kaldiq help lists.\n")
+	}
+	return out.Flush()
+}
+
+func printOptions(out io.Writer, options []conf.Option) {
+	for _, option := range options {
+		fmt.Fprintf(out, "  %s %s\t%s\n", dashed(option.Name), option.Value, describeOption(option))
+	}
+}
+
+func describeOption(option conf.Option) string {
+	if option.Default == "" {
+		return option.Help
+	}
+	return option.Help + " (default: " + option.Default + ")"
+}
+
+func dashed(name string) string {
+	if len(name) == 1 {
+		return "-" + name
+	}
+	return "--" + name
+}
+
+func sentence(phrase string) string { return strings.ToUpper(phrase[:1]) + phrase[1:] }
+
+func visibleCommands() []*cli.Command {
+	return slices.DeleteFunc(commands(), func(command *cli.Command) bool { return command.Hidden })
+}
+
+// flagOptions describes a command's own flags as conf.Options does the settings. A switch has no Value.
+func flagOptions(command *cli.Command) (options []conf.Option) {
+	for _, flag := range command.VisibleFlags() {
+		documented, ok := flag.(cli.DocGenerationFlag)
+		if !ok {
+			continue
+		}
+		option := conf.Option{Name: flag.Names()[0], Help: strings.ReplaceAll(documented.GetUsage(), "`", "")}
+		if documented.TakesValue() {
+			option.Value, option.Default = "VALUE", documented.GetValue()
+			// cli's convention: the usage names the value between backquotes.
+			if parts := strings.Split(documented.GetUsage(), "`"); len(parts) >= 3 {
+				option.Value = parts[1]
+			}
+		}
+		options = append(options, option)
+	}
+	return options
+}

@@ -1,0 +1,125 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v2"
+
+	"kaldiq/conf"
+	"kaldiq/queue"
+	"kaldiq/queue/client"
+	"kaldiq/queue/kaldi"
+	"kaldiq/queue/text"
+)
+
+const kaldiForm = "[OPTIONS] [JOB=1:N] LOG COMMAND..."
+
+func runCommand() *cli.Command {
+	return kaldiFormCommand(cli.Command{
+		Name:        "run",
+		Usage:       "run a command once for each number, and wait",
+		ArgsUsage:   kaldiForm,
+		Description: "The word run is needed only if the log has a subcommand's name.",
+	}, func(words []string) error { return runKaldiForm(words, client.NoAlias) })
+}
+
+// kaldiFormCommand completes a command that takes the Kaldi form's options, and so parses its own words.
+func kaldiFormCommand(command cli.Command, action func(words []string) error) *cli.Command {
+	command.SkipFlagParsing, command.HideHelp = true, true
+	command.Action = func(c *cli.Context) error {
+		if asksForHelp(c.Args().Slice()) {
+			return printCommandHelp(&command)
+		}
+		return action(c.Args().Slice())
+	}
+	return &command
+}
+
+// runBare handles a command line that starts with no subcommand.
+func runBare(c *cli.Context) error {
+	words := c.Args().Slice()
+	switch {
+	case len(words) == 0:
+		fmt.Fprint(os.Stderr, synopsis+"\n"+examples+"\nkaldiq help lists the options and subcommands.\n")
+		return exitStatus(statusCannotRun)
+	case len(words) == 1 && words[0] == "--version":
+		return printVersion()
+	case looksLikeSubcommand(words):
+		return unknownCommand(words[0])
+	}
+	return runKaldiForm(words, client.NoAlias)
+}
+
+// looksLikeSubcommand spots "kaldiq lsit" and "kaldiq falures --json", in which the first word is no log.
+func looksLikeSubcommand(words []string) bool {
+	noCommand := len(words) == 1 || strings.HasPrefix(words[1], "-")
+	return noCommand && !strings.ContainsAny(words[0], "-./=") && text.Nearest(words[0], commandNames()) != ""
+}
+
+func runKaldiForm(words []string, alias client.Alias) error {
+	if asksForHelp(words) {
+		return printHelp()
+	}
+	setup, job, err := prepareKaldiForm(words, alias)
+	if err != nil {
+		return err
+	}
+	ctx, display := catchSignals(setup.ExitStatus)
+	summary, err := setup.Run(ctx, job, client.Listener{Display: display})
+	return conclude(ctx, setup.ExitStatus, err, summary)
+}
+
+func prepareKaldiForm(words []string, alias client.Alias) (setup client.Setup, job *queue.Job, err error) {
+	args, err := kaldi.Parse(words)
+	if err == nil {
+		setup, err = client.Configure(args.Options, alias)
+	}
+	if err == nil {
+		job, err = setup.NewJob(queue.Job{Tasks: args.Tasks, Var: args.Var, Log: args.Log, Command: args.Command})
+	}
+	if err != nil {
+		return setup, nil, cannotRun(err, client.ExitStyle(args.Options, alias))
+	}
+	return setup, job, nil
+}
+
+func cannotRun(err error, style conf.ExitStyle) error {
+	say("%v", err)
+	if style == conf.KaldiStatus {
+		return exitStatus(1)
+	}
+	return exitStatus(statusCannotRun)
+}
+
+// conclude says what went wrong in a call's stages, if anything, and returns the exit status.
+func conclude(ctx context.Context, style conf.ExitStyle, err error, stages ...client.Summary) error {
+	status := 0
+	for _, stage := range stages {
+		if failures := stage.Failures(); failures != "" {
+			say("%s", failures)
+		}
+		if stops := stage.Stops(); stops != "" && err == nil {
+			say("%s", stops)
+		}
+		status = cmp.Or(status, stage.Status())
+	}
+	if signal, ok := interrupted(ctx); ok {
+		if err != nil {
+			say("%v", err)
+		}
+		return signal.status(style)
+	}
+	switch {
+	case err != nil:
+		return cannotRun(err, style)
+	case status == 0:
+		return nil
+	case style == conf.KaldiStatus:
+		return exitStatus(1)
+	}
+	return exitStatus(status)
+}

@@ -1,0 +1,57 @@
+package mapping
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+)
+
+// writeShards splits the input into at most n files of similar size, dir/1,
+// dir/2..., each ending where a line does. It returns how many; none is empty.
+func writeShards(input io.Reader, dir string, n int, end byte) (written int, err error) {
+	// A pipe's size is known only at its end.
+	whole, err := os.Create(dir + "/whole")
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, whole.Close(), os.Remove(whole.Name())) }()
+	size, err := io.Copy(whole, input)
+	for start := int64(0); start < size && err == nil; written++ {
+		left := int64(n - written)
+		var stop int64
+		if stop, err = lineEnd(whole, start+(size-start)/left-1, start, end); err == nil {
+			err = copyTo(fmt.Sprintf("%s/%d", dir, written+1), whole, start, stop-start)
+		}
+		start = stop
+	}
+	return written, err
+}
+
+// lineEnd returns the offset after the line that holds offset at, or least if that is later.
+func lineEnd(file *os.File, at, least int64, end byte) (int64, error) {
+	block := make([]byte, 4096)
+	for at = max(at, least); ; at += int64(len(block)) {
+		n, err := file.ReadAt(block, at)
+		if i := bytes.IndexByte(block[:n], end); i >= 0 {
+			return at + int64(i) + 1, nil
+		} else if errors.Is(err, io.EOF) {
+			return at + int64(n), nil
+		} else if err != nil {
+			return 0, err
+		}
+	}
+}
+
+func copyTo(path string, from *os.File, offset, size int64) error {
+	if _, err := from.Seek(offset, io.SeekStart); err != nil {
+		return err
+	}
+	to, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	_, err = io.CopyN(to, from, size) // between files, the kernel or the server does the copying
+	return errors.Join(err, to.Close())
+}
