@@ -73,19 +73,17 @@ func LoadRules(named string) (*Rules, error) {
 // indented lines, tabs, and any kind of line ending.
 func ParseRules(path, content string) (*Rules, error) {
 	rules := &Rules{Path: path}
-	if !strings.Contains(content, "\n") {
-		content = strings.ReplaceAll(content, "\r", "\n")
-	}
-	for i, line := range strings.Split(content, "\n") {
+	for i, line := range strings.Split(withNewlines(content), "\n") {
 		// As in slurm.pl, a comment starts at any "#", even one in quotes.
 		line, _, _ = strings.Cut(line, "#")
-		// No-break spaces come with text that was pasted from a web page.
-		rule := Rule{Path: path, Line: i + 1, Text: strings.Trim(strings.ReplaceAll(line, "\u00a0", " "), blanks)}
+		rule := Rule{Path: path, Line: i + 1, Text: strings.Trim(withPlainSpaces(line), blanks)}
 		if rule.Text == "" {
 			continue
 		}
-		if err := rules.add(rule); err != nil {
-			return nil, fmt.Errorf("%s: cannot read %q: %w", rule.Place(), rule.Text[:min(len(rule.Text), 120)], err)
+		err := rules.add(rule)
+		// To slurm.pl a no-break space is a letter, and may be all there is of a name or a value.
+		if err != nil && rules.add(Rule{Path: path, Line: rule.Line, Text: strings.Trim(line, blanks)}) != nil {
+			return nil, fmt.Errorf("%s: cannot read %q: %w", rule.Place(), text.Shorten(rule.Text, 120), err)
 		}
 	}
 	if rules.Command.Line == 0 {
@@ -108,10 +106,7 @@ func (r *Rules) add(rule Rule) error {
 	keyword, rest := cutWord(rule.Text)
 	switch keyword {
 	case "command":
-		if rest == "" {
-			return lineError("command sbatch FLAGS")
-		}
-		rule.Body = rest
+		rule.Body = rest // if it is empty, a later line may still replace it
 		r.Command = rule
 	case "option":
 		name, after, found := strings.Cut(rest, "=")

@@ -1,26 +1,17 @@
 package conf
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
-	"io"
-	"io/fs"
 	"os"
-	"path/filepath"
-	"slices"
 	"strconv"
 	"strings"
-	"syscall"
+	"time"
 
 	"github.com/BurntSushi/toml"
-	"golang.org/x/text/encoding/unicode"
 
 	"kaldiq/queue/text"
 )
-
-// MaxFileSize bounds a config file; anything larger was named by mistake.
-const MaxFileSize = 1_000_000
 
 // Defaults returns the settings that hold when nothing is configured.
 func Defaults() Settings {
@@ -43,9 +34,13 @@ func IsSetting(name string) bool {
 func (s *Settings) Set(name, value string) error {
 	option, ok := lookup(name)
 	if !ok {
-		return fmt.Errorf("unknown setting %q%s", name, didYouMean("", name, optionNames()))
+		return unknownSetting(name)
 	}
 	return option.set(s, value)
+}
+
+func unknownSetting(name string) error {
+	return fmt.Errorf("unknown setting %q%s", name, didYouMean("", name, optionNames()))
 }
 
 func didYouMean(prefix, word string, candidates []string) string {
@@ -95,6 +90,8 @@ func (v *tomlValue) UnmarshalTOML(value any) error {
 		*v = append(*v, fmt.Sprint(value))
 	case float64:
 		*v = append(*v, strconv.FormatFloat(value, 'f', -1, 64))
+	case time.Time: // TOML reads 04:00:00 as a time of day
+		return errors.New("a duration needs quotes")
 	case []any:
 		for _, item := range value {
 			if err := v.UnmarshalTOML(item); err != nil {
@@ -102,41 +99,42 @@ func (v *tomlValue) UnmarshalTOML(value any) error {
 			}
 		}
 	default:
-		return errors.New(`settings stand at the top level, with no [section], like retries = 2 or hold = "60s"`)
+		return errors.New("settings stand at the top level, with no [section]")
 	}
 	return nil
 }
 
 func (s *Settings) applyTOML(content string) error {
+	content = withPlainSpaces(withNewlines(content))
 	var values map[string]tomlValue
 	meta, err := toml.Decode(content, &values)
 	if err != nil {
-		return fmt.Errorf(`%s; text and durations need quotes, like hold = "60s"`, strings.TrimPrefix(err.Error(), "toml: "))
+		return fmt.Errorf(`%s; each line is like retries = 2, or with quotes, hold = "60s"`, strings.TrimPrefix(err.Error(), "toml: "))
 	}
 	for _, key := range meta.Keys() {
 		name := key[0]
-		if Canonical(name) == "sbatch" {
+		switch {
+		case !IsSetting(name):
+			return fmt.Errorf("%s%w", lineOf(content, name), unknownKey(name))
+		case name == "sbatch":
 			s.Sbatch = nil
-		} else if len(values[name]) != 1 && IsSetting(name) {
+		case len(values[name]) != 1:
 			return fmt.Errorf("%s%s takes one value, not a list", lineOf(content, name), name)
 		}
 		for _, value := range values[name] {
 			if err := s.Set(name, value); err != nil {
-				return fmt.Errorf("%s%w", lineOf(content, name), explainKey(name, err))
+				return fmt.Errorf("%s%s: %w", lineOf(content, name), name, err)
 			}
 		}
 	}
 	return nil
 }
 
-func explainKey(name string, err error) error {
-	switch {
-	case IsSetting(name):
-		return fmt.Errorf("%s: %w", name, err)
-	case slices.Contains(Builtin().Names(), Canonical(name)):
+func unknownKey(name string) error {
+	if Builtin().Has(Canonical(name)) {
 		return fmt.Errorf("%q is not a setting; put a line such as \"default %s=...\" in conf/slurm.conf", name, name)
 	}
-	return err
+	return unknownSetting(name)
 }
 
 // lineOf finds a key's line, which the TOML library keeps to itself.
@@ -147,42 +145,4 @@ func lineOf(content, key string) string {
 		}
 	}
 	return ""
-}
-
-// userFile is a file in the user's config folder, or "" if there is no such folder.
-func userFile(name string) string {
-	if dir := os.Getenv("XDG_CONFIG_HOME"); dir != "" {
-		return filepath.Join(dir, "kaldiq", name)
-	}
-	if home := os.Getenv("HOME"); home != "" {
-		return filepath.Join(home, ".config", "kaldiq", name)
-	}
-	return ""
-}
-
-func isAbsent(err error) bool {
-	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
-}
-
-// readFile returns a config file as UTF-8 without a byte-order mark.
-func readFile(path string) (string, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return "", fmt.Errorf("cannot read the config: %w", err)
-	}
-	defer file.Close()
-	content, err := io.ReadAll(io.LimitReader(file, MaxFileSize+1))
-	if err != nil {
-		return "", fmt.Errorf("cannot read the config: %w", err)
-	}
-	if len(content) > MaxFileSize {
-		return "", fmt.Errorf("%s is over 1 MB, too large for a config; is it the right file?", path)
-	}
-	// Windows editors write UTF-16 when told to save as "Unicode".
-	if bytes.HasPrefix(content, []byte{0xff, 0xfe}) || bytes.HasPrefix(content, []byte{0xfe, 0xff}) {
-		if content, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(content); err != nil {
-			return "", fmt.Errorf("%s: %w; save it as UTF-8", path, err)
-		}
-	}
-	return strings.TrimPrefix(string(content), "\ufeff"), nil
 }

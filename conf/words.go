@@ -17,28 +17,60 @@ import (
 // shell reads the words in rules, as it does for slurm.pl.
 const shell = "/bin/sh"
 
+// setWords makes a command of a line of words.
+const setWords = "set -- "
+
 // Words turns a choice's rule into flags. The typed value stays text: one that
 // could mean something to the shell goes in only after the shell is done.
 func (c Choice) Words() ([]string, error) {
-	const standIn = "KALDIQ_TYPED_VALUE"
-	inPlace := text.Plain(c.Text)
-	body := strings.ReplaceAll(c.Rule.Body, "$0", standIn)
-	hidden := !inPlace && body != c.Rule.Body
-	if inPlace {
-		body = strings.ReplaceAll(c.Rule.Body, "$0", c.Text)
-	}
-	words, err := Words(body)
-	needsNumber := strings.Contains(c.Rule.Body, "$((") && strings.Contains(c.Rule.Body, "$0")
-	if err == nil && (hidden && !strings.Contains(strings.Join(words, " "), standIn) || needsNumber && !startsWithDigit(c.Text)) {
-		err = errors.New("the rule computes with the value, which must be a plain number")
-	}
+	words, err := fill(c.Rule.Body, c.Text)
 	if err != nil {
 		return nil, fmt.Errorf("%s: cannot apply %q to --%s %q: %w", c.Rule.Place(), c.Rule.Text, c.Name, c.Text, err)
 	}
-	for i, word := range words {
-		words[i] = strings.ReplaceAll(word, standIn, c.Text)
-	}
 	return words, nil
+}
+
+// standIn holds a value's place. Its first character ends a variable's name, as in $USER$0.
+const standIn = "%KALDIQ_TYPED_VALUE%"
+
+func fill(body, value string) ([]string, error) {
+	body = strings.ReplaceAll(body, "${0}", "$0")
+	plain := text.Plain(value)
+	switch inSum, inCommand := usesOfValue(body); {
+	case inSum && (!plain || !startsWithDigit(value)): // the shell would take a word for a variable, and so for 0
+		return nil, errors.New("the rule computes with the value, which must be a plain number")
+	case inCommand && !plain:
+		return nil, errors.New("the rule hands the value to the shell, so it may have only letters, digits and _-+=.,:/@%")
+	case plain:
+		return Words(strings.ReplaceAll(body, "$0", value))
+	}
+	words, err := Words(strings.ReplaceAll(body, "$0", standIn))
+	for i, word := range words {
+		words[i] = strings.ReplaceAll(word, standIn, value)
+	}
+	return words, err
+}
+
+// usesOfValue reports whether $0 stands inside $((...)), and inside $(...) or ${...},
+// where a stand-in would give a wrong answer.
+func usesOfValue(body string) (inSum, inCommand bool) {
+	line := setWords + body
+	file, err := syntax.NewParser().Parse(strings.NewReader(line), "")
+	if err != nil {
+		return false, false // Words reports it
+	}
+	for node := range syntax.Preorder(file) {
+		inside := func() bool { return strings.Contains(line[node.Pos().Offset():node.End().Offset()], "$0") }
+		switch node := node.(type) {
+		case *syntax.ArithmExp:
+			inSum = inSum || inside()
+		case *syntax.CmdSubst:
+			inCommand = inCommand || inside()
+		case *syntax.ParamExp:
+			inCommand = inCommand || !node.Short && inside()
+		}
+	}
+	return inSum, inCommand
 }
 
 func startsWithDigit(s string) bool { return s != "" && s[0] >= '0' && s[0] <= '9' }
@@ -49,14 +81,13 @@ func Words(line string) ([]string, error) {
 	if words, ok := plainWords(line); ok {
 		return words, nil
 	}
-	const lead = "set -- "
-	if start, err := lastCommand(lead + line); err != nil {
+	if start, err := lastCommand(setWords + line); err != nil {
 		return nil, err
 	} else if start != 0 {
 		return nil, errors.New("it has a shell operator such as | ; or > outside quotes; put the word in quotes")
 	}
 	var stderr bytes.Buffer
-	cmd := exec.Command(shell, "-fc", lead+line+"\n"+`for word do printf '%s\0' "$word"; done`)
+	cmd := exec.Command(shell, "-fc", setWords+line+"\n"+`for word do printf '%s\0' "$word"; done`)
 	cmd.Stderr = &stderr
 	out, err := cmd.Output()
 	if err != nil {
@@ -138,12 +169,13 @@ type Submitter struct {
 // Submitter reads the command line.
 func (r *Rules) Submitter() (Submitter, error) {
 	line := r.Command.Body
-	if words, ok := plainWords(line); ok && !strings.Contains(words[0], "=") {
+	if words, ok := plainWords(line); ok && len(words) > 0 && !strings.Contains(words[0], "=") {
 		return Submitter{Words: words}, nil
 	}
 	var s Submitter
 	start, err := lastCommand(line)
-	if start < 0 {
+	// What comes first may set the variables that the flags use, so one shell must read both.
+	if start < 0 || start > 0 && strings.ContainsAny(line[start:], "$`") {
 		start = len(line)
 	}
 	if start > 0 {

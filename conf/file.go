@@ -1,0 +1,67 @@
+package conf
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"syscall"
+
+	"golang.org/x/text/encoding/unicode"
+)
+
+// MaxFileSize bounds a config file; anything larger was named by mistake.
+const MaxFileSize = 1_000_000
+
+// userFile is a file in the user's config folder, or "" if there is no such folder.
+func userFile(name string) string {
+	if dir := os.Getenv("XDG_CONFIG_HOME"); dir != "" {
+		return filepath.Join(dir, "kaldiq", name)
+	}
+	if home := os.Getenv("HOME"); home != "" {
+		return filepath.Join(home, ".config", "kaldiq", name)
+	}
+	return ""
+}
+
+func isAbsent(err error) bool {
+	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR)
+}
+
+// readFile returns a config file as UTF-8 without a byte-order mark.
+func readFile(path string) (string, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return "", fmt.Errorf("cannot read the config: %w", err)
+	}
+	defer file.Close()
+	content, err := io.ReadAll(io.LimitReader(file, MaxFileSize+1))
+	if err != nil {
+		return "", fmt.Errorf("cannot read the config: %w", err)
+	}
+	if len(content) > MaxFileSize {
+		return "", fmt.Errorf("%s is over 1 MB, too large for a config; is it the right file?", path)
+	}
+	// Windows editors write UTF-16 when told to save as "Unicode".
+	if bytes.HasPrefix(content, []byte{0xff, 0xfe}) || bytes.HasPrefix(content, []byte{0xfe, 0xff}) {
+		if content, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(content); err != nil {
+			return "", fmt.Errorf("%s: %w; save it as UTF-8", path, err)
+		}
+	}
+	return strings.TrimPrefix(string(content), "\ufeff"), nil
+}
+
+// withNewlines mends a file whose lines all end in a bare CR.
+func withNewlines(content string) string {
+	if strings.Contains(content, "\n") {
+		return content
+	}
+	return strings.ReplaceAll(content, "\r", "\n")
+}
+
+// withPlainSpaces replaces the no-break spaces that come with text pasted from a web page.
+func withPlainSpaces(content string) string { return strings.ReplaceAll(content, "\u00a0", " ") }
