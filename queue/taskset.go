@@ -133,7 +133,7 @@ func (s TaskSet) String() string {
 // MarshalText implements encoding.TextMarshaler.
 func (s TaskSet) MarshalText() ([]byte, error) { return []byte(s.String()), nil }
 
-// UnmarshalText accepts only what String writes, and no more than MaxTasks.
+// UnmarshalText accepts only ascending spans, as String writes them, and no more than MaxTasks.
 func (s *TaskSet) UnmarshalText(text []byte) error {
 	*s = nil
 	if len(text) == 0 {

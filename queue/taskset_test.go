@@ -1,0 +1,71 @@
+package queue
+
+import (
+	"math/rand/v2"
+	"slices"
+	"testing"
+)
+
+// randomTaskSet returns a set, and a sorted list of the same tasks as its model.
+func randomTaskSet(r *rand.Rand) (set TaskSet, model []Task) {
+	for range r.IntN(40) {
+		task := Task(1 + r.IntN(30))
+		set.Add(task)
+		model = append(model, task)
+	}
+	slices.Sort(model)
+	return set, slices.Compact(model)
+}
+
+func TestTaskSetAgreesWithAList(t *testing.T) {
+	for seed := range uint64(1000) {
+		r := rand.New(rand.NewPCG(seed, 0))
+		set, model := randomTaskSet(r)
+		check := func(what string, got TaskSet, want []Task) {
+			if !slices.Equal(slices.Collect(got.All()), want) || got.Len() != len(want) {
+				t.Fatalf("seed %d: %s is %s, want %v", seed, what, got, want)
+			}
+			for i := 1; i < len(got); i++ {
+				if got[i].First <= got[i-1].Last+1 {
+					t.Fatalf("seed %d: %s has spans that touch: %s", seed, what, got)
+				}
+			}
+		}
+		check("the set", set, model)
+		for task := range Task(32) {
+			if set.Has(task) != slices.Contains(model, task) {
+				t.Fatalf("seed %d: %s is wrong about %d", seed, set, task)
+			}
+		}
+
+		other, _ := randomTaskSet(r)
+		shared, found := set.FirstShared(other)
+		if i := slices.IndexFunc(model, other.Has); found != (i >= 0) || found && shared != model[i] {
+			t.Fatalf("seed %d: %s and %s first share %d, %v", seed, set, other, shared, found)
+		}
+
+		text, _ := set.MarshalText()
+		if err := other.UnmarshalText(text); err != nil {
+			t.Fatalf("seed %d: %v", seed, err)
+		}
+		check("its text", other, model)
+
+		n := r.IntN(len(model) + 3)
+		lowest, rest := set.Cut(n)
+		check("the lowest", lowest, model[:min(n, len(model))])
+		check("the rest", rest, model[min(n, len(model)):])
+	}
+}
+
+func TestTaskSetText(t *testing.T) {
+	for text, valid := range map[string]bool{
+		"": true, "7": true, "1-40,42": true, "1-1000000": true, "2147483647": true,
+		"1-1000001": false, "1-600000,700000-1300000": false, "2147483648": false,
+		"4-1": false, "2,1": false, "1-3,3": false, "1,": false, "-1": false, "1-": false, "1-2-3": false, "a": false,
+	} {
+		var set TaskSet
+		if err := set.UnmarshalText([]byte(text)); (err == nil) != valid || valid && set.String() != text {
+			t.Errorf("%q: got %s, %v", text, set, err)
+		}
+	}
+}
