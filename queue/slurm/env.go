@@ -25,7 +25,7 @@ func SubmitEnv() []string { return scrub(os.Environ()) }
 
 func scrub(env []string) []string {
 	inJob := slices.ContainsFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "SLURM_JOB_ID=") })
-	return slices.DeleteFunc(env, func(pair string) bool {
+	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
 		if strings.HasPrefix(name, "SLURM_") {
 			return !slices.Contains(siteVariables, name) && !strings.HasPrefix(name, "SLURM_SACK_")
@@ -81,7 +81,7 @@ func (p Plan) LoginEnv(holder []string) []string {
 		name, _, _ := strings.Cut(item, "=")
 		own = append(own, name)
 	}
-	return slices.DeleteFunc(holder, func(pair string) bool {
+	return slices.DeleteFunc(slices.Clone(holder), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
 		return slices.Contains(own, name)
 	})

@@ -42,7 +42,7 @@ var flagSpecs = []flagSpec{
 	{name: "array", least: "ar", short: "a"},
 	{name: "begin", least: "be", short: "b"},
 	{name: "chdir", least: "chd", short: "D"},
-	{name: "clusters", least: "clusters", short: "M", env: "SBATCH_CLUSTERS"},
+	{name: "clusters", least: "cluster", short: "M", env: "SBATCH_CLUSTERS"},
 	{name: "comment", least: "com"},
 	{name: "cpus-per-gpu", least: "cpus-per-g", env: "SBATCH_CPUS_PER_GPU"},
 	{name: "cpus-per-task", least: "cpus-per-t", short: "c"},
@@ -101,6 +101,9 @@ func ParseFlags(words []string, source string) Flags {
 func recognise(word string) (spec flagSpec, value string, attached, ok bool) {
 	long, isLong := strings.CutPrefix(word, "--")
 	name, value, attached := strings.Cut(long, "=")
+	if name == "tasks-per-node" { // an older spelling
+		name = "ntasks-per-node"
+	}
 	for _, spec := range flagSpecs {
 		switch {
 		case isLong && strings.HasPrefix(spec.name, name) && strings.HasPrefix(name, spec.least):
@@ -171,14 +174,14 @@ func (f Flags) Request() queue.Resources {
 	request.GPUs = CountGPUs(f.Value("gres"))
 	for _, name := range gpuFlags[1:] {
 		if value := f.Value(name); value != "" {
-			request.GPUs = max(request.GPUs, CountGPUs("gpu:"+value))
+			request.GPUs = max(request.GPUs, CountGPUs("gpu:"+strings.ReplaceAll(value, ",", ",gpu:")))
 		}
 	}
 	return request
 }
 
 // CountGPUs reads a list such as "gpu:a100:2,mps:50", in which a bare "gpu" is
-// one. Slurm may add "(IDX:0-1)" or "(S:0)" to an item; old versions give only the former.
+// one. Slurm may add "(IDX:0-1)", "(CNT:2)" or "(S:0)" to an item, at times in place of its count.
 func CountGPUs(gres string) int {
 	total := 0
 	for gres != "" {
@@ -193,7 +196,11 @@ func CountGPUs(gres string) int {
 		if parts[0] != "gpu" {
 			continue
 		}
-		if n, err := strconv.Atoi(parts[len(parts)-1]); err == nil {
+		count, counted := strings.CutPrefix(remark, "CNT:")
+		if !counted {
+			count = parts[len(parts)-1]
+		}
+		if n, err := strconv.Atoi(count); err == nil {
 			total += n
 		} else {
 			indices, _ := parseIndices(strings.TrimPrefix(remark, "IDX:"))

@@ -43,13 +43,16 @@ type Identity struct {
 // parseScontrol reads the output of "scontrol -o show job". Nothing in it is
 // quoted, and a job's name comes before its state, so the name goes first.
 func parseScontrol(output, job string, who Identity) []Record {
-	if who.Name != "" {
-		output = strings.ReplaceAll(output, " JobName="+who.Name+" UserId=", " JobName="+ourName+" UserId=")
-	}
 	for _, text := range append(slices.Clip(who.Texts), who.Name) {
-		if strings.Contains(strings.Trim(text, "\n"), "\n") || strings.Contains(text, "JobId=") {
-			output = strings.ReplaceAll(output, text, strings.ReplaceAll(text, "\n", " "))
+		if flag, value, ok := strings.Cut(text, "="); ok && strings.HasPrefix(flag, "--") && !strings.Contains(flag, "\n") {
+			text = "=" + value // --comment=TEXT comes back as Comment=TEXT
 		}
+		if flat := flatten(text); flat != text {
+			output = strings.ReplaceAll(output, text, flat)
+		}
+	}
+	if who.Name != "" {
+		output = strings.ReplaceAll(output, " JobName="+flatten(who.Name)+" UserId=", " JobName="+ourName+" UserId=")
 	}
 	var records []Record
 	for _, text := range strings.Split("\n"+output, "\nJobId=")[1:] {
@@ -74,15 +77,19 @@ func parseScontrol(output, job string, who Identity) []Record {
 
 const ourName = "\x00"
 
+// flatten keeps a text from passing for the start of a record.
+func flatten(text string) string { return strings.ReplaceAll(text, "\nJobId=", " JobId=") }
+
 // afterName skips a name that a site has rewritten, and that may itself hold
-// key=value pairs: Slurm's own come last before the first ExitCode after a GroupId.
+// key=value pairs: Slurm's own start at the last UserId before AllocNode:Sid.
+// From 25.11 the name comes again after that, in SubmitLine.
 func afterName(rest string) string {
 	if strings.HasPrefix(rest, ourName) {
 		return rest
 	}
 	end := len(rest)
-	if workDir := strings.LastIndex(rest, " Partition="); workDir >= 0 {
-		end = workDir
+	if i := strings.LastIndex(rest, " AllocNode:Sid="); i >= 0 {
+		end = i
 	}
 	return rest[max(strings.LastIndex(rest[:end], " UserId="), 0):]
 }
@@ -119,7 +126,9 @@ func (r *Record) read(fields map[string]string) {
 		r.Code, _ = strconv.Atoi(code)
 		r.Signal, _ = strconv.Atoi(signal)
 	} else if status, _ := strconv.Atoi(code); status > 0 { // squeue up to 22.05 gives the raw wait status
-		r.Code, r.Signal = status>>8&0xff, status&0x7f
+		if r.Signal = status & 0x7f; r.Signal == 0 {
+			r.Code = status >> 8 & 0xff
+		}
 	}
 	for _, key := range []string{"NodeList", "BatchHost", "FailedNode"} {
 		if node := fields[key]; node != "" && node != "(null)" && (key != "BatchHost" || r.Node == "") {

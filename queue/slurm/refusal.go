@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"strings"
@@ -75,7 +76,7 @@ var refusalTexts = []struct {
 		"More processors requested", "Node count specification invalid", "not permitted", "Access/permission denied",
 		"Job dependency problem", "parameter too long", "Unspecified error", "Invalid --", "Invalid numeric value",
 		"unrecognized option", "invalid option", "is ambiguous", "requires an argument", "mutually exclusive",
-		"Unable to open file", "Unable to process configuration file", "Batch script",
+		"Unable to open file", "Unable to process configuration file", "Batch script", "Can't run on any of the specified clusters",
 	}},
 }
 
@@ -99,28 +100,40 @@ func Classify(text string) RefusalKind {
 		}
 		return NoCluster
 	}
-	// A wrapper's banner may say anything, so sbatch's own verdict goes first.
-	_, verdict, _ := strings.Cut(text, "Batch job submission failed")
-	for _, part := range []string{"Batch job submission failed" + verdict, text} {
-		for _, group := range refusalTexts {
-			if containsAny(part, group.texts...) {
-				if group.kind == Permanent && strings.Contains(text, "SubmitJob") {
-					return Full
-				}
-				return group.kind
-			}
+	// A wrapper's banner may say anything. Believing it could lose track of a job that is
+	// queued, so sbatch's verdict decides, and else only its own lines can rule a job out for good.
+	verdicts, own := linesWith(text, "Batch job submission failed"), linesWith(text, "sbatch: ")
+	if strings.Contains(verdicts, "accounting/QOS policy") && strings.Contains(own, "SubmitJob") {
+		verdicts += own // the reason has a line of its own
+	}
+	for _, group := range refusalTexts {
+		said := cmp.Or(verdicts, text)
+		if group.kind == Permanent {
+			said = cmp.Or(verdicts, own)
+		}
+		if containsAny(said, group.texts...) {
+			return group.kind
 		}
 	}
 	return Unrecognised
 }
 
+func linesWith(text, part string) string {
+	var lines strings.Builder
+	for line := range strings.Lines(text) {
+		if strings.Contains(line, part) {
+			lines.WriteString(line)
+		}
+	}
+	return lines.String()
+}
+
 // hint says what to change.
 func hint(text string, flags Flags) string {
 	qos, _ := flags.Last("qos")
+	gridQueue := len(qos.Words) == 2 && qos.Words[0] == "-q"
 	switch {
-	case len(qos.Words) == 2 && qos.Words[0] == "-q" && !containsAny(text, "Invalid --", "partition name"):
-		return "; Slurm reads -q " + qos.Value + " as a QOS, not a queue: for a partition, use -p " + qos.Value
-	case containsAny(text, "Invalid partition", "No partition specified"):
+	case strings.Contains(text, "Invalid partition"), strings.Contains(text, "No partition specified") && !gridQueue:
 		return "; sinfo -s lists the partitions, and kaldiq init writes a conf/slurm.conf for this cluster"
 	case strings.Contains(text, "Invalid --mem"):
 		return "; write a whole number and a unit, like --mem 4G"
@@ -128,6 +141,8 @@ func hint(text string, flags Flags) string {
 		return "; write it like --time 2:30:00"
 	case containsAny(text, "node configuration", "Memory", "More processors", "(gres)"):
 		return "; ask for less or use another partition (sinfo -N -o '%N %P %c %m %G' lists what the nodes have)"
+	case gridQueue && !strings.Contains(text, "Invalid --"):
+		return "; Slurm reads -q " + qos.Value + " as a QOS, not a queue: for a partition, use -p " + qos.Value
 	}
 	return "; kaldiq explain shows the flags, and the rule behind each"
 }
@@ -140,7 +155,7 @@ func Tidy(text string) string {
 			line = strings.TrimPrefix(line, prefix)
 		}
 		if line = strings.TrimSpace(line); line != "" {
-			lines = append(lines, line[:min(len(line), 400)])
+			lines = append(lines, strings.ToValidUTF8(line[:min(len(line), 400)], ""))
 		}
 	}
 	return strings.Join(lines[max(len(lines)-6, 0):], "; ")

@@ -106,6 +106,8 @@ func (r Record) Outlook() Outlook {
 		isLimit && containsAny(reason, "PerJob", "PerNode"),
 		containsAny(reason, "not permitted to use this partition", "not in group permitted", "requeued held"):
 		return Never
+	case slices.Contains(ordinaryReasons, reason) && r.Held:
+		return HeldByPerson // the reason is stale, so we cannot tell who holds it, and must not give up
 	case slices.Contains(ordinaryReasons, reason):
 		return Ordinary
 	case r.Held:

@@ -55,7 +55,10 @@ func parseConfig(output string) (config Config, ok bool) {
 	size, err := strconv.Atoi(fields["MaxArraySize"])
 	config = Config{
 		Version: fields["SLURM_VERSION"], MaxArraySize: size, MaxArrayTasks: size, Memory: readDefaultMemory(fields),
-		WholeCores: containsAny(strings.ToUpper(fields["SelectTypeParameters"]), "CR_CORE", "CR_SOCKET"),
+	}
+	for item := range strings.SplitSeq(strings.ToUpper(fields["SelectTypeParameters"]), ",") {
+		unit := strings.TrimSuffix(item, "_MEMORY") // CR_CORE_DEFAULT_DIST_BLOCK is about something else
+		config.WholeCores = config.WholeCores || unit == "CR_CORE" || unit == "CR_SOCKET"
 	}
 	config.MaxJobCount, _ = strconv.Atoi(fields["MaxJobCount"])
 	config.MaxSteps, _ = strconv.Atoi(fields["MaxStepCount"])

@@ -1,0 +1,92 @@
+package slurm
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"kaldiq/queue"
+)
+
+// flagsOf parses a line, out of reach of any SBATCH_ variable that the test was started with.
+func flagsOf(t *testing.T, line string) Flags {
+	for _, spec := range flagSpecs {
+		if spec.env != "" {
+			t.Setenv(spec.env, "")
+		}
+	}
+	return ParseFlags(strings.Fields(line), "test")
+}
+
+func TestParseFlags(t *testing.T) {
+	for line, want := range map[string]string{
+		"--time=5 --time 6 -t7 -t 8":         "time=5 time=6 time=7 time=8",
+		"--part a --mem-per-c=1G --job x":    "partition=a mem-per-cpu=1G job-name=x",
+		"--cluster=east --tasks-per-node 2":  "clusters=east ntasks-per-node=2",
+		"--exclusive -W -H --exclusive=user": "exclusive= wait= hold= exclusive=user",
+		"--comment --wait -J -a":             "comment=--wait job-name=-a",
+		"--gres=gpu:1 --mem":                 "gres=gpu:1 mem=",
+		// Flags that only start like one that we know.
+		"--time-min=1 --mem-bind=local --wait-all-nodes=1 --gres-flags=a --export-file=f --nodelist=n1 --cluster-constraint=a -A a": "",
+	} {
+		flags := flagsOf(t, line)
+		var known []string
+		for _, flag := range flags.Without("") {
+			known = append(known, flag.Name+"="+flag.Value)
+		}
+		if got := strings.Join(known, " "); got != want || !slices.Equal(flags.Words(), strings.Fields(line)) {
+			t.Errorf("%s: got %s from %q, want %s", line, got, flags.Words(), want)
+		}
+	}
+}
+
+func TestRequest(t *testing.T) {
+	for line, want := range map[string]queue.Resources{
+		"":                              {Threads: 1},
+		"-c 2 -c4 -t 4:0:0 --time=30":   {Threads: 4, Time: 30 * time.Minute},
+		"--mem=8G --mem-per-cpu 2G":     {Threads: 1, Memory: 2 * queue.GiB, MemoryPerCPU: true},
+		"--mem-per-cpu=2G --mem 500":    {Threads: 1, Memory: 500 * queue.MiB},
+		"--mem=8G --mem-per-gpu=2G -G1": {Threads: 1, GPUs: 1},
+		"--gres=gpu:4 --gres=gpu:2":     {Threads: 1, GPUs: 2},
+		"--gpus-per-node=a100:2,v100:1": {Threads: 1, GPUs: 3},
+	} {
+		if got := flagsOf(t, line).Request(); got != want {
+			t.Errorf("%s: got %+v, want %+v", line, got, want)
+		}
+	}
+	flags := flagsOf(t, "--mem=1G")
+	t.Setenv("SBATCH_MEM_PER_CPU", "2G")
+	t.Setenv("SBATCH_TIMELIMIT", "5")
+	if got := flags.Request(); got != (queue.Resources{Threads: 1, Memory: queue.GiB, Time: 5 * time.Minute}) {
+		t.Errorf("the environment counts only where no flag does: got %+v", got)
+	}
+}
+
+func TestCountGPUs(t *testing.T) {
+	for gres, want := range map[string]int{
+		"": 0, "(null)": 0, "none": 0, "gpu:0": 0, "mps:50": 0, "gpumem:8": 0,
+		"gpu": 1, "gpu:a100": 1, "gpu:2": 2, "gres:gpu:2": 2, "gres/gpu:2": 2, "mps:50,gpu:a100:2,gpu:v100:1": 3,
+		"gpu:a100:4(S:0,1),gpu:t4:1(S:0)": 5, "gpu:2(IDX:0,3)": 2, "gpu(IDX:0-1,3)": 3, "gpu(CNT:2)": 2, "gpu:2080(CNT:4)": 4,
+	} {
+		if got := CountGPUs(gres); got != want {
+			t.Errorf("%s: got %d, want %d", gres, got, want)
+		}
+	}
+}
+
+func TestParseTime(t *testing.T) {
+	for value, want := range map[string]string{
+		"30": "30m", "30:15": "30m15s", "4:0:0": "4h", "100:00:00": "100h", "2-3": "51h", "2-3:04": "51h4m", "2-3:04:05": "51h4m5s",
+		"0": "0s", "UNLIMITED": "0s", "infinite": "0s", "-1": "0s",
+	} {
+		if got, ok := ParseTime(value); !ok || queue.Clock(got) != want {
+			t.Errorf("%s: got %v, %v; want %s", value, got, ok, want)
+		}
+	}
+	for _, value := range []string{"", "2h", "1.5", "-5", "1:", "1:2:3:4", "1-2:3:4:5", "1-2-3", "1:-2", "999999-0", "N/A"} {
+		if got, ok := ParseTime(value); ok {
+			t.Errorf("%q: got %v", value, got)
+		}
+	}
+}

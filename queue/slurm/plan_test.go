@@ -1,0 +1,91 @@
+package slurm
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"kaldiq/queue"
+)
+
+func planOf(t *testing.T, line string) Plan {
+	t.Helper()
+	plan, err := NewPlan([]string{"sbatch"}, flagsOf(t, line))
+	if err != nil {
+		t.Fatal(err)
+	}
+	return plan
+}
+
+func TestNewPlan(t *testing.T) {
+	for line, want := range map[string]string{
+		"--mem 8G -p gpu --mem-per-cpu 4G":         "-p gpu --mem-per-cpu 4G",
+		"--mem-per-cpu=1G --mem-per-g 2G --mem=3G": "--mem=3G",
+		"-W --wait -Q --qui -A a":                  "-A a",
+		"-o x --err=y -i z --open-mode append":     "",
+	} {
+		if got := strings.Join(planOf(t, line).Flags.Words(), " "); got != want {
+			t.Errorf("%s: got %s, want %s", line, got, want)
+		}
+	}
+	for _, flag := range []string{"--array=1-2", "-a1", "--arr=1", "--wrap=x", "--test-only", "--test"} {
+		if _, err := NewPlan(nil, flagsOf(t, flag)); err == nil || !strings.HasPrefix(err.Error(), flag+" (from test)") {
+			t.Errorf("%s: got %v", flag, err)
+		}
+	}
+}
+
+func TestSplitProgram(t *testing.T) {
+	for line, want := range map[string]int{"": 0, "sbatch -p a": 1, "submit -p a": 1, "nice -n 5 /opt/bin/sbatch -n 1": 4} {
+		if program, flags := SplitProgram(strings.Fields(line)); len(program) != want {
+			t.Errorf("%s: got %q and %q", line, program, flags)
+		}
+	}
+}
+
+func TestArgv(t *testing.T) {
+	order := Order{Name: "acc", Token: "kaldiq:a:1:", First: 1, Count: 8, Throttle: 2, OutputBefore: "/r/50% é/1", OutputAfter: ".out"}
+	want := "sbatch|-p|a|--job-name=acc|--comment=kaldiq:a:1:|--array=1-8%2|--output=/r/50%% é/1.%a.out|--error=/r/50%% é/1.%a.out|" +
+		"--input=/dev/null|--open-mode=truncate|--ignore-pbs|--parsable"
+	if got := strings.Join(planOf(t, "-p a").Argv(order), "|"); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+func TestSubmitFlags(t *testing.T) {
+	for _, c := range []struct {
+		plan       string
+		order      Order
+		flag, want string
+	}{
+		{"-J mine", Order{Name: "acc"}, "job-name", "mine"},
+		{"--comment=bill", Order{Token: "kaldiq:a:"}, "comment", "bill kaldiq:a:"},
+		{"", Order{}, "array", ""},
+		{"", Order{Count: 4, Throttle: 4}, "array", "0-3"},
+		{"", Order{OutputBefore: "/r/1", OutputAfter: ".out"}, "output", "/r/1.out"},
+		{"", Order{OutputBefore: `/r\s/1`}, "output", "/dev/null"},
+		{"-t 10", Order{Request: queue.Resources{Time: 10 * time.Minute}}, "time", "10"},
+		{"-t 10", Order{Request: queue.Resources{Time: 10 * time.Minute}, Pack: 150}, "time", "1-01:00:00"},
+		{"", Order{Pack: 50}, "time", ""},
+		{"--mem=1G", Order{Request: queue.Resources{Memory: 2 * queue.GiB}}, "mem", "2G"},
+		{"", Order{Request: queue.Resources{Memory: 2 * queue.GiB, MemoryPerCPU: true}}, "mem-per-cpu", "2G"},
+		{"--mem-per-gpu=1G", Order{Request: queue.Resources{Memory: 2 * queue.GiB}}, "mem-per-gpu", ""},
+		{"-x n[1-2]", Order{Request: queue.Resources{Avoid: "n7"}}, "exclude", "n[1-2],n7"},
+	} {
+		plan := planOf(t, c.plan)
+		if got := plan.Submit(c.order).Value(c.flag); got != c.want {
+			t.Errorf("%s with %+v: --%s is %q, want %q", c.plan, c.order, c.flag, got, c.want)
+		}
+		if got := strings.Join(plan.Flags.Words(), " "); got != c.plan {
+			t.Errorf("%s: the plan has become %s", c.plan, got)
+		}
+	}
+}
+
+func TestTermWarns(t *testing.T) {
+	for line, want := range map[string]bool{"": false, "--signal=B:USR1@120": false, "--signal=B:TERM@60": true, "--signal 15": true, "--signal=RB:sigterm": true} {
+		if got := planOf(t, line).TermWarns(); got != want {
+			t.Errorf("%s: got %v", line, got)
+		}
+	}
+}

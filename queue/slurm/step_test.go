@@ -1,0 +1,84 @@
+package slurm
+
+import (
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"kaldiq/queue"
+)
+
+func TestParseAllocation(t *testing.T) {
+	const output = `JobId=78 ArrayJobId=77 ArrayTaskId=1 JobName=other
+     Nodes=n9 CPU_IDs=0 Mem=100 GRES=
+
+JobId=77 ArrayJobId=77 ArrayTaskId=2 JobName=x JobId=5
+   NumNodes=4 NumCPUs=15
+     Nodes=n[1-2] CPU_IDs=0-3,8 Mem=2048 GRES=gpu:a100:2(IDX:0,3)
+     Nodes=n3 CPU_IDs=0-3 Mem=0 GRES_IDX=gpu(IDX:1)
+     Nodes=n4 CPU_IDs=7 Mem=1024 GRES=
+   MinCPUsNode=1
+`
+	want := []Node{{"n[1-2]", Amount{5, 2 * queue.GiB, 2}}, {"n3", Amount{4, 0, 1}}, {"n4", Amount{1, queue.GiB, 0}}}
+	if got := parseAllocation(output, "77"); !slices.Equal(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}
+
+func TestParseRelease(t *testing.T) {
+	for output, want := range map[string]Release{
+		"slurm 19.05.8\n": 1905, "slurm-wlm 21.08.5\n": 2108, "slurm 20.11.9": 2011, "Welcome!\nslurm 26.05.0-0rc1": 2605, "": 9999,
+	} {
+		if got := parseRelease(output); got != want {
+			t.Errorf("%q: got %d, want %d", output, got, want)
+		}
+	}
+}
+
+func TestStepArgv(t *testing.T) {
+	order := StepOrder{
+		Job: "77", Node: "n1", Name: "acc", Token: "kaldiq:a:", Amount: Amount{CPUs: 2, Memory: queue.GiB},
+		Gres: "gpu:1", Time: time.Hour, Dir: "/r", Release: 2205,
+	}
+	const want = "srun --jobid=77 --nodes=1 --ntasks=1 --cpus-per-task=2 --job-name=acc.kaldiq:a: --chdir=/r --export=ALL --input=none " +
+		"--mpi=none --exclusive --exact --nodelist=n1 --mem=1G --time=01:00:00 --gres=gpu:1 bash x"
+	if got := strings.Join(order.Argv([]string{"bash", "x"}), " "); got != want {
+		t.Errorf("got  %s\nwant %s", got, want)
+	}
+}
+
+// An srun refuses a flag from a later release.
+func TestStepFlagsByRelease(t *testing.T) {
+	for _, release := range releases {
+		for _, overlap := range []bool{false, true} {
+			argv := StepOrder{Release: release, Overlap: overlap}.Argv(nil)
+			for flag, want := range map[string]bool{
+				"--exclusive": !overlap, "--overlap": overlap && release >= 2011, "--exact": release >= 2108, "--gres=none": true, "--mem=0M": false,
+			} {
+				if slices.Contains(argv, flag) != want {
+					t.Errorf("%d, overlap %v: %s should be there: %v", release, overlap, flag, want)
+				}
+			}
+		}
+	}
+}
+
+func TestClassifyStep(t *testing.T) {
+	const noStep, noJob = "srun: error: Unable to create step for job 77: ", "srun: error: Unable to confirm allocation for job 77: "
+	for want, texts := range map[StepFailure][]string{
+		ControllerAway: {noJob + "Unable to contact slurm controller (connect failure)", noStep + "Socket timed out on send/recv operation"},
+		AllocationOver: {
+			noJob + "Invalid job id specified", "srun: error: Slurm job 77 has expired", noStep + "Job/step already completing or completed",
+			noStep + "Step limit reached for this job",
+			"srun: Job 77 step creation temporarily disabled, retrying (Requested nodes are busy)\n" + noStep + "Job/step already completing or completed",
+		},
+		StepsForbidden: {"", "srun is not for login nodes", noStep + "Access/permission denied"},
+	} {
+		for _, stderr := range texts {
+			if got := ClassifyStep(stderr); got != want {
+				t.Errorf("%q: got %d, want %d", stderr, got, want)
+			}
+		}
+	}
+}
