@@ -178,7 +178,10 @@ func (c *Call) Alike() int {
 // Take hands a backend up to n units, which all ask for the same and share a new launch number.
 func (c *Call) Take(n int) []*Unit {
 	pack := max(c.Job.Pack, 1)
-	taken := c.staged.take(n * pack)
+	if n *= pack; c.staged.groups[0].request.Alone {
+		n = 1
+	}
+	taken := c.staged.take(n)
 	c.launches++
 	var units []*Unit
 	for tasks := range slices.Chunk(slices.Collect(taken.tasks.All()), pack) {

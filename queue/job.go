@@ -57,6 +57,8 @@ type Resources struct {
 	Time         time.Duration
 	// Avoid is a comma-separated list of nodes that failed under this task.
 	Avoid string
+	// Alone keeps the task out of any pack, because Time comes from a whole pack's limit.
+	Alone bool
 }
 
 // TotalMemory is the memory for all of a task's threads.

@@ -62,7 +62,7 @@ func (e Evidence) blamed(seen Sighting) Verdict {
 		verdict.Code, verdict.Message = StatusOutOfTime, "out of time (time limit reached); ask for more with --time"
 		if limit := cmp.Or(seen.Granted.Time, e.Request.Time); limit > 0 {
 			verdict.Message = fmt.Sprintf("out of time (time limit %s); try --time %s",
-				SlurmTime(limit), SlurmTime(2*cmp.Or(e.Request.Time, limit)))
+				SlurmTime(limit), SlurmTime(doubledTime(e.Request, seen.Granted)))
 		}
 	case Preempted:
 		verdict.Message = "preempted on node " + node

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 )
 
 // Retry decides whether a failed attempt gets another, and what that one asks
@@ -21,7 +22,8 @@ func Retry(failed Outcome, used int, policy Policy) (next Resources, again bool)
 			next.Memory = raise(next.Memory, doubledMemory(next, failed.Granted), policy.MaxMemory)
 		}
 	case TimeLimit:
-		next.Time = raise(next.Time, 2*cmp.Or(next.Time, failed.Granted.Time), policy.MaxTime)
+		next.Alone = next.Alone || next.Time == 0 && policy.Pack > 1
+		next.Time = raise(next.Time, doubledTime(next, failed.Granted), policy.MaxTime)
 	case NodeFailure:
 		if failed.Node != "" && !slices.Contains(strings.Split(next.Avoid, ","), failed.Node) {
 			next.Avoid = strings.TrimPrefix(next.Avoid+","+failed.Node, ",")
@@ -45,6 +47,11 @@ func raise[T ~int64](asked, doubled, ceiling T) T {
 // doubledMemory is twice what the attempt had, in the terms of --mem.
 func doubledMemory(request Resources, granted Grant) Size {
 	return 2 * max(request.Memory, granted.Memory/perTask(request, granted, 1))
+}
+
+// doubledTime is twice what the attempt had. Slurm's limits are whole minutes.
+func doubledTime(request Resources, granted Grant) time.Duration {
+	return 2 * max(cmp.Or(request.Time, granted.Time), min(granted.Time, time.Minute))
 }
 
 // perTask converts a value of --mem to a whole task's memory. Slurm may grant

@@ -63,3 +63,20 @@ func TestWhatARetryAsksFor(t *testing.T) {
 		}
 	}
 }
+
+func TestRetryAfterATimeLimitGetsMoreThanItHad(t *testing.T) {
+	for name, test := range map[string]struct {
+		asked, granted time.Duration
+		pack           int
+		want           Resources
+	}{
+		"Slurm rounded up":      {20 * time.Second, time.Minute, 1, Resources{Time: 2 * time.Minute}},
+		"a pack's own limit":    {10 * time.Minute, 50 * time.Minute, 5, Resources{Time: 20 * time.Minute}},
+		"a pack on the default": {0, time.Hour, 5, Resources{Time: 2 * time.Hour, Alone: true}},
+	} {
+		failed := Outcome{Verdict: Verdict{Cause: TimeLimit}, Request: Resources{Time: test.asked}, Granted: Grant{Time: test.granted}}
+		if got, _ := Retry(failed, 0, Policy{Retries: 1, Pack: test.pack}); got != test.want {
+			t.Errorf("%s: got %+v, want %+v", name, got, test.want)
+		}
+	}
+}

@@ -45,7 +45,7 @@ func (u *Unit) See(s Sighting) {
 		if u.sighting.Phase == Over {
 			return
 		}
-		s.Job, s.Node, s.Granted, s.Restarts = u.sighting.Job, u.sighting.Node, u.sighting.Granted, u.sighting.Restarts
+		s.Node, s.Granted, s.Restarts = u.sighting.Node, u.sighting.Granted, u.sighting.Restarts
 	}
 	if s.Phase != u.sighting.Phase || s.Restarts != u.sighting.Restarts {
 		u.missedSince = time.Time{}

@@ -31,7 +31,8 @@ type Files interface {
 	NotesFile(launch int) (before, after string)
 	Notes(launch int, index *int) string
 	RemoveNotes(launch int, index *int)
-	Fence(launch int) (fenced bool, job, cluster string)
+	Fence(launch int) bool
+	Claimant(launch int) (job, cluster string)
 	Watch(wake func())
 }
 
@@ -75,6 +76,8 @@ type array struct {
 	// tidied says which units have had their files removed.
 	tidied []bool
 
+	// claimed says that Job is known to be the one that runs the tasks.
+	claimed    bool
 	stuckSince time.Time
 	// doomed holds the ids that are to be cancelled. cancelled says that the call has been stopped.
 	doomed     []string
@@ -165,6 +168,9 @@ func (b *Backend) sendCancels(c *queue.Call) {
 	for _, a := range b.arrays {
 		if c.Stopping() && !a.cancelled {
 			a.cancelled = true
+			if a.Job != "" && !b.Files.Fence(a.Launch) {
+				b.followClaim(c, a)
+			}
 			a.doom(a.Job)
 		}
 		if len(a.doomed) == 0 || a.cancelling {
@@ -225,7 +231,7 @@ func (b *Backend) Withdraw(c *queue.Call, room int) {
 		if a.Job == "" || len(a.units) > room || a.units[0].Retry || slices.ContainsFunc(a.units, (*queue.Unit).Began) {
 			continue
 		}
-		if fenced, _, _ := b.Files.Fence(a.Launch); fenced {
+		if b.Files.Fence(a.Launch) {
 			room -= len(a.units)
 			c.Recall(a.units...)
 			a.doom(a.Job)

@@ -217,7 +217,8 @@ func (b *Backend) answered(c *queue.Call, a *array, answer answer) {
 	if answer.refusal != nil {
 		// No wait proves that a job does not exist, and will not: a busy controller
 		// can create it long after sbatch gave up. So we make sure that it would do nothing.
-		fenced, job, cluster := b.Files.Fence(a.Launch)
+		fenced := b.Files.Fence(a.Launch)
+		job, cluster := b.Files.Claimant(a.Launch)
 		if job == "" && (fenced || !answer.refusal.MayBeQueued()) {
 			b.arrays = slices.DeleteFunc(b.arrays, func(other *array) bool { return other == a })
 			b.refused(c, a, answer)
@@ -242,6 +243,25 @@ func (b *Backend) answered(c *queue.Call, a *array, answer answer) {
 	}
 	b.polls.submitted()
 	c.Queued(a.Submission)
+}
+
+// followClaim turns to the job that runs an array's tasks, if that is not the
+// one that sbatch named: a site's wrapper may itself have tried twice.
+func (b *Backend) followClaim(c *queue.Call, a *array) (turned bool) {
+	if a.claimed {
+		return false
+	}
+	job, _ := b.Files.Claimant(a.Launch)
+	if a.claimed = job != ""; !a.claimed || job == a.Job {
+		return false
+	}
+	a.doom(a.Job)
+	a.Job = job
+	c.Queued(a.Submission)
+	for _, u := range a.units {
+		u.See(queue.Sighting{})
+	}
+	return true
 }
 
 // awaitClaim looks again at a claim that a job is still writing. If it stays

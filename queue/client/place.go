@@ -77,20 +77,15 @@ func prepareLogFolder(job *queue.Job) error {
 	if job.LogIsDevice() {
 		return nil
 	}
-	log := job.Path(job.LogOf(job.Tasks[0].First))
-	dir, _ := filepath.Split(log)
-	if err := os.MkdirAll(dir, 0o777); err != nil {
-		return bare(err)
-	}
-	switch info, err := os.Stat(log); {
-	case errors.Is(err, fs.ErrNotExist):
-		return unix.Access(dir, unix.W_OK)
-	case err != nil:
-		return bare(err)
-	case info.IsDir():
+	dir, name := filepath.Split(job.Path(job.LogOf(job.Tasks[0].First)))
+	if name == "" || name == "." || name == ".." {
 		return unix.EISDIR
 	}
-	return unix.Access(log, unix.W_OK)
+	// The log itself is not looked for: NFS would remember for a minute that it was not there.
+	if err := os.MkdirAll(dir+".", 0o777); err != nil {
+		return bare(err)
+	}
+	return unix.Access(dir, unix.W_OK)
 }
 
 // bare drops the path from an error, for a message that names its own.

@@ -167,7 +167,7 @@ func (u *unended) judge(number queue.Task, task *unfinished, unrecorded bool) (o
 		return outcome, false
 	}
 	verdict := queue.Judge(queue.Evidence{Result: result, Sighting: seen, Request: u.work.Job.Request})
-	if task.queued == nil && (!result.Ended || result.Terminated) {
+	if task.queued == nil && (!result.Ended || result.Terminated || verdict.Cause == queue.MaybeMemory) {
 		if verdict = (queue.Verdict{Cause: queue.Stopped, Message: "its client died"}); !result.Began {
 			verdict.Message += " " + queue.NeverStarted
 		}

@@ -83,7 +83,9 @@ func (m *Map) Run(ctx context.Context) (result Result, err error) {
 	if keep {
 		result.Kept = f.dir
 	} else if f.temporary {
-		err = errors.Join(err, os.RemoveAll(f.dir))
+		if failed := os.RemoveAll(f.dir); failed != nil {
+			m.Display.Say("warning: cannot remove the work folder: " + failed.Error())
+		}
 	}
 	if closed && err == nil {
 		err = ErrClosed

@@ -25,8 +25,6 @@ type Spec struct {
 	Env  []string // nil inherits ours
 	// Stdout and Stderr may be nil; stderr then goes to Exit.
 	Stdout, Stderr *os.File
-	// Stop, if set, is a gentler signal to try before SIGTERM, for KillAfter.
-	Stop syscall.Signal
 	// KillAfter is how long after SIGTERM it gets SIGKILL.
 	KillAfter time.Duration
 }
@@ -49,13 +47,6 @@ func Run(ctx context.Context, spec Spec) (Exit, error) {
 		}
 		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
 		cmd.WaitDelay = spec.KillAfter
-		if terminate := cmd.Cancel; spec.Stop != 0 {
-			cmd.WaitDelay *= 2
-			cmd.Cancel = func() error {
-				time.AfterFunc(spec.KillAfter, func() { _ = terminate() })
-				return cmd.Process.Signal(spec.Stop)
-			}
-		}
 		err := cmd.Start()
 		if err == nil {
 			_ = cmd.Wait() // ProcessState has all that we need

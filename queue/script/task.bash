@@ -165,7 +165,7 @@ kq_on_term() {
   fi
   kq_signalled=1 kq_terminated=1
   [[ $kq_pid ]] || return
-  if [[ $kq_ends_tree ]]; then
+  if [[ $kq_mode == local ]]; then
     exec 8>&- # the watcher takes it from here
   elif ((kq_timeout_ms)) || ! kq_slurm_is_killing; then
     kq_find_tree
@@ -257,7 +257,7 @@ kq_run_command() {
   if ((kq_timeout_ms)); then
     while read -r kq_line; do [[ $kq_line != timeout=1 ]] || kq_timed_out=1; done <"$kq_file.start"
   fi
-  if [[ $kq_timed_out || ($kq_terminated && $kq_ends_tree) ]]; then
+  if [[ $kq_timed_out || ($kq_terminated && $kq_mode == local) ]]; then
     while kill -0 "$kq_watcher" 2>/dev/null; do sleep 0.02; done
   fi
 }
@@ -348,16 +348,13 @@ kq_enter_holder() {
 
 kq_main() {
   kq_newline=$'\n' kq_tasks=() kq_restart=0 kq_job='' kq_notes='' kq_place='' kq_packed='' kq_resumed=0
-  # Where no Slurm follows a SIGTERM with a SIGKILL, we do.
-  kq_node=$HOSTNAME kq_ends_tree=1
-  [[ $kq_mode == local ]] || kq_node=${SLURMD_NODENAME:-$HOSTNAME} kq_ends_tree=''
+  kq_node=$HOSTNAME
+  [[ $kq_mode == local ]] || kq_node=${SLURMD_NODENAME:-$HOSTNAME}
   trap kq_on_term TERM
   for kq_signal in HUP INT QUIT USR1 USR2 ALRM XCPU URG; do
     # shellcheck disable=SC2064
     trap "kq_warn $kq_signal" "$kq_signal"
   done
-  # srun cannot pass on a SIGTERM, so the client sends this one.
-  if [[ $kq_mode == step ]]; then trap 'kq_ends_tree=1; kq_on_term' ALRM; fi
   if [[ $kq_mode == batch ]]; then
     kq_take_batch_share
   else

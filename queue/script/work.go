@@ -222,17 +222,16 @@ func (w *Work) Notes(launch int, index *int) string {
 // RemoveNotes deletes a finished job's own output.
 func (w *Work) RemoveNotes(launch int, index *int) { _ = os.Remove(w.notesPath(launch, index)) }
 
-// Fence makes sure that no job of a submission ever runs a task. If one has
-// already started it is too late, and Fence names that job instead.
-func (w *Work) Fence(launch int) (fenced bool, job, cluster string) {
-	claim := fmt.Sprintf("%s/slurm/%d.claim", w.Dir, launch)
-	if bar(claim) {
-		return true, "", ""
-	}
-	content, _ := ReadFresh(claim)
-	line, whole := strings.CutSuffix(string(content), "\n")
-	if whole {
+func (w *Work) claimPath(launch int) string { return fmt.Sprintf("%s/slurm/%d.claim", w.Dir, launch) }
+
+// Fence makes sure that no job of a submission ever runs a task, and reports false if one has already claimed it.
+func (w *Work) Fence(launch int) bool { return bar(w.claimPath(launch)) }
+
+// Claimant names the job that has claimed a submission, if one has.
+func (w *Work) Claimant(launch int) (job, cluster string) {
+	content, _ := ReadFresh(w.claimPath(launch))
+	if line, whole := strings.CutSuffix(string(content), "\n"); whole {
 		job, cluster, _ = strings.Cut(line, " ")
 	}
-	return false, job, cluster
+	return job, cluster
 }

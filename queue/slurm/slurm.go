@@ -88,9 +88,9 @@ func (Client) Submit(ctx context.Context, plan Plan, order Order, script string)
 	switch {
 	case cmd.Process == nil && !errors.Is(err, syscall.EAGAIN) && ctx.Err() == nil:
 		return JobID{}, &Refusal{Permanent, err.Error(), "; check the command line of your slurm.conf"}
-	case refusal.Kind != Unrecognised:
+	case refusal.Kind == Full: // also when we have ended it for saying so
 	case err == nil:
-		refusal.Text = strings.TrimSuffix("it printed no job id; "+refusal.Text, "; ")
+		refusal.Kind, refusal.Text = Unrecognised, strings.TrimSuffix("it printed no job id; "+refusal.Text, "; ")
 	case cmd.ProcessState == nil || !cmd.ProcessState.Exited() || cmd.ProcessState.ExitCode() == statusTimedOut:
 		refusal.Kind, refusal.Text = Unanswered, "it did not finish: "+err.Error()
 	case refusal.Text == "":

@@ -141,7 +141,7 @@ func (f Flags) Gres() string {
 	if flag.Name == "gres" || flag.Value == "" {
 		return flag.Value
 	}
-	return "gpu:" + flag.Value
+	return "gpu:" + strings.ReplaceAll(flag.Value, ",", ",gpu:")
 }
 
 // StepFailure says why an srun ended without starting its task.
@@ -185,4 +185,19 @@ func (Client) Steps(ctx context.Context, job string) (steps []Step, err error) {
 		}
 	}
 	return steps, err
+}
+
+// Terminate sends SIGTERM to a call's steps in a job. Cancelling them would send SIGKILL at once.
+func (c Client) Terminate(ctx context.Context, job string, token Token) error {
+	steps, err := c.Steps(ctx, job)
+	args := []string{"--signal=TERM"}
+	for _, step := range steps {
+		if step.Of(token) {
+			args = append(args, step.ID)
+		}
+	}
+	if len(args) > 1 {
+		_, err = ask(ctx, "", "scancel", args...)
+	}
+	return err
 }

@@ -399,7 +399,7 @@ func (b *Held) releaseLater(c *queue.Call, holders []holder) {
 
 // Stop implements queue.Backend.
 func (b *Held) Stop(c *queue.Call) {
-	b.stop()
+	b.terminate(c)
 	b.batch.Stop(c)
 	b.stopped = true
 }

@@ -168,7 +168,7 @@ func describe(amount slurm.Amount) string {
 }
 
 // Stop implements queue.Backend.
-func (b *Inside) Stop(*queue.Call) { b.stop() }
+func (b *Inside) Stop(c *queue.Call) { b.terminate(c) }
 
 // Close implements queue.Backend.
 func (b *Inside) Close() error {

@@ -7,7 +7,6 @@ import (
 	"os"
 	"slices"
 	"sync"
-	"syscall"
 	"time"
 
 	"kaldiq/queue"
@@ -149,8 +148,7 @@ func (r *runner) start(c *queue.Call, at lease, v venue, ended func(*launch, pro
 	if at.GPUs > 0 {
 		order.Gres = r.Plan.Flags.Gres()
 	}
-	// srun answers SIGTERM by killing its step outright. It passes SIGALRM on, and the script takes that as "stop".
-	spec := process.Spec{Argv: order.Argv(command), Env: v.env, Stop: syscall.SIGALRM, KillAfter: script.Grace + time.Second}
+	spec := process.Spec{Argv: order.Argv(command), Env: v.env, KillAfter: script.Grace}
 	ctx, stop := context.WithCancel(r.ctx)
 	l := &launch{lease: at, unit: u, started: time.Now(), stop: stop}
 	r.live = append(r.live, l)
@@ -178,6 +176,30 @@ func (l *launch) sighting(exit process.Exit) queue.Sighting {
 	seen := slurm.StepSighting(exit.Code, exit.Signal, exit.Stderr, granted)
 	seen.Node = l.Node
 	return seen
+}
+
+// terminate gives the commands a SIGTERM and a moment, as a batch job's get.
+// That has to go through Slurm: srun answers its own SIGTERM by killing its step outright.
+func (r *runner) terminate(c *queue.Call) {
+	var jobs []string
+	for _, l := range r.live {
+		if !l.unit.Done() && c.Bar(l.unit) {
+			l.stop()
+		} else if !slices.Contains(jobs, l.Job) {
+			jobs = append(jobs, l.Job)
+		}
+	}
+	if jobs == nil {
+		r.stop()
+		return
+	}
+	time.AfterFunc(script.Grace, r.stop)
+	r.background(c, func() func() {
+		for _, job := range jobs {
+			_ = slurm.Client{}.Terminate(r.ctx, job, r.Token) // the timer ends them in any case
+		}
+		return func() {}
+	})
 }
 
 // close ends the sruns, and takes us out of the book.

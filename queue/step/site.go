@@ -69,15 +69,15 @@ type site struct {
 }
 
 func askSite(ctx context.Context, plan slurm.Plan) (site, error) {
-	release, err := slurm.Client{}.SrunRelease(ctx)
-	if err != nil {
-		return site{}, err
-	}
 	config, err := slurm.Client{}.Config(ctx, "")
 	if err != nil {
 		return site{}, err
 	}
 	partitions, err := slurm.Client{}.Partitions(ctx)
+	if err != nil {
+		return site{}, err
+	}
+	release, err := slurm.Client{}.SrunRelease(ctx)
 	if err != nil {
 		return site{}, err
 	}

@@ -1,0 +1,370 @@
+package batch
+
+import (
+	"context"
+	"errors"
+	"math/rand/v2"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/slurm"
+)
+
+// cluster is a Slurm in which things go wrong. It knows what truly became of each task.
+type cluster struct {
+	mu   sync.Mutex
+	dice *rand.Rand
+	disk *disk
+	pack int
+	// trouble is the chance of each fault.
+	trouble      float64
+	maxArraySize int
+	purgeAfter   time.Duration
+	outages      [][2]time.Time
+	// held keeps every job pending.
+	held bool
+
+	ctx     context.Context
+	threads sync.WaitGroup
+	jobs    []*job
+	truth   map[queue.Task]*truth
+	running int
+	widest  int
+	queries int
+}
+
+// truth is what happened to a task.
+type truth struct {
+	runs, requeues, successes int
+	// hit says that a fault struck it, or its job before its turn.
+	hit, running, overlapped bool
+}
+
+type job struct {
+	id       string
+	comment  string
+	throttle int
+	elements []*element
+}
+
+type element struct {
+	slurm.Record
+	tasks     []queue.Task
+	cancelled chan struct{}
+	// vanishes is when its record is purged; zero means not yet known.
+	vanishes time.Time
+}
+
+func (c *cluster) lock() (unlock func()) {
+	c.mu.Lock()
+	return c.mu.Unlock
+}
+
+func (c *cluster) chance(p float64) bool {
+	defer c.lock()()
+	return c.dice.Float64() < p
+}
+
+func (c *cluster) pick(n int) int {
+	defer c.lock()()
+	return c.dice.IntN(n)
+}
+
+func (c *cluster) upTo(most time.Duration) time.Duration { return time.Duration(c.pick(int(most)) + 1) }
+
+var errDown = errors.New("Unable to contact slurm controller (connect failure)") //nolint:staticcheck // Slurm's words
+
+// reach takes as long as a request does, and fails during an outage.
+func (c *cluster) reach(ctx context.Context) error {
+	now := time.Now()
+	down := slices.ContainsFunc(c.outages, func(o [2]time.Time) bool { return now.After(o[0]) && now.Before(o[1]) })
+	delay := c.upTo(20 * time.Millisecond)
+	if down {
+		delay = 10 * time.Second
+	}
+	if !queue.Sleep(ctx, delay) || down {
+		return errDown
+	}
+	return nil
+}
+
+func (c *cluster) Submit(ctx context.Context, _ slurm.Plan, order slurm.Order, script string) (slurm.JobID, error) {
+	unanswered := &slurm.Refusal{Kind: slurm.Unanswered, Text: "Socket timed out"}
+	switch {
+	case c.reach(ctx) != nil:
+		return slurm.JobID{}, &slurm.Refusal{Kind: slurm.Unavailable, Text: errDown.Error()}
+	case order.First+order.Count > c.maxArraySize:
+		return slurm.JobID{}, &slurm.Refusal{Kind: slurm.BadArray}
+	case !c.chance(2 * c.trouble):
+		return c.accept(order, script), nil
+	}
+	switch c.pick(5) {
+	case 0:
+		return slurm.JobID{}, &slurm.Refusal{Kind: slurm.Full}
+	case 1: // accepted, and the answer was lost
+		c.accept(order, script)
+		queue.Sleep(ctx, c.upTo(10*time.Second))
+	case 2: // accepted long after sbatch gave up
+		c.threads.Go(func() {
+			if queue.Sleep(c.ctx, c.upTo(time.Minute)) {
+				c.accept(order, script)
+			}
+		})
+	case 3: // a wrapper that tried twice
+		c.accept(order, script)
+		return c.accept(order, script), nil
+	}
+	return slurm.JobID{}, unanswered
+}
+
+func (c *cluster) accept(order slurm.Order, script string) slurm.JobID {
+	submission := c.disk.submission(script)
+	defer c.lock()()
+	j := &job{id: strconv.Itoa(len(c.jobs) + 1), comment: string(order.Token), throttle: order.Throttle}
+	c.jobs = append(c.jobs, j)
+	for tasks := range slices.Chunk(slices.Collect(submission.Tasks.All()), c.pack) {
+		e := &element{Record: slurm.Record{Job: j.id, State: "PENDING"}, tasks: tasks, cancelled: make(chan struct{})}
+		if order.Count > 0 {
+			e.Indices = []int{order.First + len(j.elements)}
+		}
+		j.elements = append(j.elements, e)
+		c.threads.Go(func() { c.live(j, e, submission.Launch) })
+	}
+	return slurm.JobID{ID: j.id}
+}
+
+func (e *element) isLive() bool { return e.vanishes.IsZero() }
+
+// wait reports false if the element is cancelled, or the simulation ends, first.
+func (c *cluster) wait(e *element, d time.Duration) bool {
+	select {
+	case <-time.After(d):
+		return true
+	case <-e.cancelled:
+	case <-c.ctx.Done():
+	}
+	return false
+}
+
+func (c *cluster) set(e *element, state string) {
+	defer c.lock()()
+	e.State = state
+}
+
+// finish takes an element through COMPLETING to its last state.
+func (c *cluster) finish(e *element, state string, code, signal int) {
+	linger := c.upTo(50 * time.Millisecond)
+	if c.chance(c.trouble) {
+		linger = 2 * time.Minute
+	}
+	unlock := c.lock()
+	e.State, e.Code, e.Signal = "COMPLETING", code, signal
+	unlock()
+	queue.Sleep(c.ctx, linger)
+	defer c.lock()()
+	e.State, e.vanishes = state, time.Now().Add(c.purgeAfter)
+}
+
+func (c *cluster) strike(tasks []queue.Task) {
+	defer c.lock()()
+	for _, task := range tasks {
+		c.truth[task].hit = true
+	}
+}
+
+// start waits for an element's turn.
+func (c *cluster) start(j *job, e *element) bool {
+	for c.wait(e, c.upTo(3*time.Second)) {
+		unlock := c.lock()
+		busy := 0
+		for _, other := range j.elements {
+			if other.isLive() && other.State != "PENDING" && other.State != "COMPLETING" {
+				busy++
+			}
+		}
+		free := !c.held && (j.throttle == 0 || busy < j.throttle)
+		if free {
+			e.State = "RUNNING"
+		}
+		if unlock(); free {
+			return true
+		}
+	}
+	return false
+}
+
+// live is an element's life.
+func (c *cluster) live(j *job, e *element, launch int) {
+	for tasks := e.tasks; len(tasks) > 0; {
+		if cancelledByOthers := c.chance(c.trouble / 2); cancelledByOthers || !c.start(j, e) {
+			if cancelledByOthers {
+				c.strike(tasks)
+			}
+			defer c.lock()()
+			e.State, e.vanishes = "CANCELLED", time.Now() // Slurm keeps no record of it
+			return
+		}
+		if !c.disk.claim(launch, j.id) {
+			c.finish(e, "FAILED", 1, 0)
+			return
+		}
+		if c.chance(c.trouble) {
+			c.set(e, "STAGE_SOMETHING")
+		}
+		tasks = c.runPack(e, launch, tasks)
+	}
+}
+
+// runPack returns the tasks that are left for after a requeue.
+func (c *cluster) runPack(e *element, launch int, tasks []queue.Task) (left []queue.Task) {
+	code := 0
+	for i, task := range tasks {
+		id := queue.RunID{Task: task, Launch: launch, Restart: e.Restarts}
+		if !c.disk.begin(id) {
+			c.finish(e, "FAILED", 1, 0)
+			return nil
+		}
+		fate := "OK"
+		if !c.runCommand(e, task) {
+			fate = "CANCELLED"
+		} else if c.chance(c.trouble) {
+			fate = []string{"EXIT", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "CANCELLED", "TIMEOUT", "PREEMPTED", "REQUEUE"}[c.pick(8)]
+		}
+		switch code = 0; fate {
+		case "OK":
+			unlock := c.lock()
+			c.truth[task].successes++
+			unlock()
+		case "EXIT":
+			code = 3
+			c.strike(tasks[i : i+1])
+		case "REQUEUE":
+			c.requeue(e, id, c.chance(0.5))
+			return tasks[i:]
+		default:
+			c.kill(e, id, fate, tasks[i:])
+			return nil
+		}
+		if !c.disk.end(id, queue.Result{Code: code}) {
+			code = 1
+			break
+		}
+	}
+	queue.Sleep(c.ctx, c.upTo(20*time.Millisecond))
+	c.finish(e, map[bool]string{true: "COMPLETED", false: "FAILED"}[code == 0], code, 0)
+	return nil
+}
+
+func (c *cluster) runCommand(e *element, task queue.Task) bool {
+	unlock := c.lock()
+	t := c.truth[task]
+	t.runs++
+	t.overlapped, t.running = t.overlapped || t.running, true
+	c.running++
+	c.widest = max(c.widest, c.running)
+	unlock()
+	finished := c.wait(e, c.upTo([]time.Duration{time.Second, 10 * time.Second, 100 * time.Second}[c.pick(3)]))
+	defer c.lock()()
+	t.running = false
+	c.running--
+	return finished
+}
+
+// kill ends a job. After a SIGTERM, the command exits 0.
+func (c *cluster) kill(e *element, id queue.RunID, state string, tasks []queue.Task) {
+	if state != "CANCELLED" {
+		tasks = tasks[:1] // the others are to be submitted again
+	}
+	c.strike(tasks)
+	if state == "FAILED" || state == "NODE_FAIL" || state == "OUT_OF_MEMORY" {
+		c.finish(e, state, 0, 9)
+		return
+	}
+	c.set(e, "COMPLETING")
+	c.disk.end(id, queue.Result{Terminated: true})
+	c.finish(e, state, 143, 0)
+}
+
+func (c *cluster) requeue(e *element, id queue.RunID, gently bool) {
+	unlock := c.lock()
+	c.truth[id.Task].requeues++
+	e.State = "COMPLETING"
+	e.Restarts++
+	unlock()
+	if gently {
+		c.disk.end(id, queue.Result{Terminated: true})
+	}
+	queue.Sleep(c.ctx, c.upTo(5*time.Second))
+	c.set(e, "PENDING")
+}
+
+func (c *cluster) List(ctx context.Context, _ string, ids []string) (records []slurm.Record, err error) {
+	if err := c.reach(ctx); err != nil {
+		return nil, err
+	}
+	defer c.lock()()
+	c.queries++
+	for _, j := range c.jobs {
+		for _, e := range j.elements {
+			if slices.Contains(ids, j.id) && (e.isLive() || time.Now().Before(e.vanishes)) {
+				records = append(records, e.Record)
+			}
+		}
+	}
+	return records, nil
+}
+
+func (c *cluster) Show(ctx context.Context, id slurm.JobID, _ slurm.Identity) ([]slurm.Record, error) {
+	return c.List(ctx, "", []string{id.ID})
+}
+
+func (c *cluster) Find(ctx context.Context, _ []string, token slurm.Token) (found []slurm.Found, err error) {
+	if err := c.reach(ctx); err != nil {
+		return nil, err
+	}
+	defer c.lock()()
+	for _, j := range c.jobs {
+		if strings.Contains(j.comment, string(token)) {
+			found = append(found, slurm.Found{JobID: slurm.JobID{ID: j.id}, Comment: j.comment, Live: slices.ContainsFunc(j.elements, (*element).isLive)})
+		}
+	}
+	return found, nil
+}
+
+func (c *cluster) Cancel(ctx context.Context, _ string, ids ...string) error {
+	if err := c.reach(ctx); err != nil {
+		return err
+	}
+	defer c.lock()()
+	for _, j := range c.jobs {
+		for _, e := range j.elements {
+			named := slices.Contains(ids, j.id) || e.Indices != nil && slices.Contains(ids, slurm.JobID{ID: j.id}.Element(e.Indices[0]))
+			select {
+			case <-e.cancelled:
+			default:
+				if named {
+					close(e.cancelled)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+func (c *cluster) Throttle(ctx context.Context, id slurm.JobID, limit int) error {
+	if err := c.reach(ctx); err != nil {
+		return err
+	}
+	defer c.lock()()
+	n, _ := strconv.Atoi(id.ID)
+	c.jobs[n-1].throttle = limit
+	return nil
+}
+
+func (c *cluster) Config(ctx context.Context, _ string) (slurm.Config, error) {
+	return slurm.Config{MaxArraySize: c.maxArraySize, MaxArrayTasks: c.maxArraySize}, c.reach(ctx)
+}
