@@ -109,6 +109,9 @@ func (c *Call) skipTo(u *Unit, restart int) {
 		c.record(outcome, u.Request)
 		c.store.Remove(u.run())
 	}
+	if u.sighting.Phase == Ending { // that may have been the end of the run before
+		u.sighting.Phase = Active
+	}
 	u.follow(u.next, restart)
 }
 
@@ -175,6 +178,11 @@ func (c *Call) grace(u *Unit, seen Sighting) time.Duration {
 
 // conclude judges the unit's current task, which is the last that its process ran.
 func (c *Call) conclude(u *Unit) {
+	if restart, found := c.hiddenRestart(u); found {
+		c.skipTo(u, restart)
+		c.note(u, true)
+		return
+	}
 	// Scan may have lagged. Bar cannot, and it also stops a run that comes late.
 	if u.requeued() {
 		if later := (RunID{u.Tasks[u.next], u.Launch, u.sighting.Restarts}); c.store.Bar(later) && c.movedOn(u) {
@@ -213,6 +221,20 @@ func (c *Call) conclude(u *Unit) {
 	}
 }
 
+// hiddenRestart looks by name for a later run of the current task, which Scan may not show yet.
+func (c *Call) hiddenRestart(u *Unit) (restart int, found bool) {
+	last := u.sighting.Restarts
+	if u.sighting.Phase == Gone && !u.result.Clean() { // a purged record no longer says that there was a requeue
+		last = max(last, u.restart+1)
+	}
+	for restart = u.restart + 1; restart <= last; restart++ {
+		if c.store.Read(RunID{u.Tasks[u.next], u.Launch, restart}).Began {
+			return restart, true
+		}
+	}
+	return 0, false
+}
+
 // movedOn bars a pack's next task. If that has begun after all, it judges the current one and reports true.
 func (c *Call) movedOn(u *Unit) bool {
 	if u.next+1 == len(u.Tasks) {
@@ -231,7 +253,7 @@ func (c *Call) movedOn(u *Unit) bool {
 
 func (c *Call) outcome(u *Unit, result Result, seen Sighting) Outcome {
 	verdict := Judge(Evidence{result, seen, u.Request, c.Job.TaskTimeout})
-	if c.Stopping() && verdict.Cause != OutOfMemory && (result.Terminated || !result.Ended || verdict.Cause == Cancelled) {
+	if c.Stopping() && (verdict.Cause != OutOfMemory || !result.Began) && (result.Terminated || !result.Ended || verdict.Cause == Cancelled) {
 		if verdict = c.stopping; !result.Began {
 			verdict.Message += " " + NeverStarted
 		}

@@ -32,7 +32,7 @@ type Files interface {
 	Notes(launch int, index *int) string
 	RemoveNotes(launch int, index *int)
 	Fence(launch int) bool
-	Claimant(launch int) (job, cluster string)
+	Claim(launch int, job string) (claimant, cluster string)
 	Watch(wake func())
 }
 
@@ -76,8 +76,6 @@ type array struct {
 	// tidied says which units have had their files removed.
 	tidied []bool
 
-	// claimed says that Job is known to be the one that runs the tasks.
-	claimed    bool
 	stuckSince time.Time
 	// doomed holds the ids that are to be cancelled. cancelled says that the call has been stopped.
 	doomed     []string
@@ -168,9 +166,6 @@ func (b *Backend) sendCancels(c *queue.Call) {
 	for _, a := range b.arrays {
 		if c.Stopping() && !a.cancelled {
 			a.cancelled = true
-			if a.Job != "" && !b.Files.Fence(a.Launch) {
-				b.followClaim(c, a)
-			}
 			a.doom(a.Job)
 		}
 		if len(a.doomed) == 0 || a.cancelling {
@@ -194,7 +189,8 @@ func (b *Backend) sendCancels(c *queue.Call) {
 }
 
 // Stop implements queue.Backend.
-func (b *Backend) Stop(*queue.Call) {
+func (b *Backend) Stop(c *queue.Call) {
+	b.sendCancels(c)
 	// An sbatch that is about to answer is worth the wait: with its id we can cancel.
 	if abort := b.submits.abort; abort != nil {
 		time.AfterFunc(time.Second, abort)
@@ -225,16 +221,15 @@ func (b *Backend) Occupied() int {
 	return total
 }
 
-// Withdraw takes back the submissions of up to room units that Slurm has not started any of.
+// Withdraw takes back up to room units that have not started, the last first.
 func (b *Backend) Withdraw(c *queue.Call, room int) {
 	for _, a := range b.arrays {
-		if a.Job == "" || len(a.units) > room || a.units[0].Retry || slices.ContainsFunc(a.units, (*queue.Unit).Began) {
-			continue
-		}
-		if b.Files.Fence(a.Launch) {
-			room -= len(a.units)
-			c.Recall(a.units...)
-			a.doom(a.Job)
+		for i, u := range slices.Backward(a.units) {
+			if room > 0 && a.Job != "" && live(u) && u.Sighting().Phase == queue.Waiting && c.Bar(u) {
+				room--
+				c.Recall(u)
+				a.doom(a.name(i))
+			}
 		}
 	}
 }

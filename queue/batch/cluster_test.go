@@ -17,7 +17,7 @@ import (
 // cluster is a Slurm in which things go wrong. It knows what truly became of each task.
 type cluster struct {
 	mu   sync.Mutex
-	dice *rand.Rand
+	seed uint64
 	disk *disk
 	pack int
 	// trouble is the chance of each fault.
@@ -53,6 +53,7 @@ type job struct {
 
 type element struct {
 	slurm.Record
+	dice
 	tasks     []queue.Task
 	cancelled chan struct{}
 	// vanishes is when its record is purged; zero means not yet known.
@@ -64,17 +65,19 @@ func (c *cluster) lock() (unlock func()) {
 	return c.mu.Unlock
 }
 
-func (c *cluster) chance(p float64) bool {
-	defer c.lock()()
-	return c.dice.Float64() < p
+// dice belong to one goroutine, so that a seed gives the same faults whichever runs first.
+type dice struct{ *rand.Rand }
+
+// dice returns new ones for one purpose at this moment.
+func (c *cluster) dice(purpose int) dice {
+	return dice{rand.New(rand.NewPCG(c.seed<<20+uint64(purpose), uint64(time.Now().UnixNano())))}
 }
 
-func (c *cluster) pick(n int) int {
-	defer c.lock()()
-	return c.dice.IntN(n)
-}
+func (d dice) chance(p float64) bool { return d.Float64() < p }
 
-func (c *cluster) upTo(most time.Duration) time.Duration { return time.Duration(c.pick(int(most)) + 1) }
+func (d dice) upTo(most time.Duration) time.Duration { return time.Duration(d.Int64N(int64(most)) + 1) }
+
+func oneOf[T any](d dice, choices ...T) T { return choices[d.IntN(len(choices))] }
 
 var errDown = errors.New("Unable to contact slurm controller (connect failure)") //nolint:staticcheck // Slurm's words
 
@@ -82,7 +85,7 @@ var errDown = errors.New("Unable to contact slurm controller (connect failure)")
 func (c *cluster) reach(ctx context.Context) error {
 	now := time.Now()
 	down := slices.ContainsFunc(c.outages, func(o [2]time.Time) bool { return now.After(o[0]) && now.Before(o[1]) })
-	delay := c.upTo(20 * time.Millisecond)
+	delay := c.dice(1).upTo(20 * time.Millisecond)
 	if down {
 		delay = 10 * time.Second
 	}
@@ -93,24 +96,25 @@ func (c *cluster) reach(ctx context.Context) error {
 }
 
 func (c *cluster) Submit(ctx context.Context, _ slurm.Plan, order slurm.Order, script string) (slurm.JobID, error) {
+	d := c.dice(2)
 	unanswered := &slurm.Refusal{Kind: slurm.Unanswered, Text: "Socket timed out"}
 	switch {
 	case c.reach(ctx) != nil:
 		return slurm.JobID{}, &slurm.Refusal{Kind: slurm.Unavailable, Text: errDown.Error()}
 	case order.First+order.Count > c.maxArraySize:
 		return slurm.JobID{}, &slurm.Refusal{Kind: slurm.BadArray}
-	case !c.chance(2 * c.trouble):
+	case !d.chance(2 * c.trouble):
 		return c.accept(order, script), nil
 	}
-	switch c.pick(5) {
+	switch d.IntN(5) {
 	case 0:
 		return slurm.JobID{}, &slurm.Refusal{Kind: slurm.Full}
 	case 1: // accepted, and the answer was lost
 		c.accept(order, script)
-		queue.Sleep(ctx, c.upTo(10*time.Second))
+		queue.Sleep(ctx, d.upTo(10*time.Second))
 	case 2: // accepted long after sbatch gave up
 		c.threads.Go(func() {
-			if queue.Sleep(c.ctx, c.upTo(time.Minute)) {
+			if queue.Sleep(c.ctx, d.upTo(time.Minute)) {
 				c.accept(order, script)
 			}
 		})
@@ -127,7 +131,7 @@ func (c *cluster) accept(order slurm.Order, script string) slurm.JobID {
 	j := &job{id: strconv.Itoa(len(c.jobs) + 1), comment: string(order.Token), throttle: order.Throttle}
 	c.jobs = append(c.jobs, j)
 	for tasks := range slices.Chunk(slices.Collect(submission.Tasks.All()), c.pack) {
-		e := &element{Record: slurm.Record{Job: j.id, State: "PENDING"}, tasks: tasks, cancelled: make(chan struct{})}
+		e := &element{Record: slurm.Record{Job: j.id, State: "PENDING"}, dice: c.dice(100*len(c.jobs) + len(j.elements)), tasks: tasks, cancelled: make(chan struct{})}
 		if order.Count > 0 {
 			e.Indices = []int{order.First + len(j.elements)}
 		}
@@ -157,8 +161,8 @@ func (c *cluster) set(e *element, state string) {
 
 // finish takes an element through COMPLETING to its last state.
 func (c *cluster) finish(e *element, state string, code, signal int) {
-	linger := c.upTo(50 * time.Millisecond)
-	if c.chance(c.trouble) {
+	linger := e.upTo(50 * time.Millisecond)
+	if e.chance(c.trouble) {
 		linger = 2 * time.Minute
 	}
 	unlock := c.lock()
@@ -178,7 +182,7 @@ func (c *cluster) strike(tasks []queue.Task) {
 
 // start waits for an element's turn.
 func (c *cluster) start(j *job, e *element) bool {
-	for c.wait(e, c.upTo(3*time.Second)) {
+	for c.wait(e, e.upTo(3*time.Second)) {
 		unlock := c.lock()
 		busy := 0
 		for _, other := range j.elements {
@@ -200,7 +204,7 @@ func (c *cluster) start(j *job, e *element) bool {
 // live is an element's life.
 func (c *cluster) live(j *job, e *element, launch int) {
 	for tasks := e.tasks; len(tasks) > 0; {
-		if cancelledByOthers := c.chance(c.trouble / 2); cancelledByOthers || !c.start(j, e) {
+		if cancelledByOthers := e.chance(c.trouble / 2); cancelledByOthers || !c.start(j, e) {
 			if cancelledByOthers {
 				c.strike(tasks)
 			}
@@ -212,7 +216,7 @@ func (c *cluster) live(j *job, e *element, launch int) {
 			c.finish(e, "FAILED", 1, 0)
 			return
 		}
-		if c.chance(c.trouble) {
+		if e.chance(c.trouble) {
 			c.set(e, "STAGE_SOMETHING")
 		}
 		tasks = c.runPack(e, launch, tasks)
@@ -231,8 +235,8 @@ func (c *cluster) runPack(e *element, launch int, tasks []queue.Task) (left []qu
 		fate := "OK"
 		if !c.runCommand(e, task) {
 			fate = "CANCELLED"
-		} else if c.chance(c.trouble) {
-			fate = []string{"EXIT", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "CANCELLED", "TIMEOUT", "PREEMPTED", "REQUEUE"}[c.pick(8)]
+		} else if e.chance(c.trouble) {
+			fate = oneOf(e.dice, "EXIT", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "CANCELLED", "TIMEOUT", "PREEMPTED", "REQUEUE")
 		}
 		switch code = 0; fate {
 		case "OK":
@@ -243,7 +247,7 @@ func (c *cluster) runPack(e *element, launch int, tasks []queue.Task) (left []qu
 			code = 3
 			c.strike(tasks[i : i+1])
 		case "REQUEUE":
-			c.requeue(e, id, c.chance(0.5))
+			c.requeue(e, id, e.chance(0.5))
 			return tasks[i:]
 		default:
 			c.kill(e, id, fate, tasks[i:])
@@ -254,7 +258,7 @@ func (c *cluster) runPack(e *element, launch int, tasks []queue.Task) (left []qu
 			break
 		}
 	}
-	queue.Sleep(c.ctx, c.upTo(20*time.Millisecond))
+	queue.Sleep(c.ctx, e.upTo(20*time.Millisecond))
 	c.finish(e, map[bool]string{true: "COMPLETED", false: "FAILED"}[code == 0], code, 0)
 	return nil
 }
@@ -267,7 +271,7 @@ func (c *cluster) runCommand(e *element, task queue.Task) bool {
 	c.running++
 	c.widest = max(c.widest, c.running)
 	unlock()
-	finished := c.wait(e, c.upTo([]time.Duration{time.Second, 10 * time.Second, 100 * time.Second}[c.pick(3)]))
+	finished := c.wait(e, e.upTo(oneOf(e.dice, time.Second, 10*time.Second, 100*time.Second)))
 	defer c.lock()()
 	t.running = false
 	c.running--
@@ -298,7 +302,7 @@ func (c *cluster) requeue(e *element, id queue.RunID, gently bool) {
 	if gently {
 		c.disk.end(id, queue.Result{Terminated: true})
 	}
-	queue.Sleep(c.ctx, c.upTo(5*time.Second))
+	queue.Sleep(c.ctx, e.upTo(5*time.Second))
 	c.set(e, "PENDING")
 }
 

@@ -96,7 +96,8 @@ func (*disk) RemoveNotes(int, *int)                {}
 
 func (d *disk) Fence(launch int) bool { return d.claim(launch, barredClaim) }
 
-func (d *disk) Claimant(launch int) (job, cluster string) {
+func (d *disk) Claim(launch int, job string) (claimant, cluster string) {
+	d.claim(launch, job)
 	defer d.lock()()
 	if d.claims[launch] == barredClaim {
 		return "", ""

@@ -185,11 +185,6 @@ func (b *Backend) apply(c *queue.Call, q question) {
 		}
 		return
 	}
-	// Only once there ought to be a claim: NFS would remember that there was none.
-	ended := slices.ContainsFunc(q.records, func(r slurm.Record) bool { return r.Sighting().Phase >= queue.Ending })
-	if q.id.ID != a.Job || (ended || len(q.records) == 0) && b.followClaim(c, a) {
-		return
-	}
 	found, partial := slurm.ByIndex(q.records)
 	waiting := map[int]*slurm.Record{}
 	for i, u := range a.units {

@@ -28,9 +28,9 @@ func (witness) Recalled(queue.TaskSet)                     {}
 func (witness) Notice(string)                              {}
 func (witness) Idle(queue.Progress)                        {}
 
-func newCluster(ctx context.Context, dice *rand.Rand, job *queue.Job, files *disk) *cluster {
+func newCluster(ctx context.Context, seed uint64, job *queue.Job, files *disk) *cluster {
 	c := &cluster{
-		ctx: ctx, dice: dice, disk: files, pack: max(job.Pack, 1), maxArraySize: 1001, purgeAfter: 5 * time.Minute,
+		ctx: ctx, seed: seed, disk: files, pack: max(job.Pack, 1), maxArraySize: 1001, purgeAfter: 5 * time.Minute,
 		truth: map[queue.Task]*truth{},
 	}
 	for task := range job.Tasks.All() {
@@ -48,8 +48,6 @@ func (c *cluster) call(ctx context.Context, job *queue.Job) (witness, error) {
 	}), c.disk, seen)
 	return seen, err
 }
-
-func oneOf[T any](dice *rand.Rand, choices ...T) T { return choices[dice.IntN(len(choices))] }
 
 // TestSimulation checks, under random faults, that there is never a false
 // success, a false failure, a hang, a task run twice or a job left behind.
@@ -71,21 +69,21 @@ func TestSimulation(t *testing.T) {
 }
 
 func simulate(t *testing.T, seed uint64) witness {
-	dice := rand.New(rand.NewPCG(seed, 0))
-	job := &queue.Job{Var: "JOB", Log: "x.JOB.log", Tasks: queue.Range(1, queue.Task(1+dice.IntN(9))), Streaming: dice.IntN(4) == 0, Policy: queue.Policy{
-		Poll: time.Second, Pack: oneOf(dice, 1, 1, 3), Retries: oneOf(dice, 0, 0, 2), MaxRunning: oneOf(dice, 0, 0, 2), FailFast: dice.IntN(8) == 0,
+	d := dice{rand.New(rand.NewPCG(seed, 0))}
+	job := &queue.Job{Var: "JOB", Log: "x.JOB.log", Tasks: queue.Range(1, queue.Task(1+d.IntN(9))), Streaming: d.IntN(4) == 0, Policy: queue.Policy{
+		Poll: time.Second, Pack: oneOf(d, 1, 1, 3), Retries: oneOf(d, 0, 0, 2), MaxRunning: oneOf(d, 0, 0, 2), FailFast: d.IntN(8) == 0,
 	}}
 	world, end := context.WithCancel(t.Context())
-	c := newCluster(world, dice, job, newDisk(oneOf(dice, 0, 3*time.Second, time.Minute), dice.IntN(2) == 0))
+	c := newCluster(world, seed, job, newDisk(oneOf(d, 0, 3*time.Second, time.Minute), d.IntN(2) == 0))
 	defer c.threads.Wait()
 	defer end()
-	c.trouble, c.maxArraySize, c.purgeAfter = oneOf(dice, 0.02, 0.1, 0.3), oneOf(dice, 4, 1001), oneOf(dice, 2*time.Second, 5*time.Minute)
-	for range oneOf(dice, 0, 0, 1, 3) {
-		from := time.Now().Add(c.upTo(2 * time.Minute))
-		c.outages = append(c.outages, [2]time.Time{from, from.Add(c.upTo(5 * time.Minute))})
+	c.trouble, c.maxArraySize, c.purgeAfter = oneOf(d, 0.02, 0.1, 0.3), oneOf(d, 4, 1001), oneOf(d, 2*time.Second, 5*time.Minute)
+	for range oneOf(d, 0, 0, 1, 3) {
+		from := time.Now().Add(d.upTo(2 * time.Minute))
+		c.outages = append(c.outages, [2]time.Time{from, from.Add(d.upTo(5 * time.Minute))})
 	}
 	const forever = 6 * time.Hour
-	interruptAt := oneOf(dice, forever, forever, forever, c.upTo(time.Minute))
+	interruptAt := oneOf(d, forever, forever, forever, d.upTo(time.Minute))
 	ctx, cancel := context.WithTimeout(world, interruptAt)
 	defer cancel()
 
@@ -143,7 +141,7 @@ func TestQueriesEaseAfterTheFirstMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		job := &queue.Job{Var: "JOB", Log: "x.JOB.log", Tasks: queue.Range(1, 20), Policy: queue.Policy{Poll: time.Second}}
 		ctx, end := context.WithCancel(t.Context())
-		c := newCluster(ctx, rand.New(rand.NewPCG(1, 0)), job, newDisk(0, true))
+		c := newCluster(ctx, 1, job, newDisk(0, true))
 		c.maxArraySize, c.held = 6, true // several arrays, and still one query
 		c.threads.Go(func() { _, _ = c.call(ctx, job) })
 		var counts []int

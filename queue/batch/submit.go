@@ -214,21 +214,21 @@ func (b *Backend) try(ctx context.Context, order slurm.Order, script string) (a 
 }
 
 func (b *Backend) answered(c *queue.Call, a *array, answer answer) {
-	if answer.refusal != nil {
-		// No wait proves that a job does not exist, and will not: a busy controller
-		// can create it long after sbatch gave up. So we make sure that it would do nothing.
-		fenced := b.Files.Fence(a.Launch)
-		job, cluster := b.Files.Claimant(a.Launch)
-		if job == "" && (fenced || !answer.refusal.MayBeQueued()) {
-			b.arrays = slices.DeleteFunc(b.arrays, func(other *array) bool { return other == a })
-			b.refused(c, a, answer)
-			return
-		}
-		if job == "" {
-			b.awaitClaim(c, a, answer)
-			return
-		}
-		if answer.id.ID = job; b.Plan.Clusters() != nil {
+	// No wait proves that a job does not exist, and will not: a busy controller
+	// can create it long after sbatch gave up. So we make sure that it would do nothing.
+	fenced := answer.refusal != nil && b.Files.Fence(a.Launch)
+	// Even an sbatch that succeeded may have a twin, if a site's wrapper tried twice.
+	switch claimant, cluster := b.Files.Claim(a.Launch, answer.id.ID); {
+	case claimant == "" && answer.refusal != nil && (fenced || !answer.refusal.MayBeQueued()):
+		b.arrays = slices.DeleteFunc(b.arrays, func(other *array) bool { return other == a })
+		b.refused(c, a, answer)
+		return
+	case claimant == "" && (answer.refusal != nil || answer.claimLooks < mostClaimLooks):
+		b.awaitClaim(c, a, answer)
+		return
+	case claimant != "" && claimant != answer.id.ID:
+		a.doom(answer.id.ID)
+		if answer.id.ID = claimant; b.Plan.Clusters() != nil {
 			answer.id.Cluster = cluster
 		}
 	}
@@ -245,29 +245,12 @@ func (b *Backend) answered(c *queue.Call, a *array, answer answer) {
 	c.Queued(a.Submission)
 }
 
-// followClaim turns to the job that runs an array's tasks, if that is not the
-// one that sbatch named: a site's wrapper may itself have tried twice.
-func (b *Backend) followClaim(c *queue.Call, a *array) (turned bool) {
-	if a.claimed {
-		return false
-	}
-	job, _ := b.Files.Claimant(a.Launch)
-	if a.claimed = job != ""; !a.claimed || job == a.Job {
-		return false
-	}
-	a.doom(a.Job)
-	a.Job = job
-	c.Queued(a.Submission)
-	for _, u := range a.units {
-		u.See(queue.Sighting{})
-	}
-	return true
-}
+const mostClaimLooks = 20
 
 // awaitClaim looks again at a claim that a job is still writing. If it stays
 // empty, the disk is full and no job can get past it.
 func (b *Backend) awaitClaim(c *queue.Call, a *array, answer answer) {
-	if answer.claimLooks++; answer.claimLooks > 20 {
+	if answer.claimLooks++; answer.claimLooks > mostClaimLooks {
 		b.arrays = slices.DeleteFunc(b.arrays, func(other *array) bool { return other == a })
 		b.strays = append(b.strays, b.Token.Launch(a.Launch))
 		c.Recall(a.units...)
@@ -275,7 +258,7 @@ func (b *Backend) awaitClaim(c *queue.Call, a *array, answer answer) {
 		return
 	}
 	b.background(c, func() func() {
-		queue.Sleep(b.ctx, 500*time.Millisecond)
+		queue.Sleep(b.ctx, 250*time.Millisecond)
 		return func() { b.answered(c, a, answer) }
 	})
 }

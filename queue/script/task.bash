@@ -312,8 +312,8 @@ kq_take_batch_share() {
     job=$SLURM_ARRAY_JOB_ID skip=$(((SLURM_ARRAY_TASK_ID - kq_first_index) * kq_pack))
     kq_job=${job}_$SLURM_ARRAY_TASK_ID kq_notes=$kq_work/slurm/$kq_launch.$SLURM_ARRAY_TASK_ID.out
   fi
-  # The first element to start claims the submission for its job. A client that
-  # gave up on this sbatch has put a folder there instead, and submitted again.
+  # One job gets the submission: the one that sbatch named, or one that started before
+  # that. A client that gave up on this sbatch has put a folder there, and submitted again.
   for ((tries = 0; tries < 50; tries++)); do
     set -C
     { echo "$job ${SLURM_CLUSTER_NAME-}" >"$claim"; } 2>/dev/null

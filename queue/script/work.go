@@ -227,11 +227,18 @@ func (w *Work) claimPath(launch int) string { return fmt.Sprintf("%s/slurm/%d.cl
 // Fence makes sure that no job of a submission ever runs a task, and reports false if one has already claimed it.
 func (w *Work) Fence(launch int) bool { return bar(w.claimPath(launch)) }
 
-// Claimant names the job that has claimed a submission, if one has.
-func (w *Work) Claimant(launch int) (job, cluster string) {
+// Claim gives a submission to a job, unless one has taken it, and names the one that has it, if that can be read.
+func (w *Work) Claim(launch int, job string) (claimant, cluster string) {
+	if job != "" {
+		if file, err := os.OpenFile(w.claimPath(launch), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666); err == nil {
+			_, _ = file.WriteString(job + "\n") // a job that finds it empty fails, and says why
+			_ = file.Close()
+			return job, ""
+		}
+	}
 	content, _ := ReadFresh(w.claimPath(launch))
 	if line, whole := strings.CutSuffix(string(content), "\n"); whole {
-		job, cluster, _ = strings.Cut(line, " ")
+		claimant, cluster, _ = strings.Cut(line, " ")
 	}
-	return job, cluster
+	return claimant, cluster
 }
