@@ -10,9 +10,9 @@ import (
 	"kaldiq/queue/slurm/slurmtest"
 )
 
-func numbers(first, last int) string {
+func upTo(last int) string {
 	var all []string
-	for n := first; n <= last; n++ {
+	for n := 1; n <= last; n++ {
 		all = append(all, strconv.Itoa(n))
 	}
 	return strings.Join(all, " ")
@@ -24,7 +24,7 @@ func TestPastTheArrayLimit(t *testing.T) {
 	for name, test := range map[string]func(*recipe){
 		"chunks": func(r *recipe) {
 			r.start("JOB=1:25", "log/x.JOB.log", "echo", "JOB", ">>runs", ";", "test", "JOB", "!=", "19").want(1, `1 / 25 failed`, `task 19 `)
-			r.wantRuns(numbers(1, 25))
+			r.wantRuns(upTo(25))
 		},
 		"a small call asks nothing first": func(r *recipe) {
 			r.script("scontrol", `echo "$*" >>asked; exec $real "$@"`)
@@ -44,7 +44,7 @@ func TestPastTheArrayLimit(t *testing.T) {
 		"packed, retried and chunked": func(r *recipe) {
 			r.script("job", `echo $1 >>runs; (($1 % 10)) || ! mkdir tried.$1`)
 			r.start("--pack", "3", "--retries", "1", "JOB=1:40", "log/x.JOB.log", "job", "JOB").want(0, `\A(kaldiq: retrying task \d0 .*\n){4}\z`)
-			r.wantRuns(strings.NewReplacer("10", "10 10", "20", "20 20", "30", "30 30", "40", "40 40").Replace(numbers(1, 40)))
+			r.wantRuns(strings.NewReplacer("10", "10 10", "20", "20 20", "30", "30 30", "40", "40 40").Replace(upTo(40)))
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -63,7 +63,7 @@ func TestArraysAreOff(t *testing.T) {
 func TestFullJobTable(t *testing.T) {
 	r := onOwnCluster(t, "MaxJobCount=12", "MinJobAge=2")
 	r.start("JOB=1:20", "log/x.JOB.log", "echo", "JOB", ">>runs").want(0, `\Akaldiq: Slurm has no room .* in waves.*\n\z`)
-	r.wantRuns(numbers(1, 20))
+	r.wantRuns(upTo(20))
 }
 
 // quota makes sbatch refuse what would take this folder past a number of queued tasks, as a QOS does.
@@ -78,7 +78,7 @@ func TestSubmitQuota(t *testing.T) {
 	r := onSharedCluster(t)
 	r.quota(4)
 	r.start("JOB=1:14", "log/x.JOB.log", "echo", "JOB", ">>runs").want(0, `\Akaldiq: .*QOSMaxSubmitJobPerUserLimit.* in waves.*\n\z`)
-	r.wantRuns(numbers(1, 14))
+	r.wantRuns(upTo(14))
 	r.quota(0)
 	r.start("--submit-patience", "2s", "JOB=1:14", "log/x.JOB.log", "true").want(125, `could not submit in 2s`)
 }
@@ -88,7 +88,7 @@ func TestPackThatDies(t *testing.T) {
 	r.script("job", `echo $1 >>runs; squeue -h -j $SLURM_JOB_ID -o 'limit %l'; case $1 in 2) kill -KILL $2;; 4) exec hog;; esac`)
 	r.hog()
 	r.start("--pack", "6", "--time", "2", "--mem", "100M", "JOB=1:6", "log/x.JOB.log", "job", "JOB", "$$").want(137, `2 / 6 failed`)
-	r.wantRuns(numbers(1, 6))
+	r.wantRuns(upTo(6))
 	r.wantAttempts("1:completed 2:sigkill 3:completed 4:out_of_memory 5:completed 6:completed")
 	r.wantLog("log/x.1.log", 0, `^limit 12:00$`)
 }

@@ -134,7 +134,7 @@ var conformance = map[string]func(*recipe){
 			r.Fatal(err)
 		}
 		call.want(137, `killed, possibly out of memory`)
-		r.wantLog("log/x.log", 137, `^half$`)
+		r.wantLog("log/x.log", 137, `^half(Terminated)?$`)
 		r.write("open", "") // the test cluster cannot follow an orphan
 	},
 	"max-jobs-run is the smallest given": func(r *recipe) {
@@ -156,7 +156,7 @@ var conformance = map[string]func(*recipe){
 		r.wantAttempts("1:stopped 2:exit")
 	},
 	"a signal ends the tasks, also one that exits 0": func(r *recipe) {
-		r.script("job", `trap 'echo bye; exit 0' TERM; echo $$ >pid.$1; while :; do sleep 0.1; done`)
+		r.script("job", `trap 'sleep 0.5; echo bye; exit 0' TERM; echo $$ >pid.$1; while :; do sleep 0.1; done`)
 		for signal, status := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143, syscall.SIGHUP: 129} {
 			call := r.start("JOB="+strconv.Itoa(status), "log/x.JOB.log", "job", "JOB")
 			r.pidOf(status)

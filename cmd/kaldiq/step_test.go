@@ -91,7 +91,7 @@ func TestWideCallsAreNotSlowedByTheCap(t *testing.T) {
 	r.wantEqual("holders", r.slurm("squeue", "-h", "-n", "kaldiq-hold", "-S", "i", "-o", "%C"), "16\n4")
 	r.write("open", "")
 	call.want(0)
-	r.wantRuns(numbers(1, 24))
+	r.wantRuns(upTo(24))
 
 	// This needs a whole node, and each has an idle holder on it.
 	r.start("--sbatch", "--exclusive", "log/x.log", "true").want(0)
@@ -138,7 +138,7 @@ func TestHolderIsReplacedUnseen(t *testing.T) {
 	r.slurm("scancel", "--signal=KILL", "--full", first)
 	second := r.holderFor()
 	r.start("--max-jobs-run", "1", "JOB=1:14", "log/x.JOB.log", "echo", "JOB", ">>runs").want(0)
-	r.wantRuns(numbers(1, 14))
+	r.wantRuns(upTo(14))
 	if last := r.holderOf("log/x.14.log"); second == first || last == second {
 		t.Errorf("the holders were %s, %s and %s", first, second, last)
 	}

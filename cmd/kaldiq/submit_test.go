@@ -39,7 +39,7 @@ func TestControllerIsDownAtSubmit(t *testing.T) {
 	r.start("--submit-patience", "1s", "log/y.log", "echo", "2", ">>runs").want(125, `could not submit in 1s: Unable to contact slurm controller`)
 	patient.hear(`cannot submit just now .* trying again for up to 15m`)
 	r.cluster.Resume(t, "slurmctld")
-	patient.want(0, `\A.*\n\z`)
+	patient.want(0, `!(?s)cannot submit.*cannot submit`)
 	r.wantRuns("1")
 }
 

@@ -75,6 +75,8 @@ type array struct {
 	throttle int
 	// tidied says which units have had their files removed.
 	tidied []bool
+	// settled has the indices of the units that are done, and that Slurm has finished with.
+	settled map[int]bool
 
 	stuckSince time.Time
 	// doomed holds the ids that are to be cancelled. cancelled says that the call has been stopped.

@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"os"
-	"strconv"
 	"time"
 
 	"kaldiq/conf"
@@ -35,19 +34,16 @@ func (s *Setup) Explain(job *queue.Job) Explanation {
 	work, token := &script.Work{Dir: workDir(job.QueueDir(), id), Job: job}, slurm.NewToken(id)
 	e := Explanation{Backend: s.Backend, Tasks: job.Tasks, Log: job.Log, Command: job.Command, Flags: slurm.Flags{}}
 	spec := script.Spec{Job: job, Work: work.Dir, Hold: s.Hold}
-	firstTask := func() []string {
-		return []string{script.Bash, work.ScriptPath(spec.Mode), "1", "", strconv.Itoa(int(job.Tasks[0].First))}
-	}
 	switch s.Backend {
 	case conf.Local:
 		spec.Mode = script.Local
-		e.Argv = firstTask()
+		e.Argv = work.Command()
 	case conf.Step:
 		spec.Mode = script.Step
 		e.Argv = slurm.StepOrder{
 			Job: os.Getenv("SLURM_JOB_ID"), Name: job.Name(), Token: token, Gres: s.Plan.Flags.Gres(), Time: job.Request.Time, Dir: job.Dir,
 			Amount: slurm.Amount{CPUs: job.Request.Threads, Memory: job.Request.TotalMemory()},
-		}.Argv(firstTask())
+		}.Argv(append(work.Command(), script.StepArguments(1, "", job.Tasks[0].First)...))
 	default:
 		spec.Mode, spec.Array = script.Batch, batch.FirstSubmission(job)
 		order := batch.NewOrder(job, spec.Array, job.Request, job.MaxRunning, token, work)

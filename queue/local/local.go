@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
-	"strings"
 	"sync"
 	"time"
 
@@ -22,10 +21,13 @@ type Backend struct {
 	work    *script.Work
 	limit   int
 	running int
+	idle    []*shell
+	// soon has the journal show a long task as running without waiting for a poll.
+	soon *time.Timer
 
-	ctx      context.Context
-	stop     context.CancelFunc
-	children sync.WaitGroup
+	ctx    context.Context
+	stop   context.CancelFunc
+	shells sync.WaitGroup
 }
 
 // New returns a backend that runs work's job.
@@ -37,48 +39,50 @@ func New(work *script.Work) *Backend {
 // Advance implements queue.Backend.
 func (b *Backend) Advance(c *queue.Call) (time.Time, error) {
 	if b.limit == 0 {
-		b.limit = limit(c)
+		b.limit, b.soon = limit(c), time.AfterFunc(time.Hour, c.Wake)
 	}
-	for staged, _ := c.Staged(); staged > 0 && b.running < b.limit; staged, _ = c.Staged() {
-		if err := b.start(c, c.Take(1)[0]); err != nil {
-			return time.Time{}, err
+	if err := b.work.Install(script.Spec{Mode: script.Local}); err != nil {
+		return time.Time{}, err
+	}
+	for c.Alike() > 0 && b.running < b.limit {
+		sh, err := b.freeShell()
+		if err != nil && b.running == 0 {
+			return time.Time{}, fmt.Errorf("cannot start a task: %w", err)
+		} else if err != nil {
+			break // out of descriptors, until a task ends
 		}
+		b.start(c, sh, c.Take(1)[0])
 	}
 	return time.Time{}, nil
 }
 
-func (b *Backend) start(c *queue.Call, u *queue.Unit) error {
-	argv, err := b.work.Command(script.Spec{Mode: script.Local}, u, "")
-	if err != nil {
-		c.Recall(u)
-		return err
+func (b *Backend) freeShell() (*shell, error) {
+	if last := len(b.idle) - 1; last >= 0 {
+		sh := b.idle[last]
+		b.idle = b.idle[:last]
+		return sh, nil
 	}
-	spec := process.Spec{Argv: argv, KillAfter: 2 * script.Grace}
-	if c.Job.LogIsDevice() { // it may be /dev/stdout, which must mean ours
+	spec := process.Spec{Argv: b.work.Command(), KillAfter: 2 * script.Grace}
+	if b.work.Job.LogIsDevice() { // it may be /dev/stdout, which must mean ours
 		spec.Stdout, spec.Stderr = os.Stdout, os.Stderr
 	}
+	return startShell(b.ctx, spec, &b.shells)
+}
+
+func (b *Backend) start(c *queue.Call, sh *shell, u *queue.Unit) {
 	b.running++
-	b.children.Add(1)
+	b.soon.Reset(100 * time.Millisecond)
+	launch, task := u.Launch, u.Tasks[0]
 	c.Go(func() func() {
-		defer b.children.Done()
-		exit, err := process.Run(b.ctx, spec)
-		seen := queue.Sighting{Phase: queue.Over, Code: exit.Code, Signal: exit.Signal, Detail: lastLine(exit.Stderr)}
-		if err != nil {
-			seen.Cause, seen.Detail = queue.Setup, fmt.Sprintf("cannot start bash: %v; try a lower --max-jobs-run", err)
-		}
+		seen, lives := sh.run(launch, task)
 		return func() {
 			b.running--
 			u.See(seen)
+			if lives {
+				b.idle = append(b.idle, sh)
+			}
 		}
 	})
-	// So that the journal shows a long task as running without waiting for a poll.
-	time.AfterFunc(100*time.Millisecond, c.Wake)
-	return nil
-}
-
-func lastLine(text string) string {
-	text = strings.TrimSpace(text)
-	return text[strings.LastIndexByte(text, '\n')+1:]
 }
 
 // Stop implements queue.Backend.
@@ -87,7 +91,7 @@ func (b *Backend) Stop(*queue.Call) { b.stop() }
 // Close implements queue.Backend.
 func (b *Backend) Close() error {
 	b.stop()
-	b.children.Wait()
+	b.shells.Wait()
 	return nil
 }
 

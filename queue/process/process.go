@@ -23,8 +23,10 @@ type Exit struct {
 type Spec struct {
 	Argv []string
 	Env  []string // nil inherits ours
-	// Stdout and Stderr may be nil; stderr then goes to Exit.
-	Stdout, Stderr *os.File
+	// These may be nil; stderr then goes to Exit.
+	Stdin, Stdout, Stderr *os.File
+	// Extra are descriptors 3 and up.
+	Extra []*os.File
 	// KillAfter is how long after SIGTERM it gets SIGKILL.
 	KillAfter time.Duration
 }
@@ -39,6 +41,10 @@ func Run(ctx context.Context, spec Spec) (Exit, error) {
 		stderr := &head{}
 		cmd := exec.CommandContext(ctx, spec.Argv[0], spec.Argv[1:]...)
 		cmd.Env, cmd.Stderr, cmd.SysProcAttr = spec.Env, stderr, attributes()
+		cmd.ExtraFiles = spec.Extra
+		if spec.Stdin != nil {
+			cmd.Stdin = spec.Stdin
+		}
 		if spec.Stdout != nil {
 			cmd.Stdout = spec.Stdout
 		}

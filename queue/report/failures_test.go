@@ -13,11 +13,11 @@ import (
 func describeGroups(failures *Failures) []string {
 	var described []string
 	for group := range failures.Groups() {
-		description := group.First.Verdict()
+		parts := []string{group.First.Verdict()}
 		for _, call := range group.Calls {
-			description += fmt.Sprintf("; %s of %s", call.Tasks(), call.Log)
+			parts = append(parts, fmt.Sprintf("%s of %s", call.Tasks(), call.Log))
 		}
-		described = append(described, description)
+		described = append(described, strings.Join(parts, "; "))
 	}
 	return described
 }

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -67,7 +68,7 @@ func endLog(log *os.File, job *queue.Job, o queue.Outcome) error {
 		command := strings.ReplaceAll(CommandOf(job, o.Task), "\n", "\n# ")
 		fmt.Fprintf(&text, "# Running on %s\n# Started at (never)\n# %s\n", cmp.Or(o.Node, "no node"), command)
 	}
-	if before := append(tail[:keep:keep], text.Bytes()...); len(before) > 0 && before[len(before)-1] != '\n' {
+	if before := slices.Concat(tail[:keep], text.Bytes()); len(before) > 0 && before[len(before)-1] != '\n' {
 		text.WriteByte('\n')
 	}
 	ended, seconds := cmp.Or(o.Ended, time.Now()), int64(0)

@@ -29,8 +29,9 @@ const HolderClosed = "the holder has closed"
 // Mode is how the script is started.
 type Mode string
 
-// In Batch mode the script finds its tasks by its array index. In the others
-// it takes them as arguments; see Work.Command.
+// In Batch mode the script finds its tasks by its array index, and in Step mode
+// in its arguments (see StepArguments). In Local mode it reads lines of "LAUNCH
+// TASK" on stdin, and answers each with a status on descriptor 3.
 const (
 	Batch Mode = "batch"
 	Step  Mode = "step"
@@ -100,6 +101,15 @@ func (s Spec) Text() string {
 		}
 	}
 	return out.String()
+}
+
+// StepArguments tells the script what to run. holder is the folder of the held allocation, if any.
+func StepArguments(launch int, holder string, tasks ...queue.Task) []string {
+	arguments := []string{strconv.Itoa(launch), holder}
+	for _, task := range tasks {
+		arguments = append(arguments, strconv.Itoa(int(task)))
+	}
+	return arguments
 }
 
 // Quote makes s one bash word on one line. sbatch refuses a script with CR LF

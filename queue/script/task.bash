@@ -82,10 +82,11 @@ kq_sample() {
   fi
 }
 
+# Sends SIGTERM, unless $1 says that Slurm has, and after the grace SIGKILL.
 kq_end_tree() {
   local pid tries alive
   kq_find_tree
-  kill -TERM "${!kq_tree[@]}"
+  [[ $1 ]] || kill -TERM "${!kq_tree[@]}"
   for ((tries = 0; tries < kq_grace * 10; tries++)); do
     kq_find_tree
     alive=
@@ -125,12 +126,12 @@ kq_watch() {
     [[ $kq_now != *.* ]] || left=$((kq_timeout_ms - (${kq_now/./} - ${started/./}) / 1000))
     if ((left <= 0)); then
       echo timeout=1 >&7
-      kq_end_tree
+      kq_end_tree ''
       return
     fi
     ((pause = left < pause ? left : pause))
   done
-  if kill -0 "$kq_pid"; then kq_end_tree; fi
+  if kill -0 "$kq_pid"; then kq_end_tree "$REPLY"; fi
 }
 
 # Slurm writes this to a batch job's stderr before it signals anything. Our own
@@ -165,12 +166,9 @@ kq_on_term() {
   fi
   kq_signalled=1 kq_terminated=1
   [[ $kq_pid ]] || return
-  if [[ $kq_mode == local ]]; then
-    exec 8>&- # the watcher takes it from here
-  elif ((kq_timeout_ms)) || ! kq_slurm_is_killing; then
-    kq_find_tree
-    kill -TERM "${!kq_tree[@]}" 2>/dev/null
-  fi
+  # Slurm signals every process, but may miss a process group of ours.
+  if ((!kq_timeout_ms)) && { [[ $kq_mode == step ]] || kq_slurm_is_killing; }; then { echo signalled >&8; } 2>/dev/null; fi
+  exec 8>&- # the watcher takes it from here
 }
 
 # Sets kq_oom_kills to how many processes the kernel has killed in this step's
@@ -219,6 +217,9 @@ kq_prepare() {
 kq_exec() {
   set +m
   trap - INT QUIT # bash ignores these in the background
+  # A trap waits for the command. Without one, the job would end, and kill a command that was still tidying up.
+  [[ $kq_term_warns ]] || trap 'exit 143' TERM
+  [[ $kq_mode != local ]] || exec 3>&-
   if [[ $kq_mode != local && -f path.sh ]]; then
     # The marks tell a path.sh that calls "exit 0" from a command that succeeded.
     echo sourcing=1 >&7
@@ -257,7 +258,7 @@ kq_run_command() {
   if ((kq_timeout_ms)); then
     while read -r kq_line; do [[ $kq_line != timeout=1 ]] || kq_timed_out=1; done <"$kq_file.start"
   fi
-  if [[ $kq_timed_out || ($kq_terminated && $kq_mode == local) ]]; then
+  if [[ $kq_timed_out$kq_terminated ]]; then
     while kill -0 "$kq_watcher" 2>/dev/null; do sleep 0.02; done
   fi
 }
@@ -346,22 +347,7 @@ kq_enter_holder() {
   exit 1
 }
 
-kq_main() {
-  kq_newline=$'\n' kq_tasks=() kq_restart=0 kq_job='' kq_notes='' kq_place='' kq_packed='' kq_resumed=0
-  kq_node=$HOSTNAME
-  [[ $kq_mode == local ]] || kq_node=${SLURMD_NODENAME:-$HOSTNAME}
-  trap kq_on_term TERM
-  for kq_signal in HUP INT QUIT USR1 USR2 ALRM XCPU URG; do
-    # shellcheck disable=SC2064
-    trap "kq_warn $kq_signal" "$kq_signal"
-  done
-  if [[ $kq_mode == batch ]]; then
-    kq_take_batch_share
-  else
-    kq_launch=$1 kq_tasks=("${@:3}")
-    [[ ! $2 ]] || kq_enter_holder "$2"
-    [[ $kq_mode == local ]] || kq_job=$SLURM_JOB_ID.$SLURM_STEP_ID
-  fi
+kq_run_tasks() {
   ((${#kq_tasks[@]} < 2)) || kq_packed=1
   for kq_task in "${kq_tasks[@]}"; do
     ((kq_task >= kq_resumed)) || continue
@@ -371,6 +357,39 @@ kq_main() {
     if [[ $kq_mode == step && $kq_var ]]; then export SLURM_ARRAY_TASK_ID=$kq_task; fi
     kq_run_task
   done
+}
+
+# Starting bash and parsing this are half of a short task's cost, so a local
+# script stays: it reads each task from stdin, and answers with its status.
+kq_serve() {
+  while read -r kq_launch kq_task; do
+    kq_run_task
+    kq_terminated=
+    echo "$kq_code" >&3
+  done
+}
+
+kq_main() {
+  kq_newline=$'\n' kq_tasks=() kq_restart=0 kq_job='' kq_notes='' kq_place='' kq_packed='' kq_resumed=0
+  kq_node=$HOSTNAME
+  [[ $kq_mode == local ]] || kq_node=${SLURMD_NODENAME:-$HOSTNAME}
+  trap kq_on_term TERM
+  for kq_signal in HUP INT QUIT USR1 USR2 ALRM XCPU URG; do
+    # shellcheck disable=SC2064
+    trap "kq_warn $kq_signal" "$kq_signal"
+  done
+  case $kq_mode in
+    batch)
+      kq_take_batch_share
+      kq_run_tasks
+      ;;
+    step)
+      kq_launch=$1 kq_tasks=("${@:3}") kq_job=$SLURM_JOB_ID.$SLURM_STEP_ID
+      [[ ! $2 ]] || kq_enter_holder "$2"
+      kq_run_tasks
+      ;;
+    local) kq_serve ;;
+  esac
   if [[ $kq_terminated ]] && ((kq_code == 0)); then kq_code=143; fi
   exit "$kq_code"
 }

@@ -23,9 +23,9 @@ type Work struct {
 	Dir string
 	Job *queue.Job
 
-	written map[Mode]bool
-	watcher *fsnotify.Watcher
-	watch   sync.Once
+	installed bool
+	watcher   *fsnotify.Watcher
+	watch     sync.Once
 }
 
 const (
@@ -153,7 +153,7 @@ func (w *Work) Watch(wake func()) {
 // Close removes the folder, after which no task of the call can start.
 func (w *Work) Close() (err error) {
 	if w.watcher != nil {
-		go w.watcher.Close() // the kernel takes some 10 ms over this
+		go func() { _ = w.watcher.Close() }() // the kernel takes some 10 ms over this
 	}
 	// A script that is just ending may still add a file.
 	for range 5 {
@@ -165,25 +165,20 @@ func (w *Work) Close() (err error) {
 	return err
 }
 
-// ScriptPath is where the script is kept for steps and local tasks.
-func (w *Work) ScriptPath(mode Mode) string { return fmt.Sprintf("%s/%s.sh", w.Dir, mode) }
+// Command is what runs the script as a step or locally, once Install has written it.
+func (w *Work) Command() []string { return []string{Bash, w.Dir + "/task.sh"} }
 
-// Command returns the arguments that run a unit as a step or locally. holder
-// is the folder of the held allocation that it runs in, if any.
-func (w *Work) Command(spec Spec, u *queue.Unit, holder string) ([]string, error) {
-	path := w.ScriptPath(spec.Mode)
-	if !w.written[spec.Mode] {
-		spec.Job, spec.Work = w.Job, w.Dir
-		if err := os.WriteFile(path, []byte(spec.Text()), 0o666); err != nil {
-			return nil, fmt.Errorf("cannot write the task script: %w", err)
-		}
-		w.written = map[Mode]bool{spec.Mode: true}
+// Install writes the script, the first time that it is called.
+func (w *Work) Install(spec Spec) error {
+	if w.installed {
+		return nil
 	}
-	argv := []string{Bash, path, strconv.Itoa(u.Launch), holder}
-	for _, task := range u.Tasks {
-		argv = append(argv, strconv.Itoa(int(task)))
+	spec.Job, spec.Work = w.Job, w.Dir
+	if err := os.WriteFile(w.Command()[1], []byte(spec.Text()), 0o666); err != nil {
+		return fmt.Errorf("cannot write the task script: %w", err)
 	}
-	return argv, nil
+	w.installed = true
+	return nil
 }
 
 // BatchScript returns the script of one submission, and makes the folder that its jobs write in.

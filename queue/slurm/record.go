@@ -38,6 +38,8 @@ type Identity struct {
 	Name  string
 	// Texts are the other strings of ours that Slurm may print back.
 	Texts []string
+	// Settled has the array indices whose records are of no more interest, and are left unread.
+	Settled map[int]bool
 }
 
 // parseScontrol reads the output of "scontrol -o show job". Nothing in it is
@@ -57,14 +59,18 @@ func parseScontrol(output, job string, who Identity) []Record {
 	var records []Record
 	for _, text := range strings.Split("\n"+output, "\nJobId=")[1:] {
 		head, rest, _ := strings.Cut("JobId="+text, " JobName=")
-		ids, fields := keyValues(head+" "), keyValues(afterName(rest))
-		if rest == "" { // no name at all
-			fields = ids
-		}
+		ids := keyValues(head)
 		record := Record{Job: ids["JobId"]}
 		if array, ok := ids["ArrayJobId"]; ok {
 			record.Job = array
 			record.Indices, record.Partial = parseIndices(ids["ArrayTaskId"])
+		}
+		if len(record.Indices) == 1 && who.Settled[record.Indices[0]] {
+			continue
+		}
+		fields := keyValues(afterName(rest))
+		if rest == "" { // no name at all
+			fields = ids
 		}
 		if record.Job != job || fields["JobState"] == "" || isStranger(rest, who.Token) {
 			continue

@@ -135,12 +135,11 @@ type venue struct {
 
 // start runs the next unit under a lease, and calls ended with how its srun did.
 func (r *runner) start(c *queue.Call, at lease, v venue, ended func(*launch, process.Exit)) error {
-	u := c.Take(1)[0]
-	command, err := r.Work.Command(script.Spec{Mode: script.Step, Hold: v.idle}, u, v.holderDir)
-	if err != nil {
-		c.Recall(u)
+	if err := r.Work.Install(script.Spec{Mode: script.Step, Hold: v.idle}); err != nil {
 		return err
 	}
+	u := c.Take(1)[0]
+	command := append(r.Work.Command(), script.StepArguments(u.Launch, v.holderDir, u.Tasks...)...)
 	order := slurm.StepOrder{
 		Job: at.Job, Node: at.Node, Name: c.Job.Name(), Token: r.Token, Amount: at.Amount, Time: timeLimit(u),
 		Dir: c.Job.Dir, Release: v.release, Overlap: v.overlap,

@@ -1,6 +1,7 @@
 package step
 
 import (
+	"slices"
 	"time"
 
 	"kaldiq/queue/slurm"
@@ -87,11 +88,4 @@ func (b *book) mayTake(me *caller, at spot, total, need slurm.Amount) bool {
 	return true
 }
 
-func (c *caller) wants(at spot) bool {
-	for _, wanted := range c.Spots {
-		if wanted == at {
-			return true
-		}
-	}
-	return false
-}
+func (c *caller) wants(at spot) bool { return slices.Contains(c.Spots, at) }
