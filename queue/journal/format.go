@@ -1,5 +1,5 @@
 // Package journal is the record of a call: one JSON Lines file in q/, which
-// only the call's client writes. docs/journal.md describes it. Every release
+// only the call's client writes. docs/formats.md describes it. Every release
 // must read what an earlier one wrote, so add keys and never change them.
 package journal
 

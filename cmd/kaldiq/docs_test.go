@@ -1,0 +1,81 @@
+package main
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"kaldiq/queue/slurm/slurmtest"
+)
+
+const checkout = "../.."
+
+func pages(t *testing.T) map[string]string {
+	t.Helper()
+	paths, _ := filepath.Glob(checkout + "/docs/*.md")
+	pages := map[string]string{}
+	for _, path := range append(paths, checkout+"/README.md") {
+		content, err := os.ReadFile(path)
+		if err != nil {
+			t.Fatal(err)
+		}
+		pages[strings.TrimPrefix(path, checkout+"/")] = string(content)
+	}
+	return pages
+}
+
+var fenced = regexp.MustCompile("(?ms)^```(\\w*)\n(.*?)^```$")
+
+// TestExamples runs each page's sh blocks as one script, in an empty folder.
+// Those of the README and the development page start in a checkout.
+func TestExamples(t *testing.T) {
+	t.Parallel()
+	slurmtest.Need(t, "sox", "git")
+	cluster := slurmtest.Start(t)
+	root, _ := filepath.Abs(checkout)
+	for name, page := range pages(t) {
+		var script strings.Builder
+		for _, block := range fenced.FindAllStringSubmatch(page, -1) {
+			if block[1] == "sh" {
+				script.WriteString(block[2])
+			}
+		}
+		if script.Len() == 0 {
+			continue
+		}
+		t.Run(filepath.Base(name), func(t *testing.T) {
+			t.Parallel()
+			r := newRecipe(t, cluster)
+			// The home folder is the test's, but Go's caches stay where they are.
+			prelude := `export $(go env GOCACHE GOMODCACHE GOENV | paste -d= <(printf '%s\n' GOCACHE GOMODCACHE GOENV) -) HOME=$PWD/home GOPATH=$PWD/home/go GOBIN=; mkdir home work; cd work` + "\n"
+			if name == "README.md" || name == "docs/development.md" {
+				// scripts/test is what is running us.
+				prelude += "cp -r " + root + "/{cmd,conf,queue,scripts,go.mod,go.sum} .; echo : >scripts/test\n"
+			}
+			r.spawn("bash", "-e", "-o", "pipefail", "-c", prelude+script.String()).want(0, anything)
+		})
+	}
+}
+
+func TestPagesHoldTogether(t *testing.T) {
+	t.Parallel()
+	all := pages(t)
+	for name, page := range all {
+		prose := fenced.ReplaceAllString(page, "")
+		if stray := regexp.MustCompile(`(?m)^\n    \S.*`).FindString(prose); stray != "" {
+			t.Errorf("%s has an example outside a fence, where no test runs it:%s", name, stray)
+		}
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(prose, -1) {
+			target := name
+			if link[1] != "" {
+				target = filepath.Join(filepath.Dir(name), link[1])
+			}
+			heading := regexp.MustCompile(`(?mi)^#+ ` + strings.ReplaceAll(link[2], "-", "[- ]") + `$`)
+			if _, err := os.Stat(checkout + "/" + target); err != nil || link[2] != "" && !heading.MatchString(strings.ReplaceAll(all[target], "'", "")) {
+				t.Errorf("%s has a dead link: %s", name, link[0])
+			}
+		}
+	}
+}
