@@ -228,11 +228,11 @@ var conformance = map[string]func(*recipe){
 		r.wantRuns("1 9")
 	},
 	"usage is measured": func(r *recipe) {
-		r.script("job", `printf -v x '%30000000s' ''; sleep 1.5; echo ${#x}`)
+		r.script("job", `dd if=/dev/urandom bs=30M count=1 iflag=fullblock status=none | sleep 2`)
 		r.start("log/x.log", "job", "|", "(", "job", ")").want(0)
 		attempt := r.attempts()[0]
-		if megabytes := attempt.PeakMemory.Megabytes(); megabytes < 58 || megabytes > 400 || *attempt.CPUSeconds < 0.02 || attempt.Ended-attempt.Started < 1 {
-			r.Errorf("two processes of 30 MB for 1.5 s were measured as %d MB, %v s of CPU, %v s", megabytes, *attempt.CPUSeconds, attempt.Ended-attempt.Started)
+		if megabytes := attempt.PeakMemory.Megabytes(); megabytes < 58 || megabytes > 100 || *attempt.CPUSeconds < 0.02 || attempt.Ended-attempt.Started < 1 {
+			r.Errorf("two processes of 30 MB for 2 s were measured as %d MB, %v s of CPU, %v s", megabytes, *attempt.CPUSeconds, attempt.Ended-attempt.Started)
 		}
 	},
 	"map": func(r *recipe) {

@@ -235,6 +235,9 @@ kq_exec() {
   eval -- "${kq_table:+exec -- }$kq_task_command"
 }
 
+# With "exec 8> >(...)", bash 3.2 keeps a second descriptor, and closing 8 would tell the watcher nothing.
+kq_move_to_8() { eval "exec 8>&${1##*/} ${1##*/}>&-"; }
+
 # Bash runs a trap only in "wait", so the command goes in the background. It
 # gets a process group of its own only where we may have to end it, because
 # proctrack/pgid would lose track of it.
@@ -244,7 +247,7 @@ kq_run_command() {
   kq_exec </dev/null >>"$kq_task_log" 2>&1 &
   kq_pid=$!
   set +m
-  exec 8> >(kq_watch >/dev/null 2>&1)
+  kq_move_to_8 >(kq_watch >/dev/null 2>&1)
   kq_watcher=$!
   if [[ $kq_terminated ]]; then kq_on_term; fi
   kq_signalled=1
