@@ -20,12 +20,20 @@ const MaxFileSize = 1_000_000
 // userFile is a file in the user's config folder, or "" if there is no such folder.
 func userFile(name string) string {
 	if dir := os.Getenv("XDG_CONFIG_HOME"); dir != "" {
-		return filepath.Join(dir, "kaldiq", name)
+		return reachable(filepath.Join(dir, "kaldiq", name))
 	}
 	if home := os.Getenv("HOME"); home != "" {
-		return filepath.Join(home, ".config", "kaldiq", name)
+		return reachable(filepath.Join(home, ".config", "kaldiq", name))
 	}
 	return ""
+}
+
+// reachable gives "" for a path in a folder that we may not search, as HOME is after su.
+func reachable(path string) string {
+	if _, err := os.Stat(path); errors.Is(err, fs.ErrPermission) {
+		return ""
+	}
+	return path
 }
 
 func isAbsent(err error) bool {

@@ -1,6 +1,9 @@
 package queue
 
-import "slices"
+import (
+	"slices"
+	"time"
+)
 
 // backlog holds the staged tasks, grouped by what they ask for.
 type backlog struct {
@@ -14,6 +17,8 @@ type group struct {
 	// doubled request, and that must not end the call.
 	retry bool
 	tasks TaskSet
+	// since is when the group began to wait.
+	since time.Time
 }
 
 func (b *backlog) add(task Task, request Resources, retry bool) {
@@ -23,7 +28,7 @@ func (b *backlog) add(task Task, request Resources, retry bool) {
 		if i = 0; !retry {
 			i = len(b.groups)
 		}
-		b.groups = slices.Insert(b.groups, i, group{request: request, retry: retry})
+		b.groups = slices.Insert(b.groups, i, group{request: request, retry: retry, since: time.Now()})
 	}
 	b.groups[i].tasks.Add(task)
 	b.size++

@@ -44,7 +44,7 @@ type history struct {
 func Run(ctx context.Context, job *Job, backend Backend, store Store, observer Observer) error {
 	c := &Call{
 		Job: job, store: store, observer: observer,
-		staged:   backlog{[]group{{request: job.Request, tasks: slices.Clone(job.Tasks)}}, job.Tasks.Len()},
+		staged:   backlog{[]group{{request: job.Request, tasks: slices.Clone(job.Tasks), since: time.Now()}}, job.Tasks.Len()},
 		history:  map[Task]history{},
 		noticed:  map[string]bool{},
 		progress: Progress{Total: job.Tasks.Len()},
@@ -186,7 +186,7 @@ func (c *Call) Take(n int) []*Unit {
 	var units []*Unit
 	for tasks := range slices.Chunk(slices.Collect(taken.tasks.All()), pack) {
 		units = append(units, &Unit{
-			Tasks: tasks, Launch: c.launches, Request: taken.request, Retry: taken.retry, queued: time.Now(),
+			Tasks: tasks, Launch: c.launches, Request: taken.request, Retry: taken.retry, queued: taken.since,
 		})
 	}
 	c.units = append(c.units, units...)

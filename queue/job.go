@@ -15,6 +15,8 @@ type Job struct {
 	// Dir is the absolute folder in which tasks start.
 	Dir   string
 	Tasks TaskSet
+	// Whole is the range that was asked for, of which --pick may have left only some.
+	Whole Span
 	// Var is replaced by the task's number in Log, Command, Stdin and Stdout.
 	// It is empty when the call has no range; the one task is then number 1.
 	Var     string
@@ -22,12 +24,16 @@ type Job struct {
 	Command string
 	// CommandTable, if set, is a folder that holds each task's own command (see script.Table).
 	CommandTable string
-	// Stdin and Stdout, if set, are files that replace /dev/null and the log.
+	// Stdin and Stdout, if set, are the absolute paths of files that replace /dev/null and the log.
 	Stdin, Stdout string
+	// OtherQueueDir, if set, stands in for a q folder that we may not write to.
+	OtherQueueDir string
 	// Streaming says that someone waits for each task's verdict, and not just for the last.
 	Streaming bool
-	// TermWarns says that the user asked for SIGTERM as a warning, so that it alone is no failure.
-	TermWarns bool
+	// Warning is the signal, by name or number, that the user asked for before the time limit. It alone is no failure.
+	Warning string
+	// JobName is the user's name for the job, if any.
+	JobName string
 
 	Request Resources
 	Policy
@@ -108,6 +114,9 @@ func (j *Job) LogIsDevice() bool {
 // folder if that is called log, and otherwise inside it. Where each task has
 // a folder of its own, the rule applies to the last one that they share.
 func (j *Job) QueueDir() string {
+	if j.OtherQueueDir != "" {
+		return j.OtherQueueDir
+	}
 	if j.LogIsDevice() {
 		return j.Path("q")
 	}

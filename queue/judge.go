@@ -110,7 +110,7 @@ func (e Evidence) unproven(seen Sighting) Verdict {
 		return Verdict{Cause: Setup, Message: "ended " + NeverStarted + ", with no result" +
 			cmp.Or(detail(seen), "; can the node write in this folder, and is the disk full?")}
 	}
-	return Verdict{Cause: Lost, Message: "lost: it ended but left no result" + cmp.Or(detail(seen), "; is the disk full?")}
+	return Verdict{Cause: Lost, Message: "lost: it ended but left no result" + cmp.Or(detail(seen), "; is the disk full, or was q/ removed?")}
 }
 
 func (e Evidence) ifNeverStarted() string {

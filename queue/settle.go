@@ -73,7 +73,7 @@ func (c *Call) catchUp(u *Unit, found marks) {
 	for !u.Done() {
 		for _, mark := range found.of(u.Tasks[u.next], u.Launch) {
 			if mark.Restart > u.restart {
-				c.skipTo(u, mark.Restart)
+				c.skipTo(u, mark.Restart, true)
 			}
 			if mark.Restart == u.restart {
 				c.note(u, mark.Ended)
@@ -101,11 +101,12 @@ func (c *Call) note(u *Unit, ended bool) {
 }
 
 // skipTo follows a later run of the same task, and records the one that it replaces.
-func (c *Call) skipTo(u *Unit, restart int) {
+// If the later one has begun, the log is now its own.
+func (c *Call) skipTo(u *Unit, restart int, begun bool) {
 	if u.running {
 		outcome := c.outcome(u, c.store.Read(u.run()), Sighting{Phase: Over, Cause: Requeued, Granted: u.sighting.Granted})
 		outcome.Verdict = Verdict{Cause: Requeued, Message: "requeued by Slurm"}
-		outcome.Superseded = true
+		outcome.Superseded = begun
 		c.record(outcome, u.Request)
 		c.store.Remove(u.run())
 	}
@@ -179,16 +180,17 @@ func (c *Call) grace(u *Unit, seen Sighting) time.Duration {
 // conclude judges the unit's current task, which is the last that its process ran.
 func (c *Call) conclude(u *Unit) {
 	if restart, found := c.hiddenRestart(u); found {
-		c.skipTo(u, restart)
+		c.skipTo(u, restart, true)
 		c.note(u, true)
 		return
 	}
 	// Scan may have lagged. Bar cannot, and it also stops a run that comes late.
 	if u.requeued() {
-		if later := (RunID{u.Tasks[u.next], u.Launch, u.sighting.Restarts}); c.store.Bar(later) && c.movedOn(u) {
+		barred := c.store.Bar(RunID{u.Tasks[u.next], u.Launch, u.sighting.Restarts})
+		if barred && c.movedOn(u) {
 			return
 		}
-		c.skipTo(u, u.sighting.Restarts)
+		c.skipTo(u, u.sighting.Restarts, !barred)
 	}
 	if u.running || !c.store.Bar(u.run()) {
 		c.note(u, true)

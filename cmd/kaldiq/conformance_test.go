@@ -157,18 +157,19 @@ var conformance = map[string]func(*recipe){
 	},
 	"a signal ends the tasks, also one that exits 0": func(r *recipe) {
 		r.script("job", `trap 'sleep 0.5; echo bye; exit 0' TERM; echo $$ >pid.$1; while :; do sleep 0.1; done`)
-		for signal, status := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143, syscall.SIGHUP: 129} {
+		for signal, status := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143, syscall.SIGHUP: 129, syscall.SIGQUIT: 131} {
 			call := r.start("JOB="+strconv.Itoa(status), "log/x.JOB.log", "job", "JOB")
 			r.pidOf(status)
 			call.signal(signal).want(status, `1 / 1 stopped: interrupted by SIG`)
 			r.awaitDeath(status)
-			r.wantLog(fmt.Sprintf("log/x.%d.log", status), 1, `^bye$`, `error: interrupted by SIG`)
+			r.wantLog(fmt.Sprintf("log/x.%d.log", status), 1, `^bye$`, `error: stopped: interrupted by SIG`)
 		}
 		r.wantEqual("work folders", fmt.Sprint(r.glob("q/*.work")), "[]")
 	},
 	"task-timeout ends the whole tree": func(r *recipe) {
-		r.script("job", `(($1 == 1)) && exit; trap '' TERM; setsid gate 3 & gate 2`)
+		r.script("job", `(($1 == 1)) && exit; trap '' TERM; (setsid gate 3 &); gate 2`)
 		r.gate()
+		r.env = append(r.env, "SHELLOPTS=noglob")
 		r.start("--task-timeout", "2s", "JOB=1:2", "log/x.JOB.log", "job", "JOB").want(124, `1 / 2 failed`, `out of time \(--task-timeout 2s\)`)
 		r.awaitDeath(2)
 		r.awaitDeath(3)
@@ -200,6 +201,20 @@ var conformance = map[string]func(*recipe){
 		r.start(append([]string{"--pick", "failed"}, args...)...).want(0)
 		r.start(append([]string{"--pick", "failed"}, args...)...).want(0)
 		r.wantRuns("2 4 5")
+	},
+	"pick after a stop runs all that the stop kept from finishing": func(r *recipe) {
+		r.start("JOB=1:3", "log/x.JOB.log", "echo", "old").want(0)
+		call := r.start("--max-jobs-run", "1", "JOB=1:3", "log/x.JOB.log", r.gate(), "JOB")
+		r.awaitFiles("at.1")
+		call.signal(syscall.SIGINT).want(130, `3 / 3 stopped`)
+		r.start("--pick", "incomplete", "JOB=1:3", "log/x.JOB.log", "echo", "JOB", ">>runs").want(0)
+		r.wantRuns("1 1 2 3")
+	},
+	"each task has its own number and process": func(r *recipe) {
+		r.start("--max-jobs-run", "1", "JOB=5000:5002", "log/x.JOB.log", "echo", "$SLURM_ARRAY_TASK_ID/$SLURM_ARRAY_TASK_COUNT", ">out.$$").want(0)
+		if r.wantEqual("files", fmt.Sprint(len(r.glob("out.*"))), "3"); !r.isLocal() {
+			r.shell("sort out.*").want(0).wantOutput("5000/3\n5001/3\n5002/3\n")
+		}
 	},
 	"a live call keeps its logs, and a dead one loses them": func(r *recipe) {
 		first := r.start("JOB=1:2", "log/x.JOB.log", r.gate(), "JOB")
@@ -236,8 +251,9 @@ var conformance = map[string]func(*recipe){
 		}
 	},
 	"map": func(r *recipe) {
-		r.script("job", `sleep 0.$((6 - $1)); echo "$1:$2"; echo noise >&2`)
+		r.script("job", `sleep 0.$((6 - $1)); printf $1; echo ":$2" >/dev/stdout; echo noise >&2`)
 		items := []string{"a b", "$(touch x)", "JOB TASK {#}", "-n", "'"}
+		r.write("path.sh", "cd /\n")
 		r.write("items", strings.Join(items, "\n"))
 		var want strings.Builder
 		for i, item := range items {

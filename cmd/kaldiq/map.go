@@ -54,12 +54,16 @@ type mapArgs struct {
 func parseMapArgs(words []string) (args mapArgs, err error) {
 	for len(words) > 0 && strings.HasPrefix(words[0], "-") && words[0] != "--" {
 		switch word := conf.Canonical(words[0]); {
-		case word == "-0":
+		case word == "-I" || word == "-n" || word == "-L":
+			return args, fmt.Errorf("%s is for xargs; here each item is one task, {} stands for it, and --pack N puts several in one job", word)
+		case (word == "-j" || word == "-P") && len(words) > 1: // as in parallel and xargs
+			args.common.Values, words = append(args.common.Values, conf.Value{Name: "max-jobs-run", Text: words[1]}), words[2:]
+		case word == "-0" || word == "--null":
 			args.Nul, words = true, words[1:]
 		case word == "--keep-going" && (len(words) == 1 || words[1] != "true" && words[1] != "false" || !slices.Contains(words, "--")):
 			args.KeepGoing, words = true, words[1:]
 		case len(words) > 1 && words[1] == "--" && !strings.Contains(word, "=") && word != "-V" && !slices.Contains(words[2:], "--"):
-			return args, fmt.Errorf("%s needs a value before the --", word)
+			return args, fmt.Errorf("%s needs a value before the --; only -0 and --keep-going take none", word)
 		default:
 			if words, err = args.common.Take(words); err != nil {
 				return args, err
@@ -112,12 +116,15 @@ func (a *mapArgs) set(value conf.Value) (own bool, err error) {
 }
 
 func (a *mapArgs) check() error {
-	hasItem := slices.ContainsFunc(a.Command, func(word string) bool { return word == "{}" })
 	switch {
 	case len(a.Command) == 0:
 		return errors.New("the command is missing; write it after --, like: " + mapExample)
-	case a.Shards > 0 && (hasItem || a.ColumnSeparator != ""):
+	case a.Shards > 0 && (slices.Contains(a.Command, "{}") || a.ColumnSeparator != ""):
 		return errors.New("with --shards a task reads its part on stdin, and has no item for {} or --colsep; {#} is its number")
+	case a.ColumnSeparator == "" && a.Shards == 0 && slices.Contains(a.Command, "{1}"):
+		return errors.New(`{1} needs columns; say what separates them, like --colsep '\t'`)
+	case len(a.Command) == 1 && strings.Contains(a.Command[0], " ") && !strings.Contains(strings.Fields(a.Command[0] + " .")[0], "/"):
+		return errors.New(`no shell reads the command, so leave out the quotes; for a pipe, write: sh -c 'zcat "$1" | wc' - {}`)
 	case a.reduceOpts != nil && a.Reduce == "":
 		return errors.New("--reduce-opts needs a --reduce command")
 	}
@@ -131,6 +138,8 @@ func (a *mapArgs) reducerOptions() (options kaldi.Options, err error) {
 	options = kaldi.Options{Short: slices.Clone(a.common.Short), Values: slices.DeleteFunc(slices.Clone(a.common.Values), func(v conf.Value) bool {
 		return slices.Contains(perTaskOptions, v.Name)
 	})}
+	// A pipeline that has lost its first part would print nothing, and succeed.
+	options.Values = slices.Insert(options.Values, 0, conf.Value{Name: "pipefail", Text: "true"})
 	err = options.TakeAll(a.reduceOpts)
 	// Its input may have changed, whatever an earlier log says.
 	options.Values = append(options.Values, conf.Value{Name: "pick", Text: string(queue.PickAll)})

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"encoding/json"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"regexp"
 	"runtime/debug"
+	"strings"
 	"unicode"
 
 	"github.com/urfave/cli/v2"
@@ -43,7 +45,10 @@ func reportCommand(command cli.Command, action func(*cli.Context, *report.Tree) 
 		if c.Bool("help") {
 			return cli.ShowSubcommandHelp(c)
 		}
-		pattern, err := regexp.Compile(c.Args().First())
+		if c.Args().Present() && c.Args().First() == "" {
+			return errors.New("the pattern is empty; is a variable unset? For every experiment, leave it out")
+		}
+		pattern, err := compilePattern(c.Args().First())
 		if err != nil {
 			return fmt.Errorf("the pattern %q is not a regular expression (%w); write .* for any text", c.Args().First(), err)
 		}
@@ -58,6 +63,17 @@ func reportCommand(command cli.Command, action func(*cli.Context, *report.Tree) 
 		return action(c, tree)
 	}
 	return &command
+}
+
+// compilePattern also takes a path as a shell completes it: ./exp/mono/
+func compilePattern(pattern string) (*regexp.Regexp, error) {
+	if rest, ok := strings.CutPrefix(pattern, "./"); ok {
+		pattern = "^" + rest
+	}
+	if rest, ok := strings.CutSuffix(pattern, "/"); ok && !strings.HasSuffix(rest, `\`) {
+		pattern = rest + "(/|$)"
+	}
+	return regexp.Compile(pattern)
 }
 
 // parseFlagsAfterPattern takes up where cli stops: at the first word that is no flag.

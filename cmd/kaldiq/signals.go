@@ -36,7 +36,7 @@ func catchSignals(style conf.ExitStyle) (context.Context, *client.Display) {
 	// same, or Ctrl-C on a recipe would leave their tasks running.
 	display := &client.Display{Print: func(message string) { say("%s", message) }, Background: signal.Ignored(syscall.SIGINT)}
 	signals := make(chan os.Signal, 2)
-	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM)
+	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
 	if !signal.Ignored(syscall.SIGHUP) { // nohup
 		signal.Notify(signals, syscall.SIGHUP)
 	}

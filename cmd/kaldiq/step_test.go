@@ -45,6 +45,14 @@ func TestStepsFromABatchScriptOrAStep(t *testing.T) {
 	r.spawn("srun", "-c2", "bash", "-c", call).want(0, `!kaldiq`)
 	r.wantRuns("1 1 2 2 3 3")
 	r.wantLog("log/x.3.log", 0, `Slurm job \d+\.\d+$`)
+	r.spawn("srun", "--gres=gpu:2", "kaldiq", "--backend", "step", "--gpu", "1", "log/x.log", "true").want(125, `the same GPU`)
+}
+
+func TestTasksMayStartStepsOfTheirOwn(t *testing.T) {
+	r := onSharedCluster(t).inAllocation("-n1")
+	r.script("job", `srun echo 1 >>runs && kaldiq --backend step log/inner.log echo 2 \>\>runs`)
+	r.start("log/x.log", "job").want(0)
+	r.wantRuns("1 2")
 }
 
 // holderOf returns the job in which a task ran as a step.
@@ -79,8 +87,10 @@ func TestCallsShareAHolderIfTheyFit(t *testing.T) {
 			t.Errorf("a call with %q ran in a holder that does not fit it", options)
 		}
 	}
-	r.start("--gpu", "1", "log/x.log", "true").want(0)
-	r.wantLog("log/x.log", 0, `Slurm job \d+$`)
+	for _, options := range [][]string{{"--gpu", "1"}, {"--sbatch", "--mincpus=2"}} {
+		r.start(append(options, "log/x.log", "true")...).want(0)
+		r.wantLog("log/x.log", 0, `Slurm job \d+$`)
+	}
 	r.match("holders", r.slurm("squeue", "-h", "-n", "kaldiq-hold", "-o", "%b"), `!gpu`)
 }
 
@@ -120,7 +130,7 @@ func TestCallsShareAHolderFairly(t *testing.T) {
 
 func TestHolderEndsByItself(t *testing.T) {
 	r := onOwnCluster(t).with("--hold", "1s")
-	r.start("log/x.log", "sleep", "7").want(0)
+	r.start("log/x.log", "sleep", "1", ";", "rm", "-r", ".kaldiq", ";", "sleep", "6").want(0)
 	r.holderOf("log/x.log")
 
 	call := r.start("log/x.log", r.gate(), "1")
@@ -130,6 +140,32 @@ func TestHolderEndsByItself(t *testing.T) {
 	r.await("the holder to end", func() bool { return len(r.liveJobs()) == 0 })
 	r.match("states", r.slurm("squeue", "-h", "-t", "all", "-o", "%T"), `\A(COMPLETED\n?)+\z`)
 	r.wantEqual("folders", fmt.Sprint(r.glob(".kaldiq/hold*")), "[]")
+}
+
+func TestAHolderWithNoRoomDoesNotDelayItsTasks(t *testing.T) {
+	// With no backfill to come to the rescue.
+	for _, setting := range []string{"SchedulerType=sched/builtin", "SchedulerParameters=bf_interval=-1"} {
+		t.Run(setting, func(t *testing.T) {
+			r := onOwnCluster(t, setting).holding()
+			for _, node := range []string{"n1", "n2"} {
+				r.slurm("salloc", "--no-shell", "-w", node, "-n14")
+			}
+			for range 2 {
+				r.start("JOB=1:4", "log/x.JOB.log", "true").want(0)
+				r.wantLog("log/x.1.log", 0, `Slurm job \d+_1$`)
+			}
+		})
+	}
+}
+
+func TestHeldTaskOutlivesItsNode(t *testing.T) {
+	r := onOwnCluster(t).holding()
+	call := r.start("log/x.log", "test", "-e", "at.1", "||", r.gate(), "1")
+	r.awaitFiles("at.1")
+	r.slurm("scontrol", "update", "NodeName="+r.slurm("squeue", "-h", "-j", r.holderOf("log/x.log"), "-o", "%N"), "State=DOWN", "Reason=test")
+	call.want(0)
+	r.write("open", "")
+	r.wantAttempts("1:requeued 1:completed")
 }
 
 func TestHolderIsReplacedUnseen(t *testing.T) {
@@ -142,6 +178,10 @@ func TestHolderIsReplacedUnseen(t *testing.T) {
 	if last := r.holderOf("log/x.14.log"); second == first || last == second {
 		t.Errorf("the holders were %s, %s and %s", first, second, last)
 	}
+
+	suspended := r.holderFor()
+	r.slurm("scontrol", "suspend", suspended)
+	r.start("log/x.log", "true").want(0)
 
 	brief := r.holderFor("--hold-time", "2s", "--num-threads", "2")
 	time.Sleep(2 * time.Second)
@@ -165,7 +205,7 @@ func TestHeldTaskFailsAsUnderSbatch(t *testing.T) {
 func TestHeldTaskHasTheEnvironmentOfABatchJob(t *testing.T) {
 	r := onOwnCluster(t).holding()
 	r.write("conf/slurm.conf", "command sbatch --export=PATH,PASSED\n")
-	const show = ` log/x.log env \| grep -Ev "'^(SLURM|SRUN|PMI|_=|SHLVL)'" \| sort \>`
+	const show = ` log/x.log env \| grep -Pv "'^(SLURM(?!_JOB_NAME|_SUBMIT_DIR)|SRUN|PMI|_=|SHLVL)'" \| sort \>`
 	r.shell(`export UNLISTED=1; PASSED=old $cmd log/first.log true && export PASSED=new && $cmd --hold off` + show + `batch && $cmd` + show + `held`).want(0)
 	r.wantEqual("the holder", r.holderOf("log/x.log"), r.holderOf("log/first.log"))
 	r.match("the environment", r.read("held"), `^PASSED=new$`, `!UNLISTED`)

@@ -82,6 +82,22 @@ func TestSiteWrapperAndOtherCluster(t *testing.T) {
 	r.awaitDeath(1)
 }
 
+func TestWrapperThatPrintsOtherNumbers(t *testing.T) {
+	r := onSharedCluster(t)
+	r.script("sbatch", `echo 2026; $real "$@"; echo Core-hours left:; echo 420000`)
+	r.start("log/x.log", "true").want(0)
+}
+
+func TestCancelLeavesTheOriginalOfACopy(t *testing.T) {
+	r := onSharedCluster(t)
+	call := r.start("exp/a/log/x.log", r.gate(), "1")
+	r.awaitFiles("at.1")
+	r.shell("cp -a exp/a exp/copy && kaldiq cancel ./exp/copy/").want(0, `nothing to cancel`)
+	r.start("exp/copy/log/x.log", "true").want(0)
+	r.write("open", "")
+	call.want(0)
+}
+
 func TestHostileEnvironment(t *testing.T) {
 	r := onSharedCluster(t)
 	r.env = append(r.env, "SBATCH_WAIT=1", "SBATCH_ARRAY_INX=1-3", "SBATCH_OUTPUT=stray", "SBATCH_ERROR=stray", "SQUEUE_STATES=F", "SCANCEL_PARTITION=gpu",
@@ -137,7 +153,7 @@ func TestSecondSignalExitsAtOnce(t *testing.T) {
 	call.signal(syscall.SIGINT).want(2, `interrupted again; .* kaldiq cancel`)
 	r.script("scancel", `exec $real "$@"`)
 	r.spawn("kaldiq", "cancel").want(0).wantOutput(".: cancelled job " + r.job() + "\n")
-	r.wantLog("log/x.log", 1, `cancelled`)
+	r.wantLog("log/x.log", 1, `stopped: its client died`)
 }
 
 func TestNohup(t *testing.T) {

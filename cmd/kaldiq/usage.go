@@ -107,9 +107,9 @@ func requestColumns() []usageColumn {
 		{"peak", "", func(s *report.StepUsage) string { return report.Show(s.PeakMemory) }},
 		{"asked", "", func(s *report.StepUsage) string { return report.Show(s.RequestedMemory) }},
 		{"limit", "", func(s *report.StepUsage) string { return report.Show(s.GrantedMemory) }},
-		{"try --mem", "--mem", func(s *report.StepUsage) string { return report.Show(s.SuggestedMem) }},
+		{"try --mem", "try mem", func(s *report.StepUsage) string { return report.Show(s.SuggestedMem) }},
 		{"threads", "thr", func(s *report.StepUsage) string { return strconv.Itoa(s.Threads) }},
-		{"try --num-threads", "--num-threads", func(s *report.StepUsage) string { return report.Show(s.SuggestedThreads) }},
+		{"try --num-threads", "try threads", func(s *report.StepUsage) string { return report.Show(s.SuggestedThreads) }},
 	}
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -174,14 +175,51 @@ func TestRequeue(t *testing.T) {
 	r.match("the first log", r.read("log/x.2.log.1"), `error`)
 }
 
-func TestWarningSignalReachesTheCommand(t *testing.T) {
+func TestRequeueLeavesFinishedTasksAlone(t *testing.T) {
 	r := onSharedCluster(t)
-	r.script("job", `trap 'echo saved; exit 0' USR1; : >at.1; while :; do sleep 0.1; done`)
-	call := r.start("--sbatch", "--signal=B:USR1@120", "--time", "10", "log/x.log", "job", "|", "tee", "copy")
+	call := r.start("JOB=1:2", "log/x.JOB.log", "test", "JOB", "=", "1", "&&", "echo", "1", ">>runs", "||", r.gate(), "JOB")
+	r.await("a verdict", func() bool { return len(r.attempts()) == 1 })
+	r.awaitFiles("at.2", "q/*/slurm/1.done")
+	call.signal(syscall.SIGSTOP) // or it would cancel the finished one before that could start
+	r.slurm("scontrol", "requeue", r.job())
+	r.await("the second runs", func() bool {
+		return strings.Count(r.read("runs"), "2") == 2 && r.slurm("squeue", "-h", "-t", "all", "-j", r.job()+"_1", "-o", "%T") == "COMPLETED"
+	})
+	r.write("open", "")
+	call.signal(syscall.SIGCONT).want(0)
+	r.wantRuns("1 2 2")
+}
+
+func TestRequeueThenCancelKeepsTheFirstLog(t *testing.T) {
+	r := onSharedCluster(t)
+	call := r.start("log/x.log", "echo", "precious", ";", r.gate(), "1")
 	r.awaitFiles("at.1")
-	r.slurm("scancel", "--batch", "--signal=USR1", r.job())
-	call.want(0)
-	r.wantLog("log/x.log", 0, `^saved$`)
+	r.slurm("scontrol", "requeuehold", r.job())
+	call.hear(`on hold`)
+	r.slurm("scancel", r.job())
+	call.want(1, `cancelled before it started`)
+	r.wantLog("log/x.log.1", 1, `^precious$`, `requeued`)
+}
+
+func TestWarningSignalReachesTheCommand(t *testing.T) {
+	for name, test := range map[string]struct{ signal, whom string }{
+		"to the script":  {"USR1", "--batch"},
+		"to everything":  {"USR1", "--full"},
+		"real-time":      {"35", "--batch"},
+		"asked for TERM": {"TERM", "--batch"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			r := onSharedCluster(t)
+			r.script("job", `(($1 == 1)) || exit 0; trap 'echo saved; exit 0' `+test.signal+`; : >at.1; while :; do sleep 0.1; done`)
+			command := map[string]string{"--batch": "|cat"}[test.whom]
+			call := r.start("--sbatch", "--signal=B:"+test.signal+"@120", "--time", "10", "--pack", "2", "JOB=1:2", "log/x.JOB.log", "job", "JOB", command)
+			r.awaitFiles("at.1")
+			r.slurm("scancel", test.whom, "--signal="+test.signal, r.job())
+			call.want(0)
+			r.wantLog("log/x.1.log", 0, `^saved$`)
+			r.wantLog("log/x.2.log", 0, `!job `+r.job()+`_`) // too little time was left for it
+		})
+	}
 }
 
 func TestJobsThatCannotStart(t *testing.T) {
@@ -259,9 +297,26 @@ func TestOverACachingFileSystem(t *testing.T) {
 	r := onOwnCluster(t).remote()
 	r.start("JOB=1:4", "log/x.JOB.log", "sleep", "JOB", ";", "echo", "last words", ";", "exit", "$((JOB==3))").want(1, `1 / 4 failed`, `^    last words$`)
 	r.wantAttempts("1:completed 2:completed 3:exit 4:completed")
+	r.shell(`remote bash -c 'for i in 1 2; do kaldiq --pick failed log/once.log echo 1 \>\>runs; done'`).want(0)
+	r.wantRuns("1")
+	r.shell(`remote bash -c 'cat log/once.log; kaldiq --task-timeout 1s log/once.log seq 5000 \; sleep 60'`).want(124, `^    5000$`)
+	r.wantLog("log/once.log", 124, `^5000$`)
 	r.shell(`seq 3 | remote kaldiq map -- echo`).want(0).wantOutput("1\n2\n3\n")
 	r.holding().start("held/x.log", "true").want(0)
 	r.wantLog("held/x.log", 0, `Slurm job \d+\.0$`)
+}
+
+func TestLogFolderSharedWithAnotherUser(t *testing.T) {
+	t.Parallel()
+	r := newRecipe(t, nil).with("--backend", "local")
+	if os.Getuid() == 0 { // who may write anywhere
+		slurmtest.Need(t, "setpriv")
+		r.shell("chmod 755 .. " + filepath.Dir(binDir) + "; chmod 777 .").want(0)
+		r.cmd = append([]string{"setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"}, r.cmd...)
+	}
+	r.shell(`mkdir -m 555 q && mkdir -m 0 no-config && $cmd x.log true`).want(0)
+	r.match("list", r.spawn("kaldiq", "list", "--json").want(0, anything).stdout.String(), `"completed":1`)
+	r.start("q/x.log", "true").want(125, `cannot write the log q/x.log: permission denied`)
 }
 
 func TestFullDisk(t *testing.T) {

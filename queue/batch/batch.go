@@ -30,7 +30,7 @@ type Files interface {
 	BatchScript(queue.Submission) (string, error)
 	NotesFile(launch int) (before, after string)
 	Notes(launch int, index *int) string
-	RemoveNotes(launch int, index *int)
+	Retire(launch int, index *int)
 	Fence(launch int) bool
 	Claim(launch int, job string) (claimant, cluster string)
 	Watch(wake func())
@@ -73,10 +73,8 @@ type array struct {
 	queue.Submission
 	units    []*queue.Unit
 	throttle int
-	// tidied says which units have had their files removed.
-	tidied []bool
-	// settled has the indices of the units that are done, and that Slurm has finished with.
-	settled map[int]bool
+	// retired has the indices of the units whose files have been tidied away.
+	retired map[int]bool
 
 	stuckSince time.Time
 	// doomed holds the ids that are to be cancelled. cancelled says that the call has been stopped.
@@ -145,9 +143,9 @@ func (b *Backend) background(c *queue.Call, work func() func()) {
 func (b *Backend) retire() {
 	b.arrays = slices.DeleteFunc(b.arrays, func(a *array) bool {
 		for i, u := range a.units {
-			if u.Done() && !a.tidied[i] {
-				a.tidied[i] = true
-				b.Files.RemoveNotes(a.Launch, a.index(i))
+			if u.Done() && !a.retired[a.key(i)] {
+				a.retired[a.key(i)] = true
+				b.Files.Retire(a.Launch, a.index(i))
 			}
 		}
 		return a.Job != "" && !slices.ContainsFunc(a.units, live) && !a.unconfirmed()

@@ -92,7 +92,7 @@ func (d *disk) BatchScript(s queue.Submission) (string, error) {
 
 func (*disk) NotesFile(int) (before, after string) { return "notes", "" }
 func (*disk) Notes(int, *int) string               { return "" }
-func (*disk) RemoveNotes(int, *int)                {}
+func (*disk) Retire(int, *int)                     {}
 
 func (d *disk) Fence(launch int) bool { return d.claim(launch, barredClaim) }
 

@@ -167,7 +167,10 @@ func (b *Backend) ask(questions []question, who slurm.Identity) {
 		found, _ := slurm.ByIndex(q.records)
 		missing := slices.ContainsFunc(q.expected, func(index int) bool { return found[index] == nil })
 		if err == nil && (missing || len(questions) == 1) {
-			who.Settled = q.array.settled // only apply changes it, once we have returned
+			who.Awaited = func(index int) bool {
+				_, found := slices.BinarySearch(q.expected, index)
+				return found
+			}
 			q.records, q.err = b.Slurm.Show(b.ctx, q.id, who)
 			err = q.err
 		}
@@ -198,7 +201,6 @@ func (b *Backend) apply(c *queue.Call, q question) {
 			if seen.Phase == queue.Waiting { // requeued after its verdict
 				a.doom(a.name(i))
 			}
-			a.settled[a.key(i)] = seen.Phase >= queue.Over
 			continue
 		case record == nil && partial, u.Sighting().Cause == queue.Stuck:
 			continue

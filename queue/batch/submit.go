@@ -100,7 +100,7 @@ func (b *Backend) submit(c *queue.Call) time.Time {
 }
 
 func (b *Backend) newArray(job *queue.Job, units []*queue.Unit, room int) *array {
-	a := &array{units: units, throttle: min(room, len(units)), tidied: make([]bool, len(units)), settled: map[int]bool{}}
+	a := &array{units: units, throttle: min(room, len(units)), retired: map[int]bool{}}
 	a.Launch = units[0].Launch
 	for _, u := range units {
 		for _, task := range u.Tasks {

@@ -65,10 +65,10 @@ func Check(ctx context.Context, options kaldi.Options, report func(Finding)) {
 		return
 	}
 	if err := (slurm.Client{}).Test(ctx, setup.Plan); err != nil {
-		c.refused("a job with no options", setup.Plan, err)
+		c.refused("a plain job", setup.Plan, err)
 		return // every rule would be refused for the same reason
 	}
-	c.say(OK, "Slurm accepts a job with no options")
+	c.say(OK, "Slurm accepts a plain job")
 	for _, rule := range rules.Effective() {
 		c.tryRule(ctx, rule)
 	}
@@ -217,6 +217,9 @@ func (c *checker) tryJob(ctx context.Context, setup client.Setup, dir string) bo
 		c.problem("a node has no "+script.Bash+": "+outcome.Message, "ask the cluster's staff to install bash, which is all that kaldiq needs there")
 	case strings.Contains(outcome.Message, "path.sh"):
 		c.problem("a tiny job failed: "+outcome.Message, "every task sources ./path.sh; mend it, and try: bash -c '. ./path.sh; echo fine'")
+	case outcome.Cause == queue.Stuck:
+		c.problem("a tiny job was "+outcome.Message, "it asks for more than its partition or QOS allows: "+strings.Join(setup.Plan.Flags.Words(), " ")+
+			"; kaldiq init --print lists the limits, and kaldiq explain the rule behind each flag")
 	case !outcome.Began && outcome.Cause == queue.Setup:
 		c.problem("the nodes cannot see this folder, or cannot write in it: "+outcome.Message, "work on storage that the nodes share, such as your home or scratch folder, and not in /tmp")
 	default:

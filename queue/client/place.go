@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -38,7 +39,7 @@ func describeCall(job *queue.Job, backend journal.Backend) journal.Call {
 	now := time.Now()
 	host, _ := os.Hostname()
 	call := journal.Call{
-		ID: newCallID(job, now), Began: journal.At(now), Host: host, PID: os.Getpid(), Dir: job.Dir, Backend: backend,
+		ID: newCallID(job, now), Began: journal.At(now), Host: host, PID: os.Getpid(), Dir: job.Dir, Home: job.QueueDir(), Backend: backend,
 		Tasks: job.Tasks, Var: job.Var, Log: job.Log, Command: job.Command,
 		Threads: max(job.Request.Threads, 1), GPUs: job.Request.GPUs, MemoryPerCPU: job.Request.MemoryPerCPU,
 	}
@@ -49,6 +50,21 @@ func describeCall(job *queue.Job, backend journal.Backend) journal.Call {
 		call.Log, _ = filepath.Rel(job.QueueDir(), job.Path(job.Log)) // both are absolute
 	}
 	return call
+}
+
+// avoidForeignQueueDir finds another place for a q that is someone else's, as /tmp/q may be, or that cannot be made.
+func avoidForeignQueueDir(job *queue.Job) {
+	usual := job.QueueDir()
+	refused := unix.Access(usual, unix.W_OK)
+	if errors.Is(refused, fs.ErrNotExist) {
+		refused = unix.Access(filepath.Dir(usual), unix.W_OK)
+	}
+	if !errors.Is(refused, fs.ErrPermission) || job.LogIsDevice() {
+		return
+	}
+	shared, _, _ := strings.Cut(job.Log, cmp.Or(job.Var, "\x00"))
+	logDir, _ := filepath.Split(shared)
+	job.OtherQueueDir = job.Path(fmt.Sprintf("%sq-%d/q", logDir, os.Getuid()))
 }
 
 // register makes a call's files. The journal comes last: whoever can read it can tell whether we live.
@@ -67,7 +83,7 @@ func register(job *queue.Job, backend journal.Backend) (*place, error) {
 	}
 	if err != nil {
 		_ = os.RemoveAll(p.work.Dir) // the first error is the one to tell
-		return nil, fmt.Errorf("cannot keep this call's journal in %s: %w; make room there, or put the log elsewhere", job.QueueDir(), bare(err))
+		return nil, fmt.Errorf("cannot keep this call's journal in %s: %w; put the log in a folder that you may write to, and that has room", job.QueueDir(), bare(err))
 	}
 	return p, nil
 }

@@ -21,6 +21,7 @@ type recorder struct {
 	used bool
 	// started gathers the tasks for one Running record.
 	started            queue.TaskSet
+	logs               script.Listing
 	logErr, journalErr bool
 }
 
@@ -45,7 +46,10 @@ func (r *recorder) held(job slurm.JobID, token slurm.Token) {
 	r.append(journal.Record{Holder: &journal.Holder{Job: job.ID, Cluster: job.Cluster, Token: string(token)}})
 }
 
-func (r *recorder) Running(task queue.Task) { r.started.Add(task) }
+func (r *recorder) Running(task queue.Task) {
+	r.used = true
+	r.started.Add(task)
+}
 
 func (r *recorder) Recalled(tasks queue.TaskSet) {
 	r.append(journal.Record{Staged: &journal.Staged{Tasks: tasks}})
@@ -59,6 +63,9 @@ func (r *recorder) Ended(o queue.Outcome, retry queue.Resources) {
 	if o.Superseded {
 		return
 	}
+	if !o.Submitted && r.used {
+		setAside(r.job, o.Task, r.logs)
+	}
 	r.logged(closeLog(r.job, o))
 	if o.Final {
 		r.summary.add(o)
@@ -67,10 +74,21 @@ func (r *recorder) Ended(o queue.Outcome, retry queue.Resources) {
 		}
 		return
 	}
+	message := fmt.Sprintf("retrying %s%s: %s", r.summary.name(o), changes(o.Request, retry), o.Fact())
 	kept, err := script.KeepLog(r.job, o.Task)
-	r.logged(err)
+	if r.logged(err); err == nil {
+		message += "; that attempt's log is " + kept
+	}
 	if o.Cause != queue.Requeued {
-		r.Notice(fmt.Sprintf("retrying %s%s: %s; that attempt's log is %s", r.summary.name(o), changes(o.Request, retry), o.Fact(), kept))
+		r.Notice(message)
+	}
+}
+
+// setAside moves away an earlier call's log of a task that this call did not
+// get to, or --pick would take it for this call's.
+func setAside(job *queue.Job, task queue.Task, logs script.Listing) {
+	if logs.Has(job.Path(job.LogOf(task))) {
+		_, _ = script.KeepLog(job, task) // the task has its verdict in any case
 	}
 }
 

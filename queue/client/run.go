@@ -41,6 +41,7 @@ func (s *Setup) Run(ctx context.Context, job *queue.Job, listener Listener) (Sum
 			return summary, errors.New("sbatch and scontrol must both be on PATH; load your site's Slurm module, or call kaldiq --backend local")
 		}
 	}
+	avoidForeignQueueDir(job)
 	picked := *job
 	if s.Pick != queue.PickAll {
 		// A dead call's tasks may still be writing the logs that we are about to trust.
@@ -115,7 +116,7 @@ func (s *Setup) call(ctx context.Context, job queue.Job, summary *Summary) error
 	defer cancel(nil)
 	go place.pulse.beat(ctx, func() { cancel(ErrCancelled) })
 
-	recorder := &recorder{job: &job, journal: place.journal, summary: summary}
+	recorder := &recorder{job: &job, journal: place.journal, summary: summary, logs: script.Listing{}}
 	display.begin(s.Progress)
 	err = queue.Run(ctx, &job, s.newBackend(place, recorder), place.work, recorder)
 	display.end()
@@ -159,8 +160,12 @@ func (s *Setup) holdPolicy() step.HoldPolicy {
 
 // pick returns the tasks that are to run, and counts the others as their logs say.
 func (s *Summary) pick(pick queue.Pick) (picked queue.TaskSet) {
+	logs := script.Listing{}
 	for task := range s.job.Tasks.All() {
-		status, complete := script.EarlierStatus(s.job.Path(s.job.LogOf(task)))
+		status, complete := 0, false
+		if log := s.job.Path(s.job.LogOf(task)); logs.Has(log) {
+			status, complete = script.EarlierStatus(log)
+		}
 		if !complete || pick.Reruns(status) {
 			picked.Add(task)
 			continue

@@ -221,6 +221,9 @@ func newPlan(rules *conf.Rules, choices conf.Choices, short, extra []string) (sl
 		if words, err = conf.Split(line); err != nil {
 			return slurm.Plan{}, fmt.Errorf("--sbatch %q: %w", line, err)
 		}
+		if len(words) > 0 && !strings.HasPrefix(words[0], "-") { // sbatch would run it as the script
+			return slurm.Plan{}, fmt.Errorf("--sbatch %q: it takes sbatch's flags, like --sbatch '--account=speech'", line)
+		}
 		flags = append(flags, slurm.ParseFlags(words, "--sbatch")...)
 	}
 	return slurm.NewPlan(slices.Concat(submitter.Shell, program), flags)
@@ -232,6 +235,13 @@ func (s *Setup) NewJob(job queue.Job) (*queue.Job, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the current folder (%w); has it been removed?", err)
 	}
-	job.Dir, job.Request, job.Policy, job.TermWarns = dir, s.Request, s.Policy, s.Plan.TermWarns()
+	job.Dir, job.Request, job.Policy, job.Whole = dir, s.Request, s.Policy, job.Tasks[0]
+	job.Warning, job.JobName = s.Plan.Warning(), s.Plan.Flags.Value("job-name")
+	// path.sh may change folder.
+	for _, path := range []*string{&job.Stdin, &job.Stdout, &job.CommandTable} {
+		if *path != "" {
+			*path = job.Path(*path)
+		}
+	}
 	return &job, nil
 }

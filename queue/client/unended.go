@@ -25,9 +25,11 @@ type unended struct {
 	path  string
 	work  *script.Work
 	token slurm.Token
+	// reaped says that we have cancelled what it left.
+	reaped bool
 }
 
-// openUnended reads a journal. It returns nil if that call has ended.
+// openUnended reads a journal. It returns nil if that call has ended, or is not this folder's.
 func openUnended(path string) (*unended, error) {
 	path, err := filepath.Abs(path)
 	if err != nil {
@@ -42,6 +44,9 @@ func openUnended(path string) (*unended, error) {
 		return nil, err
 	}
 	call := reader.Call
+	if isCopy(filepath.Dir(path), &call) {
+		return nil, nil
+	}
 	// The log is relative to the journal.
 	job := &queue.Job{
 		Dir: filepath.Dir(path), Tasks: call.Tasks, Var: call.Var, Log: call.Log, Command: call.Command,
@@ -49,6 +54,13 @@ func openUnended(path string) (*unended, error) {
 	}
 	work := &script.Work{Dir: strings.TrimSuffix(path, journal.Suffix) + journal.WorkSuffix, Job: job}
 	return &unended{call: call, path: path, work: work, token: slurm.NewToken(call.ID)}, nil
+}
+
+// isCopy spots a journal that was copied with its experiment. Its jobs are the original's.
+func isCopy(queueDir string, call *journal.Call) bool {
+	original, err := os.Stat(workDir(call.Home, call.ID))
+	here, _ := os.Stat(workDir(queueDir, call.ID))
+	return err == nil && !os.SameFile(original, here)
 }
 
 // clientLives reports whether the call's client is still there.
@@ -100,7 +112,7 @@ func (u *unended) reap(ctx context.Context, patience time.Duration) (cancelled [
 			return cancelled, fmt.Errorf("%s will not end", view.live[0])
 		default:
 			if err = cancelTargets(ctx, fresh); err == nil {
-				cancelled = append(cancelled, fresh...)
+				cancelled, u.reaped = append(cancelled, fresh...), true
 			}
 		}
 		if err != nil && (time.Since(began) >= patience || !slurm.Unreachable(err)) {
@@ -137,13 +149,15 @@ func (u *unended) settle(view survey) error {
 	if err != nil {
 		return err
 	}
-	open := false
+	open, logs := false, script.Listing{}
 	for _, number := range slices.Sorted(maps.Keys(view.tasks)) {
 		task := view.tasks[number]
 		if outcome, ended := u.judge(number, task, view.unrecorded); ended {
 			writer.Append(journal.Record{Attempt: attemptOf(u.work.Job, outcome)})
-			if outcome.Began && !task.result.Ended || task.result.Terminated {
-				_ = script.EndLog(u.work.Job, outcome) // the journal has the verdict all the same
+			if !outcome.Began {
+				setAside(u.work.Job, number, logs)
+			} else {
+				_ = closeLog(u.work.Job, outcome) // the journal has the verdict all the same
 			}
 			continue
 		}
@@ -167,7 +181,8 @@ func (u *unended) judge(number queue.Task, task *unfinished, unrecorded bool) (o
 		return outcome, false
 	}
 	verdict := queue.Judge(queue.Evidence{Result: result, Sighting: seen, Request: u.work.Job.Request})
-	if task.queued == nil && (!result.Ended || result.Terminated || verdict.Cause == queue.MaybeMemory) {
+	orphaned := task.queued == nil && (!result.Ended || result.Terminated || verdict.Cause == queue.MaybeMemory)
+	if orphaned || u.reaped && verdict.Cause == queue.Cancelled {
 		if verdict = (queue.Verdict{Cause: queue.Stopped, Message: "its client died"}); !result.Began {
 			verdict.Message += " " + queue.NeverStarted
 		}

@@ -57,11 +57,13 @@ const (
 
 // Call says what was asked for, and by whom.
 type Call struct {
-	ID      string  `json:"id"`
-	Began   Time    `json:"began"`
-	Host    string  `json:"host"`
-	PID     int     `json:"pid"`
-	Dir     string  `json:"dir"`
+	ID    string `json:"id"`
+	Began Time   `json:"began"`
+	Host  string `json:"host"`
+	PID   int    `json:"pid"`
+	Dir   string `json:"dir"`
+	// Home is where the journal was written, which tells it from a copy.
+	Home    string  `json:"home"`
 	Backend Backend `json:"backend"`
 
 	Tasks queue.TaskSet `json:"tasks"`

@@ -25,7 +25,7 @@ func set(text string) queue.TaskSet {
 
 func version1Call() journal.Call {
 	return journal.Call{
-		ID: "acc.3-k7f2q9", Began: 1798173526.25, Host: "login1", PID: 4242, Dir: "/home/ada/s5", Backend: "hold",
+		ID: "acc.3-k7f2q9", Began: 1798173526.25, Host: "login1", PID: 4242, Dir: "/home/ada/s5", Home: "/home/ada/s5/exp/mono/q", Backend: "hold",
 		Tasks: queue.TaskSet{{First: 1, Last: 5}, {First: 7, Last: 7}}, Var: "JOB", Log: "../log/acc.3.JOB.log",
 		Command: `gmm-acc-stats-ali exp/mono/3.mdl "ark:gunzip -c ali.JOB.gz|" 3.JOB.acc && echo é >&2`,
 		Threads: 4, GPUs: 1, MemoryPerCPU: true, Pack: 2,

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"strings"
 	"sync"
 	"time"
 
@@ -78,7 +79,9 @@ func (b *Backend) start(c *queue.Call, sh *shell, u *queue.Unit) {
 		return func() {
 			b.running--
 			u.See(seen)
-			if lives {
+			if lives && strings.Contains(c.Job.Command, "$$") { // it is meant to differ from task to task
+				sh.dismiss()
+			} else if lives {
 				b.idle = append(b.idle, sh)
 			}
 		}

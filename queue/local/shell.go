@@ -32,7 +32,7 @@ func startShell(ctx context.Context, spec process.Spec, all *sync.WaitGroup) (*s
 	}
 	sh := &shell{orders: orders, answers: answers, ended: make(chan struct{})}
 	spec.Stdin, spec.Extra = stdin, []*os.File{third}
-	context.AfterFunc(ctx, func() { _ = orders.Close() }) // an idle bash reads on through a signal
+	forget := context.AfterFunc(ctx, func() { _ = orders.Close() }) // an idle bash reads on through a signal
 	all.Go(func() {
 		exit, err := process.Run(ctx, spec)
 		said := strings.TrimSpace(exit.Stderr)
@@ -41,10 +41,14 @@ func startShell(ctx context.Context, spec process.Spec, all *sync.WaitGroup) (*s
 			sh.end.Cause, sh.end.Detail = queue.Setup, fmt.Sprintf("cannot start bash: %v; try a lower --max-jobs-run", err)
 		}
 		close(sh.ended)
+		forget()
 		_, _, _ = stdin.Close(), orders.Close(), third.Close()
 	})
 	return sh, nil
 }
+
+// dismiss ends an idle shell.
+func (sh *shell) dismiss() { _, _ = sh.orders.Close(), sh.answers.Close() }
 
 // run waits for a task, and reports whether the shell can take another.
 func (sh *shell) run(launch int, task queue.Task) (seen queue.Sighting, lives bool) {

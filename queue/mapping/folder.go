@@ -52,7 +52,7 @@ func (f folder) output(task queue.Task) string { return f.data() + "/out/" + str
 func (f folder) job(o Options, tasks int) queue.Job {
 	job := queue.Job{
 		Tasks: queue.Range(1, queue.Task(tasks)), Var: f.variable, Log: f.dir + "/log/map." + f.variable + ".log",
-		Command: text.QuoteAll(o.Command), Stdout: f.data() + "/out/" + f.variable, Streaming: o.Reduce == "",
+		Command: text.QuoteAll(o.Command), CommandTable: f.data() + "/commands", Stdout: f.data() + "/out/" + f.variable, Streaming: o.Reduce == "",
 	}
 	if o.Shards > 0 {
 		job.Stdin = f.data() + "/in/" + f.variable
@@ -75,6 +75,9 @@ func (s *staged) read(input io.Reader, o Options) error {
 	sum := sha256.New()
 	commands, items, pattern := script.Table{Dir: s.dir + "/commands"}, script.Table{Dir: s.dir + "/items"}, newTemplate(o)
 	add := func(item string) error {
+		if pattern.isBlank(item) {
+			return nil
+		}
 		if s.tasks++; s.tasks > queue.MaxTasks {
 			return errors.New("there are more than 1,000,000 tasks; use --shards N")
 		}

@@ -109,7 +109,6 @@ func (m *Map) prepare(ctx context.Context, f folder) (*queue.Job, error) {
 	if err != nil {
 		return nil, err
 	}
-	job.CommandTable = job.Path(f.data() + "/commands")
 	if !f.temporary {
 		// Any other map in this folder, whatever its size, would lose its files.
 		everything := *job

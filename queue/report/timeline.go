@@ -75,6 +75,7 @@ func (u *Usage) Timeline(maxBars int) *Timeline {
 		}
 		timeline.Steps = append(timeline.Steps, StepLane{step, lane.lane(), notable.bars()})
 	}
+	slices.SortStableFunc(timeline.Steps, func(a, b StepLane) int { return cmp.Compare(a.First, b.First) })
 	timeline.All = all.lane()
 	return timeline
 }

@@ -20,7 +20,11 @@ import (
 	"kaldiq/queue"
 )
 
-const errorPrefix = "# kaldiq error: "
+const (
+	errorPrefix = "# kaldiq error: "
+	// stoppedPrefix is for a task that its own call ended. Under run.pl its log would have no ending at all.
+	stoppedPrefix = errorPrefix + "stopped: "
+)
 
 // tailSize is how much of a log's end is read to find its closing lines.
 const tailSize = 16 << 10
@@ -40,6 +44,7 @@ func EndLog(job *queue.Job, o queue.Outcome) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
 		return err
 	}
+	Freshen(path) // with a size from the cache, we would cut the log short
 	flags := os.O_RDWR | os.O_CREATE
 	if !o.Began {
 		flags |= os.O_TRUNC
@@ -75,9 +80,13 @@ func endLog(log *os.File, job *queue.Job, o queue.Outcome) error {
 	if !o.Started.IsZero() {
 		seconds = max(ended.Unix()-o.Started.Unix(), 0)
 	}
+	prefix := errorPrefix
+	if o.Cause == queue.Stopped {
+		prefix = stoppedPrefix
+	}
 	date := ended.Format(time.UnixDate)
 	fmt.Fprintf(&text, "%s%s\n# Accounting: time=%d threads=%d\n# Ended (code %d) at %s, elapsed time %d seconds\n# Finished at %s with status %[5]d\n",
-		errorPrefix, logSafe(o.Message), seconds, max(job.Request.Threads, 1), o.Status(), date, seconds, date)
+		prefix, logSafe(o.Message), seconds, max(job.Request.Threads, 1), o.Status(), date, seconds, date)
 	if _, err := log.WriteAt(text.Bytes(), offset+int64(keep)); err != nil {
 		return err
 	}
@@ -101,6 +110,7 @@ func readTail(log *os.File) (tail []byte, offset int64, err error) {
 
 // LastLines returns up to n of the last lines that the command wrote to a log.
 func LastLines(path string, n int) []string {
+	Freshen(path)
 	log, err := openRegular(path)
 	if err != nil {
 		return nil
@@ -155,7 +165,7 @@ func EarlierStatus(path string) (status int, complete bool) {
 	defer log.Close()
 	endedLine, finishedLine := endings()
 	var ended, finished [][]byte
-	neverRan := false
+	cutShort := false
 	for lines := bufio.NewReaderSize(log, 64<<10); ; {
 		line, _, err := lines.ReadLine() // an overlong line comes in pieces, which is fine
 		if err != nil {
@@ -172,12 +182,14 @@ func EarlierStatus(path string) (status int, complete bool) {
 			ended = match
 		}
 		finished = finishedLine.FindSubmatch(line)
-		neverRan = neverRan || bytes.HasPrefix(line, []byte(errorPrefix)) && bytes.Contains(line, []byte(queue.NeverStarted))
+		if bytes.HasPrefix(line, []byte(errorPrefix)) {
+			cutShort = bytes.HasPrefix(line, []byte(stoppedPrefix)) || bytes.Contains(line, []byte(queue.NeverStarted))
+		}
 	}
 	if ended == nil {
 		ended = finished
 	}
-	if ended == nil || neverRan {
+	if ended == nil || cutShort {
 		return 0, false
 	}
 	status, err = strconv.Atoi(string(ended[1]))
@@ -189,4 +201,21 @@ func EarlierStatus(path string) (status int, complete bool) {
 		status = 1
 	}
 	return status, true
+}
+
+// Listing says which files exist by reading their folders. Were we to ask for a
+// log by name, NFS would go on saying that it is absent after a task has written it.
+type Listing map[string]map[string]bool
+
+// Has reports whether there is a file at path.
+func (l Listing) Has(path string) bool {
+	dir, name := filepath.Split(path)
+	if l[dir] == nil {
+		l[dir] = map[string]bool{}
+		entries, _ := os.ReadDir(dir + ".") // a folder that is not there has no files
+		for _, entry := range entries {
+			l[dir][entry.Name()] = true
+		}
+	}
+	return l[dir][name]
 }

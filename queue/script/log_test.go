@@ -48,12 +48,13 @@ func TestEarlierStatus(t *testing.T) {
 		opening:                        incomplete,
 		opening + closing:              0,
 		"# Ended (code 3) at a time\n": 3,
-		"# Ended (code 0) at a time\n# Ended (code 2) at a time\nmore\n":            2,
-		"# Ended (code 0; signal 9) at a time\n":                                    137,
-		"# Finished at a time with status 4\n\n":                                    4,
-		"# Finished at a time with status 0\nand then it went on\n":                 incomplete,
-		"done with status 0\n":                                                      incomplete,
-		"# kaldiq error: cancelled before it started\n# Ended (code 1) at a time\n": incomplete,
+		"# Ended (code 0) at a time\n# Ended (code 2) at a time\nmore\n":               2,
+		"# Ended (code 0; signal 9) at a time\n":                                       137,
+		"# Finished at a time with status 4\n\n":                                       4,
+		"# Finished at a time with status 0\nand then it went on\n":                    incomplete,
+		"# kaldiq error: stopped: interrupted by SIGINT\n# Ended (code 1) at a time\n": incomplete,
+		"done with status 0\n":                                                         incomplete,
+		"# kaldiq error: cancelled before it started\n# Ended (code 1) at a time\n":    incomplete,
 	} {
 		path := t.TempDir() + "/x.log"
 		writeFile(t, path, log)

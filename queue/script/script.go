@@ -3,6 +3,7 @@
 package script
 
 import (
+	"cmp"
 	_ "embed"
 	"fmt"
 	"math"
@@ -70,7 +71,10 @@ func (s Spec) Text() string {
 	set("stdout", job.Stdout)
 	number("threads", max(job.Request.Threads, 1))
 	flag("pipefail", job.Pipefail)
-	flag("term_warns", job.TermWarns && s.Mode == Batch)
+	set("warning", map[Mode]string{Batch: job.Warning}[s.Mode])
+	set("name", cmp.Or(job.JobName, job.Name()))
+	number("first", int(job.Whole.First))
+	number("last", int(job.Whole.Last))
 	number("timeout_ms", int((job.TaskTimeout+time.Millisecond-1)/time.Millisecond))
 	number("grace", int(Grace/time.Second))
 	set("own_cgroup", "/proc/self/cgroup")

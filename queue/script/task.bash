@@ -5,8 +5,8 @@
 # short task's cost, so it sticks to builtins. The command runs in a subshell
 # of this shell, hence the kq_ prefix on every name.
 
-set +euC +o pipefail # in case SHELLOPTS is exported
-kq_pid='' kq_terminated='' kq_signalled='' kq_code=0
+set +euCf +o pipefail # in case SHELLOPTS is exported
+kq_pid='' kq_terminated='' kq_signalled='' kq_warned='' kq_code=0
 
 # Sets kq_now (seconds since 1970) and kq_date.
 kq_clock() {
@@ -53,7 +53,7 @@ kq_find_tree() {
   for pid in "${!strangers[@]}" "${!parents[@]}"; do [[ ${ours[pid]-} ]] || kq_strangers[pid]=1; done
 } 2>/dev/null
 
-# Reads a process's memory in kB, its signal handlers, and whether it is a zombie.
+# Reads a process's memory in kB, the signals that it catches or waits for, and whether it is a zombie.
 kq_inspect() {
   local key value _
   kq_rss=0 kq_high=0 kq_handlers=0 kq_zombie=
@@ -62,7 +62,8 @@ kq_inspect() {
       State:) [[ $value != Z ]] || kq_zombie=1 ;;
       VmHWM:) kq_high=$value ;;
       VmRSS:) kq_rss=$value ;;
-      SigCgt:) kq_handlers=0x$value && break ;;
+      SigBlk:) kq_handlers=0x$value ;;
+      SigCgt:) ((kq_handlers |= 0x$value)); break ;;
     esac
   done <"/proc/$1/status"
 } 2>/dev/null
@@ -85,6 +86,10 @@ kq_sample() {
 # Sends SIGTERM, unless $1 says that Slurm has, and after the grace SIGKILL.
 kq_end_tree() {
   local pid tries alive
+  # A daemon has left both the tree and the group, but not its environment.
+  if ((kq_timeout_ms)); then
+    for pid in $(grep -lszxF "KALDIQ_RUN=$kq_file" /proc/[0-9]*/environ | tr -cd '0-9\n'); do kq_tree[pid]=1; done
+  fi
   kq_find_tree
   [[ $1 ]] || kill -TERM "${!kq_tree[@]}"
   for ((tries = 0; tries < kq_grace * 10; tries++)); do
@@ -105,7 +110,7 @@ kq_end_tree() {
 # if the script dies. Its stdin is a pipe that the script closes when the command
 # has ended; reading that with a time limit is a sleep that costs no fork.
 kq_watch() {
-  trap '' TERM HUP INT QUIT USR1 USR2 ALRM XCPU
+  trap '' TERM HUP INT QUIT USR1 USR2 ALRM XCPU ${kq_warning:+"$kq_warning"}
   local LC_ALL=C pause=100 before span left started=$kq_now kq_peak=0
   while :; do
     if ((BASH_VERSINFO[0] >= 4)); then
@@ -135,32 +140,34 @@ kq_watch() {
 }
 
 # Slurm writes this to a batch job's stderr before it signals anything. Our own
-# SIGTERM may come after a command has caught its one and exited 0.
+# SIGTERM may come after a command has caught its one and exited 0. It writes
+# the same for a SIGTERM that is only a warning.
 kq_slurm_is_killing() {
   local notes
-  [[ $kq_notes && -s $kq_notes ]] || return
+  [[ $kq_notes && -s $kq_notes && $kq_warning != TERM ]] || return
   IFS= read -r -d '' notes <"$kq_notes"
   [[ $notes == *'*** JOB '* ]]
 }
 
 # Passes a warning to the processes that handle it, so that it does not kill a
-# tee beside them. If none does, all get it.
+# tee beside them. If none does, all get it. The command's own shell always
+# handles it, but means to only if the command has a trap.
 kq_warn() {
-  local pid number handlers=()
-  kq_signalled=1
+  local pid number=$1 handlers=()
+  kq_signalled=1 kq_warned=1
   [[ $kq_pid ]] || return
-  number=$(kill -l "$1")
+  [[ $1 == [0-9]* ]] || number=$(kill -l "$1")
   kq_find_tree
   for pid in "${!kq_tree[@]}"; do
     kq_inspect "$pid"
-    if ((kq_handlers >> (number - 1) & 1)); then handlers+=("$pid"); fi
+    if ((kq_handlers >> (number - 1) & 1)) && [[ $pid != "$kq_pid" || $kq_task_command == *trap* ]]; then handlers+=("$pid"); fi
   done
   ((${#handlers[@]})) || handlers=("${!kq_tree[@]}")
   kill "-$1" "${handlers[@]}"
 } 2>/dev/null
 
 kq_on_term() {
-  if [[ $kq_term_warns ]] && ! kq_slurm_is_killing; then
+  if [[ $kq_warning == TERM ]]; then # only Slurm's state can tell this from a cancel
     kq_warn TERM
     return
   fi
@@ -213,13 +220,30 @@ kq_prepare() {
     >"$kq_task_log" || kq_fault=$kq_log_fault
 }
 
+# Gives a task the variables of an element of one plain array, however it was submitted.
+kq_describe_array() {
+  [[ $kq_var && $kq_mode != local ]] || return
+  # With another index, this would name another task's job.
+  [[ ${SLURM_ARRAY_TASK_ID-} == "$kq_task" ]] || unset SLURM_ARRAY_JOB_ID
+  export SLURM_ARRAY_TASK_ID=$kq_task SLURM_ARRAY_TASK_MIN=$kq_first SLURM_ARRAY_TASK_MAX=$kq_last \
+    SLURM_ARRAY_TASK_COUNT=$((kq_last - kq_first + 1)) SLURM_ARRAY_TASK_STEP=1
+}
+
 # Runs in the command's subshell.
 kq_exec() {
   set +m
   trap - INT QUIT # bash ignores these in the background
-  # A trap waits for the command. Without one, the job would end, and kill a command that was still tidying up.
-  [[ $kq_term_warns ]] || trap 'exit 143' TERM
-  [[ $kq_mode != local ]] || exec 3>&-
+  # A trap waits for the command. Without one, a signal to the whole job would
+  # end this shell, and with it a command that was handling the signal.
+  trap 'exit 143' TERM
+  trap : USR1 USR2 ${kq_warning:+"$kq_warning"}
+  kq_describe_array
+  if ((kq_timeout_ms)); then export KALDIQ_RUN=$kq_file; fi
+  case $kq_mode in
+    local) exec 3>&- ;;
+    # Without SLURM_OVERLAP, an srun in the command would wait for this step's CPUs for ever.
+    step) export SLURM_OVERLAP=1 SLURM_JOB_NAME=$kq_name SLURM_SUBMIT_DIR=$kq_dir HOSTNAME ;;
+  esac
   if [[ $kq_mode != local && -f path.sh ]]; then
     # The marks tell a path.sh that calls "exit 0" from a command that succeeded.
     echo sourcing=1 >&7
@@ -228,11 +252,22 @@ kq_exec() {
     echo sourcing=0 >&7
   fi
   exec 7>&- <"$kq_task_stdin" || exit
-  if [[ $kq_task_stdout ]]; then exec >"$kq_task_stdout" || exit; fi
   if [[ ${CUDA_VISIBLE_DEVICES-} == NoDevFiles ]]; then unset CUDA_VISIBLE_DEVICES; fi
   if [[ $kq_pipefail ]]; then set -o pipefail; fi
+  if [[ ! $kq_task_stdout ]]; then
+    eval -- "$kq_task_command"
+    return
+  fi
+  # Through a pipe, or a program that opens /dev/stdout would empty the file.
   # A table holds argument lists, whose first word must not be taken for a builtin such as eval.
-  eval -- "${kq_table:+exec -- }$kq_task_command"
+  eval -- "${kq_table:+exec -- }$kq_task_command" | (
+    trap '' TERM USR1 USR2 ${kq_warning:+"$kq_warning"}
+    exec cat >"$kq_task_stdout"
+  )
+  kq_statuses=("${PIPESTATUS[@]}")
+  ((kq_statuses[1] == 0)) || return 1
+  # cat read to the end, so a broken pipe was the command's own doing, as in "sort | head".
+  [[ ! $kq_table && ${kq_statuses[0]} == 141 ]] || return "${kq_statuses[0]}"
 }
 
 # With "exec 8> >(...)", bash 3.2 keeps a second descriptor, and closing 8 would tell the watcher nothing.
@@ -282,7 +317,7 @@ kq_end_log() {
 
 kq_run_task() {
   kq_file=$kq_work/$kq_task.$kq_launch.$kq_restart kq_fault='' kq_timed_out='' kq_code=1
-  kq_log_fault="cannot write its log on $kq_node; is the disk full?"
+  kq_log_fault="cannot write its log on $kq_node; is that a file that you may write, and is the disk full?"
   # Creating this file is the task's claim. It fails if the client has barred
   # the run or the call is over, and then nothing may run.
   set -C
@@ -336,6 +371,8 @@ kq_take_batch_share() {
     done
     ((skip -= kq_spans[i + 1] - kq_spans[i] + 1, skip = skip < 0 ? 0 : skip))
   done
+  # Requeueing an array also runs its finished elements again, whose verdicts stand.
+  if ((kq_restart)) && grep -qsx "${SLURM_ARRAY_TASK_ID-}" "$kq_work/slurm/$kq_launch.done"; then exit 0; fi
   # A requeued pack goes on from the task that it was running.
   kq_resumed=${kq_tasks[0]} kq_place=${kq_notes%.out}.at
   if ((kq_restart)) && [[ -s $kq_place ]]; then read -r kq_resumed <"$kq_place"; fi
@@ -355,6 +392,12 @@ kq_run_tasks() {
   for kq_task in "${kq_tasks[@]}"; do
     ((kq_task >= kq_resumed)) || continue
     [[ ! $kq_terminated ]] || break
+    # A warning means that time is short. The client submits the rest of a pack
+    # again, and sooner if we fail; but after a SIGTERM, that would read as a cancel.
+    if [[ $kq_warned && $kq_warning ]]; then
+      [[ $kq_warning == TERM ]]
+      exit
+    fi
     if [[ $kq_packed && $kq_place ]]; then echo "$kq_task" >"$kq_place"; fi
     # Scripts that were written for arrays read this.
     if [[ $kq_mode == step && $kq_var ]]; then export SLURM_ARRAY_TASK_ID=$kq_task; fi
@@ -377,7 +420,8 @@ kq_main() {
   kq_node=$HOSTNAME
   [[ $kq_mode == local ]] || kq_node=${SLURMD_NODENAME:-$HOSTNAME}
   trap kq_on_term TERM
-  for kq_signal in HUP INT QUIT USR1 USR2 ALRM XCPU URG; do
+  for kq_signal in HUP INT QUIT USR1 USR2 ALRM XCPU URG $kq_warning; do
+    [[ $kq_signal != TERM ]] || continue
     # shellcheck disable=SC2064
     trap "kq_warn $kq_signal" "$kq_signal"
   done

@@ -214,8 +214,19 @@ func (w *Work) Notes(launch int, index *int) string {
 	return string(notes)
 }
 
-// RemoveNotes deletes a finished job's own output.
-func (w *Work) RemoveNotes(launch int, index *int) { _ = os.Remove(w.notesPath(launch, index)) }
+// Retire deletes a finished job's own output, and has the job do nothing if it is requeued.
+func (w *Work) Retire(launch int, index *int) {
+	_ = os.Remove(w.notesPath(launch, index))
+	line := "\n"
+	if index != nil {
+		line = strconv.Itoa(*index) + line
+	}
+	// If this fails, we still cancel the job once we see it waiting.
+	if done, err := os.OpenFile(fmt.Sprintf("%s/slurm/%d.done", w.Dir, launch), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err == nil {
+		_, _ = done.WriteString(line)
+		_ = done.Close()
+	}
+}
 
 func (w *Work) claimPath(launch int) string { return fmt.Sprintf("%s/slurm/%d.claim", w.Dir, launch) }
 

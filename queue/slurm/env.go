@@ -14,6 +14,11 @@ var siteVariables = []string{
 	"SLURM_HOME", "SLURM_ROOT", "SLURM_DIR", "SLURM_PATH", "SLURM_VERSION",
 }
 
+// srunVariables steer a command's own srun. Inside a job, they are that job's.
+var srunVariables = []string{
+	"SLURM_CPU_BIND", "SLURM_MEM_BIND", "SLURM_HINT", "SLURM_DISTRIBUTION", "SLURM_KILL_BAD_EXIT", "SLURM_UNBUFFEREDIO",
+}
+
 // outerJobVariables describe an outer job without saying SLURM_.
 var outerJobVariables = []string{
 	"CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL", "ZE_AFFINITY_MASK",
@@ -28,7 +33,7 @@ func scrub(env []string) []string {
 	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
 		if strings.HasPrefix(name, "SLURM_") {
-			return !slices.Contains(siteVariables, name) && !strings.HasPrefix(name, "SLURM_SACK_")
+			return !slices.Contains(siteVariables, name) && !strings.HasPrefix(name, "SLURM_SACK_") && (inJob || !slices.Contains(srunVariables, name))
 		}
 		return name == "SBATCH_WAIT" || name == "SBATCH_ARRAY_INX" || inJob && slices.Contains(outerJobVariables, name)
 	})

@@ -28,7 +28,7 @@ func TestParseFlags(t *testing.T) {
 		"--comment --wait -J -a":             "comment=--wait job-name=-a",
 		"--gres=gpu:1 --mem":                 "gres=gpu:1 mem=",
 		// Flags that only start like one that we know.
-		"--time-min=1 --mem-bind=local --wait-all-nodes=1 --gres-flags=a --export-file=f --nodelist=n1 --cluster-constraint=a -A a": "",
+		"--mem-bind=local --wait-all-nodes=1 --gres-flags=a --export-file=f --nodelist=n1 --cluster-constraint=a -A a": "",
 	} {
 		flags := flagsOf(t, line)
 		var known []string

@@ -47,11 +47,14 @@ func NewPlan(program []string, flags Flags) (Plan, error) {
 	return Plan{program, flags}, nil
 }
 
-// TermWarns reports whether the user asked for SIGTERM as a warning before the time limit.
-func (p Plan) TermWarns() bool {
+// Warning returns the signal that the user asked for before the time limit, as kill names it, or "".
+func (p Plan) Warning() string {
 	signal, _, _ := strings.Cut(p.Flags.Value("signal"), "@")
-	signal = strings.ToUpper(signal[strings.IndexByte(signal, ':')+1:])
-	return signal == "TERM" || signal == "SIGTERM" || signal == "15"
+	signal = strings.TrimPrefix(strings.ToUpper(signal[strings.IndexByte(signal, ':')+1:]), "SIG")
+	if signal == "15" {
+		return "TERM"
+	}
+	return signal
 }
 
 // Clusters returns the clusters that the job may be sent to, or nil for the default one.
@@ -72,7 +75,8 @@ func (p Plan) Shared() []string {
 
 // JobOnly names a flag that a step in a shared holder could not honour.
 func (p Plan) JobOnly() (name string, found bool) {
-	if flag, ok := p.Flags.Last("begin", "dependency", "exclusive", "hold", "licenses", "signal", "mem-per-gpu", "cpus-per-gpu"); ok {
+	if flag, ok := p.Flags.Last("begin", "dependency", "exclusive", "hold", "licenses", "signal", "mem-per-gpu", "cpus-per-gpu",
+		"mincpus", "cores-per-socket", "sockets-per-node", "threads-per-core", "extra-node-info", "hint", "tres-per-task", "deadline", "time-min"); ok {
 		return "--" + flag.Name, true
 	}
 	for _, name := range []string{"nodes", "ntasks", "ntasks-per-node"} {

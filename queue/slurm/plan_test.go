@@ -82,9 +82,9 @@ func TestSubmitFlags(t *testing.T) {
 	}
 }
 
-func TestTermWarns(t *testing.T) {
-	for line, want := range map[string]bool{"": false, "--signal=B:USR1@120": false, "--signal=B:TERM@60": true, "--signal 15": true, "--signal=RB:sigterm": true} {
-		if got := planOf(t, line).TermWarns(); got != want {
+func TestWarning(t *testing.T) {
+	for line, want := range map[string]string{"": "", "--signal=B:USR1@120": "USR1", "--signal=B:34": "34", "--signal 15": "TERM", "--signal=RB:sigterm": "TERM"} {
+		if got := planOf(t, line).Warning(); got != want {
 			t.Errorf("%s: got %v", line, got)
 		}
 	}

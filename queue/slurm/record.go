@@ -38,8 +38,8 @@ type Identity struct {
 	Name  string
 	// Texts are the other strings of ours that Slurm may print back.
 	Texts []string
-	// Settled has the array indices whose records are of no more interest, and are left unread.
-	Settled map[int]bool
+	// Awaited, if set, saves reading the records of other array elements, unless they wait to run again.
+	Awaited func(index int) bool
 }
 
 // parseScontrol reads the output of "scontrol -o show job". Nothing in it is
@@ -65,7 +65,7 @@ func parseScontrol(output, job string, who Identity) []Record {
 			record.Job = array
 			record.Indices, record.Partial = parseIndices(ids["ArrayTaskId"])
 		}
-		if len(record.Indices) == 1 && who.Settled[record.Indices[0]] {
+		if who.Awaited != nil && len(record.Indices) == 1 && !who.Awaited(record.Indices[0]) && !strings.Contains(rest, " JobState=PENDING ") {
 			continue
 		}
 		fields := keyValues(afterName(rest))

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
@@ -132,18 +133,18 @@ func TestTidy(t *testing.T) {
 	}
 }
 
-func TestParseJobID(t *testing.T) {
-	for stdout, want := range map[string]JobID{
-		"77\n":                   {"77", ""},
-		"67108865;east\r\n":      {"67108865", "east"},
-		"Submitted batch job 77": {"77", ""},
-		"Submitted batch job 77 on cluster east\n":     {"77", "east"},
-		"Welcome!\n2026\n 77\n3 jobs left; bye\n===\n": {"77", ""},
-		"77\n5;hours of quota left\n":                  {"77", ""},
-		"":                                             {}, "0\n": {}, "-1\n": {}, "4294967296\n": {}, "job 77\n": {},
+func TestParseJobIDs(t *testing.T) {
+	for stdout, want := range map[string][]JobID{
+		"77\n77\n":               {{"77", ""}},
+		"67108865;east\r\n":      {{"67108865", "east"}},
+		"Submitted batch job 77": {{"77", ""}},
+		"Submitted batch job 77 on cluster east\n":     {{"77", "east"}},
+		"Welcome!\n2026\n 77\n3 jobs left; bye\n===\n": {{"2026", ""}, {"77", ""}},
+		"77\n5;hours of quota left\n":                  {{"77", ""}},
+		"":                                             nil, "0\n": nil, "-1\n": nil, "4294967296\n": nil, "job 77\n": nil,
 	} {
-		if got, found := parseJobID(stdout); got != want || found != (want != JobID{}) {
-			t.Errorf("%q: got %v, %v", stdout, got, found)
+		if got := parseJobIDs(stdout); !slices.Equal(got, want) {
+			t.Errorf("%q: got %v", stdout, got)
 		}
 	}
 }

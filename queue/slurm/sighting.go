@@ -58,6 +58,8 @@ func (r Record) Sighting() queue.Sighting {
 		return s
 	}
 	switch {
+	case r.State == "DEADLINE" && r.RunTime == 0 && r.Node == "": // more time would only make it worse
+		s.Cause, s.Detail = queue.Stuck, "it could not have ended by its --deadline"
 	case r.Signal == outOfMemorySignal:
 		s.Cause = queue.OutOfMemory
 	case s.Cause == queue.Exited && r.Signal == noOutputSignal:

@@ -39,7 +39,7 @@ func TestCauses(t *testing.T) {
 		{"FAILED", "BadConstraints", 1, queue.Exited, 0}, // not SIGHUP
 		{"CANCELLED", "None", 15, queue.Cancelled, 15},
 		{"TIMEOUT", "TimeLimit", 15, queue.TimeLimit, 15},
-		{"DEADLINE", "DeadLine", 1, queue.TimeLimit, 1},
+		{"DEADLINE", "DeadLine", 1, queue.Stuck, 1},
 		{"OUT_OF_MEMORY", "OutOfMemory", 125, queue.OutOfMemory, 125},
 		{"NODE_FAIL", "NodeDown", 1, queue.NodeFailure, 1},
 		{"BOOT_FAIL", "None", 1, queue.NodeFailure, 1},

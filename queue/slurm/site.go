@@ -19,12 +19,17 @@ type Config struct {
 	MaxArraySize int
 	// MaxArrayTasks is the most elements in one array.
 	MaxArrayTasks int
-	MaxJobCount   int
 	MaxSteps      int
 	// WholeCores says that a job gets every thread of its cores.
 	WholeCores bool
-	Memory     DefaultMemory
+	// StrictOrder says that jobs may start in the order of their submission, whatever their priority.
+	StrictOrder bool
+	Memory      DefaultMemory
+	Requeue     RequeuePolicy
 }
+
+// RequeuePolicy says when Slurm runs a batch job again by itself.
+type RequeuePolicy struct{ AfterNodeFailure, AfterPreemption bool }
 
 // DefaultMemory is what a job gets if it does not ask. With neither set, it has no limit of its own.
 type DefaultMemory struct{ PerCPU, PerNode queue.Size }
@@ -60,7 +65,9 @@ func parseConfig(output string) (config Config, ok bool) {
 		unit := strings.TrimSuffix(item, "_MEMORY") // CR_CORE_DEFAULT_DIST_BLOCK is about something else
 		config.WholeCores = config.WholeCores || unit == "CR_CORE" || unit == "CR_SOCKET"
 	}
-	config.MaxJobCount, _ = strconv.Atoi(fields["MaxJobCount"])
+	config.StrictOrder = fields["SchedulerType"] == "sched/builtin"
+	requeues := fields["JobRequeue"] == "1"
+	config.Requeue = RequeuePolicy{requeues, requeues && strings.Contains(fields["PreemptMode"], "REQUEUE")}
 	config.MaxSteps, _ = strconv.Atoi(fields["MaxStepCount"])
 	for item := range strings.SplitSeq(strings.ToLower(fields["SchedulerParameters"]), ",") {
 		if n, err := strconv.Atoi(strings.TrimPrefix(item, "max_array_tasks=")); err == nil {

@@ -20,7 +20,7 @@ SelectTypeParameters    = CR_CPU_MEMORY,CR_CORE_DEFAULT_DIST_BLOCK
 SLURM_VERSION           = 19.05.8
 
 Slurmctld(primary) at ctl is UP
-`: {Version: "19.05.8", MaxArraySize: 1001, MaxArrayTasks: 1001, MaxJobCount: 10000, MaxSteps: 40000},
+`: {Version: "19.05.8", MaxArraySize: 1001, MaxArrayTasks: 1001, MaxSteps: 40000},
 		`DefMemPerCPU            = 2048
 MaxArraySize            = 100001
 SchedulerParameters     = bf_interval=30,Max_Array_Tasks=500,defer

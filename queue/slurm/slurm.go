@@ -69,7 +69,7 @@ func Unreachable(err error) bool {
 
 // Submit runs sbatch with a script on its stdin. A failure is a *Refusal, and
 // may not mean that there is no job.
-func (Client) Submit(ctx context.Context, plan Plan, order Order, script string) (JobID, error) {
+func (c Client) Submit(ctx context.Context, plan Plan, order Order, script string) (JobID, error) {
 	ctx, cancel := context.WithTimeout(ctx, submitTimeout)
 	defer cancel()
 	var stdout bytes.Buffer
@@ -80,8 +80,8 @@ func (Client) Submit(ctx context.Context, plan Plan, order Order, script string)
 	if errors.Is(err, exec.ErrWaitDelay) { // a wrapper left a child behind
 		err = nil
 	}
-	if id, ok := parseJobID(stdout.String()); ok && err == nil {
-		return id, nil
+	if ids := parseJobIDs(stdout.String()); len(ids) > 0 && err == nil {
+		return c.whichJob(ctx, ids, order.Token), nil
 	}
 	said := stdout.String() + "\n" + stderr.text.String()
 	refusal := &Refusal{Kind: Classify(said), Text: Tidy(said)}
@@ -119,18 +119,29 @@ func (w *fullWatcher) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// parseJobID finds the last line that is an id, whatever a wrapper has printed around it.
-func parseJobID(stdout string) (id JobID, found bool) {
+// parseJobIDs finds the lines that could be an id, whatever a wrapper has printed around them.
+func parseJobIDs(stdout string) (ids []JobID) {
 	for line := range strings.Lines(stdout) {
 		line = strings.TrimSpace(line)
 		if rest, ok := strings.CutPrefix(line, "Submitted batch job "); ok { // a wrapper that drops --parsable
 			line = strings.Replace(rest, " on cluster ", ";", 1)
 		}
-		if job, cluster, _ := strings.Cut(line, ";"); isJobID(job) && !strings.ContainsAny(cluster, " \t") {
-			id, found = JobID{job, cluster}, true
+		if job, cluster, _ := strings.Cut(line, ";"); isJobID(job) && !strings.ContainsAny(cluster, " \t") && !slices.Contains(ids, JobID{job, cluster}) {
+			ids = append(ids, JobID{job, cluster})
 		}
 	}
-	return id, found
+	return ids
+}
+
+// whichJob tells our job from a number in a wrapper's banner. If Slurm cannot, it is the last.
+func (c Client) whichJob(ctx context.Context, ids []JobID, token Token) JobID {
+	for _, id := range ids[:len(ids)-1] {
+		found, _ := c.Find(ctx, []string{id.Cluster}, token)
+		if slices.ContainsFunc(found, func(job Found) bool { return job.JobID == id }) {
+			return id
+		}
+	}
+	return ids[len(ids)-1]
 }
 
 // firstFederatedID is where the ids of a federation's jobs start.
@@ -229,5 +240,11 @@ func (Client) Throttle(ctx context.Context, job JobID, limit int) error {
 	if err != nil && strings.Contains(output+err.Error(), "already finished") { // said of each finished element
 		return nil
 	}
+	return err
+}
+
+// Defer lowers a pending job's priority: enough to let its owner's later jobs pass, and little enough for age to make up.
+func (Client) Defer(ctx context.Context, job string) error {
+	_, err := ask(ctx, "", "scontrol", "update", "JobId="+job, "Nice=1000")
 	return err
 }

@@ -3,6 +3,7 @@
 # Keeps an allocation until no task has run in it for $idle seconds. It needs
 # no client: each step leaves a mark with its process id, on this very node.
 
+set +euCf # in case SHELLOPTS is exported
 shopt -s nullglob
 trap 'rm -rf -- "$dir"; rmdir -- "${dir%/*}" 2>/dev/null' EXIT
 trap exit TERM
@@ -16,18 +17,24 @@ echo $$ >"$dir/pid" || exit
   printf 'end\0'
 } >"$dir/ready" || exit
 
-# Takes note of the marks, and reports whether there were any.
+# Reports whether a step is running, or has been since the last look. Steps are
+# remembered by process id, in case someone removes the folder under them.
 in_use() {
-  local mark seconds found=1
+  local mark pid seconds found=1
   for mark in "$dir"/busy.*; do
-    found=0
-    kill -0 "${mark##*.}" 2>/dev/null && continue
     if read -r seconds <"$mark"; then idle=$seconds; fi
-    ended+=("$mark")
+    steps[${mark##*.}]=1
+  done
+  for pid in "${!steps[@]}"; do
+    found=0
+    kill -0 "$pid" && continue
+    unset "steps[$pid]"
+    ended+=("$dir/busy.$pid")
   done
   return $found
 }
 
+steps=()
 last=$SECONDS
 while :; do
   ended=()

@@ -45,8 +45,10 @@ type holder struct {
 	Submitter          int
 	Submitted, Started time.Time
 	Steps              int
-	// Spent says that it takes no more steps.
-	Spent bool
+	// Proven says that a step has run in it, and Spent that it takes no more.
+	Proven, Spent bool
+	// Deferred says that Slurm has no room for it, and that it lets our other jobs go first.
+	Deferred bool
 }
 
 func (h *holder) token() slurm.Token { return slurm.NewToken(h.Name) }

@@ -32,10 +32,14 @@ type Inside struct {
 func NewInside(options Options, patience time.Duration) *Inside {
 	// The ids of the batch script and of salloc's shell are at the top of the range.
 	step, notStep := strconv.ParseUint(os.Getenv("SLURM_STEP_ID"), 10, 32)
-	return &Inside{
+	b := &Inside{
 		runner: newRunner(options), job: os.Getenv("SLURM_JOB_ID"), patience: patience,
 		venue: venue{env: options.Plan.StepEnv(os.Environ()), overlap: notStep == nil && step < 0xfffffff0},
 	}
+	if b.venue.overlap { // the book may have leased every CPU to the step that is waiting for us
+		b.ledger.err = errors.New("inside a step")
+	}
+	return b
 }
 
 // slowStart is how long a step may take to start before the user is told.
@@ -136,6 +140,9 @@ func (b *Inside) fill(c *queue.Call, wanted int) (int, error) {
 func (b *Inside) rooms(request queue.Resources) (rooms []room, err error) {
 	if b.Plan.Flags.Count("nodes") > 1 {
 		return nil, errors.New("a task with several nodes cannot run as a step; use --backend slurm for it")
+	}
+	if b.venue.overlap && request.GPUs > 0 {
+		return nil, errors.New("from inside a step, such as srun --pty's, Slurm would give every task the same GPU; call kaldiq from salloc or sbatch")
 	}
 	asked := slurm.Amount{CPUs: max(cpusPerTask(b.Plan.Flags), request.Threads), GPUs: request.GPUs}
 	asked.Memory = memoryOf(request, asked.CPUs)

@@ -173,7 +173,9 @@ func timeLimit(u *queue.Unit) time.Duration { return u.Request.Time * time.Durat
 func (l *launch) sighting(exit process.Exit) queue.Sighting {
 	granted := queue.Grant{CPUs: l.CPUs, Memory: l.Memory, Time: slurm.RoundUp(timeLimit(l.unit))}
 	seen := slurm.StepSighting(exit.Code, exit.Signal, exit.Stderr, granted)
-	seen.Node = l.Node
+	if seen.Node = l.Node; exit.Signal != 0 && seen.Cause == queue.NoCause {
+		seen.Cause, seen.Detail = queue.Lost, "its srun was killed on this host"
+	}
 	return seen
 }
 

@@ -64,6 +64,8 @@ type site struct {
 	Node                 slurm.Amount
 	DefaultTime, MaxTime time.Duration
 	Memory               slurm.DefaultMemory
+	Requeue              slurm.RequeuePolicy
+	StrictOrder          bool
 	// Grain is the fewest CPUs that a job can get: 2 where it gets both threads of a core.
 	Grain int
 }
@@ -90,7 +92,7 @@ var errNoPartition = errors.New("no such partition")
 
 // newSite takes, of several partitions, what holds in all of them.
 func newSite(config slurm.Config, partitions []slurm.Partition, named string) (site, error) {
-	s := site{MaxSteps: config.MaxSteps, Memory: config.Memory, Grain: 1}
+	s := site{MaxSteps: config.MaxSteps, Memory: config.Memory, Requeue: config.Requeue, StrictOrder: config.StrictOrder, Grain: 1}
 	for _, p := range partitions {
 		if !slices.Contains(strings.Split(named, ","), p.Name) && (named != "" || !p.Default) {
 			continue

@@ -75,7 +75,7 @@ func laneViewOf(lane report.Lane) laneView {
 	v.Running, v.MostRunning = area(lane.First, lane.Running, -15)
 	v.Waiting, v.MostWaiting = area(lane.First, lane.Waiting, +7)
 	for _, bin := range lane.Failures {
-		v.Failures += fmt.Sprintf("M%d.5 0v7", bin)
+		v.Failures += fmt.Sprintf("M%d.5 0v3", bin)
 	}
 	return v
 }
