@@ -175,6 +175,9 @@ func (c *Call) Alike() int {
 	return (c.staged.groups[0].tasks.Len() + pack - 1) / pack
 }
 
+// RetryWaits reports whether the first staged unit is a retry.
+func (c *Call) RetryWaits() bool { return c.Alike() > 0 && c.staged.groups[0].retry }
+
 // Take hands a backend up to n units, which all ask for the same and share a new launch number.
 func (c *Call) Take(n int) []*Unit {
 	pack := max(c.Job.Pack, 1)

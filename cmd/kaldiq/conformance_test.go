@@ -184,6 +184,11 @@ var conformance = map[string]func(*recipe){
 		r.wantLog("log/x.3.log", 0, `^attempt 3$`)
 		r.wantAttempts("1:completed 2:exit 2:completed 3:exit 3:exit 3:completed 4:exit 4:exit 4:exit")
 	},
+	"a retry does not wait for the rest": func(r *recipe) {
+		r.script("job", `echo $1 >>order; if (($1 == 1)); then ! mkdir tried; else sleep 2; fi`)
+		r.start("--max-jobs-run", "1", "--retries", "1", "JOB=1:4", "log/x.JOB.log", "job", "JOB").want(0, `retrying task 1`)
+		r.match("order", r.read("order"), `\A1\n(2\n)?1\n(2\n)?3\n4\n\z`)
+	},
 	"a pack's tasks are apart": func(r *recipe) {
 		r.start("--pack", "3", "JOB=1:7", "log/x.JOB.log", "echo", "JOB", "${x-clean}", "$PWD", ";", "x=1", ";", "cd", "/", ";", "exit", "$((JOB==2?9:0))").want(9, `1 / 7 failed`)
 		r.wantLog("log/x.2.log", 9)

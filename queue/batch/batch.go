@@ -221,15 +221,21 @@ func (b *Backend) Occupied() int {
 	return total
 }
 
-// Withdraw takes back up to room units that have not started, the last first.
-func (b *Backend) Withdraw(c *queue.Call, room int) {
+// Withdraw takes back up to most units that have not started, the last first.
+func (b *Backend) Withdraw(c *queue.Call, most int) {
 	for _, a := range b.arrays {
+		var indices queue.TaskSet
 		for i, u := range slices.Backward(a.units) {
-			if room > 0 && a.Job != "" && live(u) && u.Sighting().Phase == queue.Waiting && c.Bar(u) {
-				room--
+			if most > 0 && a.Job != "" && live(u) && !u.Retry && u.Sighting().Phase == queue.Waiting && c.Bar(u) {
+				most--
 				c.Recall(u)
-				a.doom(a.name(i))
+				indices.Add(queue.Task(a.key(i)))
 			}
+		}
+		if len(indices) > 0 && a.FirstIndex == nil {
+			a.doom(a.Job)
+		} else if len(indices) > 0 {
+			a.doom(a.Job + "_[" + indices.String() + "]")
 		}
 	}
 }

@@ -141,6 +141,14 @@ func (c *cluster) accept(order slurm.Order, script string) slurm.JobID {
 	return slurm.JobID{ID: j.id}
 }
 
+// isNamed understands 7, 7_2 and 7_[1-3,5].
+func (e *element) isNamed(id string) bool {
+	job, which, some := strings.Cut(id, "_")
+	var indices queue.TaskSet
+	_ = indices.UnmarshalText([]byte(strings.Trim(which, "[]")))
+	return job == e.Job && (!some || indices.Has(queue.Task(e.Indices[0])))
+}
+
 func (e *element) isLive() bool { return e.vanishes.IsZero() }
 
 // wait reports false if the element is cancelled, or the simulation ends, first.
@@ -346,7 +354,7 @@ func (c *cluster) Cancel(ctx context.Context, _ string, ids ...string) error {
 	defer c.lock()()
 	for _, j := range c.jobs {
 		for _, e := range j.elements {
-			named := slices.Contains(ids, j.id) || e.Indices != nil && slices.Contains(ids, slurm.JobID{ID: j.id}.Element(e.Indices[0]))
+			named := slices.ContainsFunc(ids, e.isNamed)
 			select {
 			case <-e.cancelled:
 			default:
