@@ -82,7 +82,7 @@ func (c *Call) loop(ctx context.Context, backend Backend) (failure error) {
 		if c.Stopping() {
 			c.Abandon(c.stopping)
 		}
-		if c.done() {
+		if c.Unfinished() == 0 {
 			return failure
 		}
 		due, err := backend.Advance(c)
@@ -91,7 +91,7 @@ func (c *Call) loop(ctx context.Context, backend Backend) (failure error) {
 			c.stop("the call could not go on")
 			continue
 		}
-		if c.done() {
+		if c.Unfinished() == 0 {
 			return failure
 		}
 		c.observer.Idle(c.progress)
@@ -103,7 +103,8 @@ func (c *Call) loop(ctx context.Context, backend Backend) (failure error) {
 	}
 }
 
-func (c *Call) done() bool { return c.progress.Done+c.progress.Failed == c.progress.Total }
+// Unfinished counts the tasks that have no verdict.
+func (c *Call) Unfinished() int { return c.progress.Total - c.progress.Done - c.progress.Failed }
 
 // wait returns at the deadline, or when something has happened.
 func (c *Call) wait(interrupted <-chan struct{}, rest, deadline time.Time) {

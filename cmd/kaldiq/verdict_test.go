@@ -285,12 +285,37 @@ func (r *recipe) remote() *recipe {
 		bindfs -o nonempty,attr_timeout=30,entry_timeout=30,negative_timeout=30 "$real" "$PWD"
 		trap "cd /; umount -l $PWD $real; rmdir $real" EXIT
 		cd "$PWD"; "$@"' - "$@"`)
-	probe := r.spawn("remote", "true")
-	if <-probe.done; probe.status != 0 {
-		r.Skipf("cannot mount here, which takes root and /dev/fuse: %s", &probe.stderr)
-	}
+	r.mustBePossible("mounting, which takes root and /dev/fuse", "remote", "true")
 	r.cmd = append([]string{"remote"}, r.cmd...)
 	return r
+}
+
+// mustBePossible skips the test if a command fails, or with CI=true fails it.
+func (r *recipe) mustBePossible(what string, argv ...string) {
+	r.Helper()
+	probe := r.spawn(argv...)
+	if <-probe.done; probe.status != 0 && os.Getenv("CI") == "true" {
+		r.Fatalf("needs %s: %s", what, &probe.stderr)
+	} else if probe.status != 0 {
+		r.Skipf("needs %s: %s", what, &probe.stderr)
+	}
+}
+
+func TestNoInotifyWatchesLeft(t *testing.T) {
+	r := onSharedCluster(t)
+	// The limit is that of a new user namespace, and ends with it.
+	r.script("starved", `exec unshare --map-current-user --keep-caps sh -c 'echo 0 >/proc/sys/user/max_inotify_watches && exec "$@"' - "$@"`)
+	r.mustBePossible("user namespaces", "starved", "true")
+	r.spawn("starved", "kaldiq", "JOB=1:2", "log/x.JOB.log", "exit", "$((JOB-1))").want(1, `\Akaldiq: .*failed`, `1 / 2 failed`)
+}
+
+func TestSettleWaitsAfterTheLastTask(t *testing.T) {
+	t.Parallel()
+	r := newRecipe(t, nil)
+	call := r.start("--backend", "local", "--settle", "1h", "log/x.log", "true")
+	r.await("the call to end", func() bool { return len(r.attempts()) == 1 && len(r.glob("q/*.work")) == 0 })
+	time.Sleep(200 * time.Millisecond)
+	call.signal(syscall.SIGTERM).want(143)
 }
 
 func TestOverACachingFileSystem(t *testing.T) {

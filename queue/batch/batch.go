@@ -120,10 +120,17 @@ func New(options Options) *Backend {
 	return b
 }
 
+// watchedTasks is how near the end inotify starts to pay. Before that, its ten
+// events for each task would cost more than reading the results.
+const watchedTasks = 2000
+
 // Advance implements queue.Backend.
 func (b *Backend) Advance(c *queue.Call) (time.Time, error) {
 	if err := b.submits.failure; err != nil && !c.Stopping() {
 		return time.Time{}, err
+	}
+	if len(b.arrays) > 0 && c.Unfinished() <= watchedTasks {
+		b.Files.Watch(c.Wake)
 	}
 	b.retire()
 	b.sendCancels(c)

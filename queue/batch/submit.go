@@ -96,7 +96,6 @@ func (b *Backend) submit(c *queue.Call) time.Time {
 		return time.Now()
 	}
 	b.arrays = append(b.arrays, a)
-	b.Files.Watch(c.Wake)
 	order := NewOrder(c.Job, a.Submission, a.units[0].Request, a.throttle, b.Token, b.Files)
 	ctx, abort := context.WithCancel(b.ctx)
 	s.abort = abort

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -68,7 +69,7 @@ func (b bench) scale() *measure {
 	small, large := enter(most/10), enter(most)
 	return &measure{
 		name: "scale", title: fmt.Sprintf("the client at %d tasks", most),
-		method: fmt.Sprintf("One call of trivial tasks on Slurm, with --pack %d. The last task waits until the others have ended, "+
+		method: fmt.Sprintf("One call of trivial tasks on Slurm, with --pack %d. The last task waits until the others have their verdicts, "+
 			"and for %v more, in which the client's CPU is measured; that wait is not counted in the time. "+
 			"A call that has run for over a minute also asks scontrol less often.", pack, window),
 		trials: []*trial{small, large},
@@ -91,8 +92,15 @@ func runAtScale(l *lab, c launcher, tasks int, window time.Duration) error {
 				return err
 			}
 		}
+		// Tasks that share the client's CPUs can get ahead of it. Catching up counts as time, and is no poll.
+		for results := 3; results > 2; {
+			if err := pause(call.alive, 200*time.Millisecond); err != nil {
+				return err
+			}
+			ended, _ := filepath.Glob(l.dir + "/*/q/*.work/*.end")
+			results = len(ended)
+		}
 		defer func(from time.Time) { waited = time.Since(from) }(time.Now())
-		// The client is first given time to take in the last results.
 		if err := pause(call.alive, 2*time.Second); err != nil {
 			return err
 		}

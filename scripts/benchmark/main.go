@@ -17,7 +17,7 @@ const usage = `usage: [KALDI_ROOT=DIR] scripts/bench [--quick] [MEASURE...]
 
 Times kaldiq beside its peers, each on a private Slurm cluster with the stock
 scheduler settings. The tables go to stdout, in Markdown. All the measures take
-about 20 minutes, and need a quiet machine. The exit status is 1 if a trial
+about 25 minutes, and need a quiet machine. The exit status is 1 if a trial
 failed or a target was missed.
 
   --quick   small sizes, to see that it works; targets are shown but not judged
