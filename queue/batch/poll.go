@@ -108,7 +108,7 @@ func (b *Backend) poll(c *queue.Call) time.Time {
 		}
 	}
 	who := slurm.Identity{
-		Token: b.Token, Name: cmp.Or(b.Plan.Flags.Value("job-name"), c.Job.Name()),
+		Token: b.Token, Name: cmp.Or(c.Job.JobName, c.Job.Name()),
 		Texts: append(b.Plan.Flags.Words(), c.Job.Dir, c.Job.QueueDir()),
 	}
 	p.asking, p.began = true, time.Now()

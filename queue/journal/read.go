@@ -74,11 +74,6 @@ func (r *Reader) readHeader() error {
 // Close closes the file.
 func (r *Reader) Close() error { return r.file.Close() }
 
-// LogOf is the path of a task's log, from where the journal was opened.
-func (r *Reader) LogOf(t queue.Task) string {
-	return r.Call.LogOf(filepath.Dir(r.file.Name()), t)
-}
-
 // LogOf is the path of a task's log, given the folder that holds the journal.
 func (c *Call) LogOf(queueDir string, t queue.Task) string {
 	log := queue.Fill(c.Log, c.Var, t)

@@ -89,9 +89,11 @@ func containsAny(text string, parts ...string) bool {
 	return false
 }
 
+const noConfiguration = "Could not establish a configuration source"
+
 // Classify reads what a failed sbatch printed.
 func Classify(text string) RefusalKind {
-	if strings.Contains(text, "Could not establish a configuration source") {
+	if strings.Contains(text, noConfiguration) {
 		// A cluster without config files says the same when its controller is down.
 		foundController := os.Getenv("SLURM_CONF_SERVER") != "" || strings.Contains(text, "Unable to contact") ||
 			strings.Contains(text, "failed to fetch config") && !strings.Contains(text, "DNS SRV lookup failed")
@@ -151,7 +153,7 @@ func hint(text string, flags Flags) string {
 func Tidy(text string) string {
 	var lines []string
 	for line := range strings.Lines(text) {
-		for _, prefix := range []string{"sbatch: ", "srun: ", "scancel: ", "error: ", "fatal: ", "slurm_load_jobs error: ", "Batch job submission failed: "} {
+		for _, prefix := range []string{"sbatch: ", "srun: ", "scancel: ", "scontrol: ", "squeue: ", "sinfo: ", "error: ", "fatal: ", "slurm_load_jobs error: ", "Batch job submission failed: "} {
 			line = strings.TrimPrefix(line, prefix)
 		}
 		if line = strings.TrimSpace(line); line != "" {

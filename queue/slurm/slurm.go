@@ -51,6 +51,8 @@ func ask(ctx context.Context, cluster, program string, args ...string) (string, 
 	case err == nil:
 	case ctx.Err() != nil:
 		err = fmt.Errorf("%s %w", program, errNoAnswer)
+	case Classify(said) == NoCluster:
+		err = fmt.Errorf("%s finds no cluster here (%s)", program, noConfiguration)
 	case said != "":
 		err = fmt.Errorf("%s: %s", program, said)
 	default:
