@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/rogpeppe/go-internal/testscript"
@@ -20,6 +22,12 @@ import (
 var binDir, plainDir string
 
 func TestMain(m *testing.M) {
+	// Under nohup or in the background, our children would inherit these as ignored. Caught ones are reset.
+	for _, inherited := range []os.Signal{syscall.SIGHUP, syscall.SIGINT} {
+		if signal.Ignored(inherited) {
+			signal.Notify(make(chan os.Signal, 1), inherited)
+		}
+	}
 	dir, err := os.MkdirTemp("", "kaldiq-test-")
 	if err == nil {
 		binDir, plainDir = dir+"/bin", dir+"/plain"
