@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 )
 
@@ -142,6 +143,15 @@ func (c *Call) Go(work func() (finish func())) {
 	}()
 }
 
+// GoIn is Go for work that a backend's Close must wait for.
+func (c *Call) GoIn(pending *sync.WaitGroup, work func() (finish func())) {
+	pending.Add(1)
+	c.Go(func() func() {
+		defer pending.Done()
+		return work()
+	})
+}
+
 // Wake makes the call look at its store soon.
 func (c *Call) Wake() {
 	select {
@@ -163,8 +173,7 @@ func (c *Call) Staged() (units int, first Resources) {
 	if c.staged.size == 0 || c.Stopping() {
 		return 0, Resources{}
 	}
-	pack := max(c.Job.Pack, 1)
-	return (c.staged.size + pack - 1) / pack, c.staged.groups[0].request
+	return c.Job.Units(c.staged.size), c.staged.groups[0].request
 }
 
 // Alike returns how many of the staged units ask for the same as the first.
@@ -172,8 +181,7 @@ func (c *Call) Alike() int {
 	if c.staged.size == 0 || c.Stopping() {
 		return 0
 	}
-	pack := max(c.Job.Pack, 1)
-	return (c.staged.groups[0].tasks.Len() + pack - 1) / pack
+	return c.Job.Units(c.staged.groups[0].tasks.Len())
 }
 
 // RetryWaits reports whether the first staged unit is a retry.
@@ -181,7 +189,7 @@ func (c *Call) RetryWaits() bool { return c.Alike() > 0 && c.staged.groups[0].re
 
 // Take hands a backend up to n units, which all ask for the same and share a new launch number.
 func (c *Call) Take(n int) []*Unit {
-	pack := max(c.Job.Pack, 1)
+	pack := c.Job.PackSize()
 	if n *= pack; c.staged.groups[0].request.Alone {
 		n = 1
 	}

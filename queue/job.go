@@ -4,6 +4,7 @@
 package queue
 
 import (
+	"cmp"
 	"path/filepath"
 	"strconv"
 	"strings"
@@ -53,6 +54,12 @@ type Policy struct {
 	Poll time.Duration
 }
 
+// PackSize is how many tasks make a full Unit.
+func (p Policy) PackSize() int { return max(p.Pack, 1) }
+
+// Units is how many it takes to run this many tasks.
+func (p Policy) Units(tasks int) int { return (tasks + p.PackSize() - 1) / p.PackSize() }
+
 // Resources is what one attempt asks for. Zero means the site's default.
 type Resources struct {
 	Threads int
@@ -91,6 +98,15 @@ func Fill(template, variable string, t Task) string {
 	return strings.ReplaceAll(template, variable, strconv.Itoa(int(t)))
 }
 
+// FixedStart is the part of a template that is the same for every task: all that precedes its variable.
+func FixedStart(template, variable string) string {
+	if variable == "" {
+		return template
+	}
+	start, _, _ := strings.Cut(template, variable)
+	return start
+}
+
 // LogOf is a task's log as the user would write it.
 func (j *Job) LogOf(t Task) string { return Fill(j.Log, j.Var, t) }
 
@@ -120,17 +136,16 @@ func (j *Job) QueueDir() string {
 	if j.LogIsDevice() {
 		return j.Path("q")
 	}
-	shared := j.Log
-	if j.Var != "" {
-		shared, _, _ = strings.Cut(j.Log, j.Var)
-	}
-	dir, _ := filepath.Split(shared)
+	dir, _ := filepath.Split(FixedStart(j.Log, j.Var))
 	parent, last := filepath.Split(strings.TrimRight(dir, "/"))
 	if last == "log" || last == "LOG" {
 		dir = parent
 	}
 	return j.Path(dir + "q")
 }
+
+// Title is the name that the scheduler shows: the user's, or else ours.
+func (j *Job) Title() string { return cmp.Or(j.JobName, j.Name()) }
 
 // Name is the log's name without its variable and extension, in characters
 // that are safe in a file name and in Slurm's output.

@@ -127,8 +127,8 @@ func (c *Call) passOn(u *Unit) {
 func (c *Call) ripe(u *Unit, urgency Urgency) (due time.Time, ripe bool) {
 	seen, result, now := u.sighting, u.result, time.Now()
 	switch {
-	case seen.Restarts < u.restart && seen.Phase != Gone:
-		seen = Sighting{} // it is of an earlier run
+	case u.sightingIsStale():
+		seen = Sighting{}
 	case u.requeued() && seen.Phase < Over && !c.Stopping():
 		return due, false
 	case u.requeued():
@@ -204,7 +204,7 @@ func (c *Call) conclude(u *Unit) {
 		result.Began = true
 	}
 	seen, packBegan := u.sighting, u.Began()
-	if seen.Restarts < u.restart && seen.Phase != Gone {
+	if u.sightingIsStale() {
 		seen = Sighting{}
 	}
 	midPack := u.next+1 < len(u.Tasks)

@@ -61,6 +61,11 @@ func (u *Unit) run() RunID { return RunID{u.Tasks[u.next], u.Launch, u.restart} 
 // requeued reports whether the scheduler knows of a later run than the files do.
 func (u *Unit) requeued() bool { return u.sighting.Restarts > u.restart }
 
+// sightingIsStale reports whether the files know of a later run than the scheduler did when last asked.
+func (u *Unit) sightingIsStale() bool {
+	return u.sighting.Restarts < u.restart && u.sighting.Phase != Gone
+}
+
 // follow forgets the run that has just been judged.
 func (u *Unit) follow(next, restart int) {
 	u.next, u.restart = next, restart

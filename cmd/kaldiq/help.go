@@ -83,7 +83,7 @@ func printHelp() error {
 // printCommandHelp serves every subcommand: cli's own help would not know the Kaldi form's options.
 func printCommandHelp(command *cli.Command) error {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(out, "Usage: kaldiq %s %s\n\n%s.\n", command.Name, command.ArgsUsage, sentence(command.Usage))
+	fmt.Fprintf(out, "Usage: kaldiq %s %s\n\n%s.\n", command.Name, command.ArgsUsage, text.Capitalise(command.Usage))
 	if command.Description != "" {
 		fmt.Fprintf(out, "\n%s\n", command.Description)
 	}
@@ -116,8 +116,6 @@ func dashed(name string) string {
 	}
 	return "--" + name
 }
-
-func sentence(phrase string) string { return strings.ToUpper(phrase[:1]) + phrase[1:] }
 
 func visibleCommands() []*cli.Command {
 	return slices.DeleteFunc(commands(), func(command *cli.Command) bool { return command.Hidden })

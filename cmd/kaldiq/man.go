@@ -8,6 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/conf"
+	"kaldiq/queue/text"
 )
 
 // manPage has the prose. The lists come from the same tables as --help, so that they cannot go stale.
@@ -34,7 +35,7 @@ func manCommands() string {
 	var page strings.Builder
 	for _, command := range visibleCommands() {
 		fmt.Fprintf(&page, ".SS \"%s\"\n", roff(strings.TrimSpace("kaldiq "+command.Name+" "+command.ArgsUsage)))
-		fmt.Fprintf(&page, "%s.\n", roff(sentence(command.Usage)))
+		fmt.Fprintf(&page, "%s.\n", roff(text.Capitalise(command.Usage)))
 		if command.Description != "" {
 			// Descriptions are laid out for a terminal already, and have examples.
 			fmt.Fprintf(&page, ".PP\n.nf\n%s\n.fi\n", roff(command.Description))

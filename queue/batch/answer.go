@@ -97,7 +97,7 @@ func (b *Backend) awaitClaim(c *queue.Call, a *array, answer answer) {
 		b.submits.failure = fmt.Errorf("sbatch gave no job id (%w), and the work folder cannot be written; is the disk full?", answer.refusal)
 		return
 	}
-	b.background(c, func() func() {
+	c.GoIn(&b.busy, func() func() {
 		queue.Sleep(b.ctx, 250*time.Millisecond)
 		return func() { b.answered(c, a, answer) }
 	})

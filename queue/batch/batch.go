@@ -137,15 +137,6 @@ func (b *Backend) Advance(c *queue.Call) (time.Time, error) {
 	return queue.Earliest(b.submit(c), b.poll(c)), nil
 }
 
-// background runs a Slurm command off the call's goroutine, and has Close wait for it.
-func (b *Backend) background(c *queue.Call, work func() func()) {
-	b.busy.Add(1)
-	c.Go(func() func() {
-		defer b.busy.Done()
-		return work()
-	})
-}
-
 // retire forgets what has finished, so that a poll's work does not grow with it.
 func (b *Backend) retire() {
 	b.arrays = slices.DeleteFunc(b.arrays, func(a *array) bool {
@@ -180,7 +171,7 @@ func (b *Backend) sendCancels(c *queue.Call) {
 		}
 		a.cancelling = true
 		cluster, ids := a.Cluster, slices.Clone(a.doomed)
-		b.background(c, func() func() {
+		c.GoIn(&b.busy, func() func() {
 			err := b.Slurm.Cancel(b.ctx, cluster, ids...)
 			if err != nil {
 				queue.Sleep(b.ctx, time.Second)

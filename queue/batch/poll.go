@@ -108,11 +108,11 @@ func (b *Backend) poll(c *queue.Call) time.Time {
 		}
 	}
 	who := slurm.Identity{
-		Token: b.Token, Name: cmp.Or(c.Job.JobName, c.Job.Name()),
+		Token: b.Token, Name: c.Job.Title(),
 		Texts: append(b.Plan.Flags.Words(), c.Job.Dir, c.Job.QueueDir()),
 	}
 	p.asking, p.began = true, time.Now()
-	b.background(c, func() func() {
+	c.GoIn(&b.busy, func() func() {
 		b.ask(questions, who)
 		return func() {
 			p.asking, p.ended, p.spread = false, time.Now(), float64(b.jitter(time.Second))/float64(time.Second)

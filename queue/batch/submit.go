@@ -99,7 +99,7 @@ func (b *Backend) submit(c *queue.Call) time.Time {
 	order := NewOrder(c.Job, a.Submission, a.units[0].Request, a.throttle, b.Token, b.Files)
 	ctx, abort := context.WithCancel(b.ctx)
 	s.abort = abort
-	b.background(c, func() func() {
+	c.GoIn(&b.busy, func() func() {
 		defer abort()
 		answer := b.try(ctx, order, script)
 		return func() {
@@ -125,7 +125,7 @@ func (b *Backend) newArray(job *queue.Job, units []*queue.Unit, room int) *array
 // firstIndex makes an element's index its task's number where that fits, so
 // that squeue's 4127_3 is task 3.
 func firstIndex(job *queue.Job, tasks queue.TaskSet, limit int) *int {
-	switch units := countUnits(job, tasks); {
+	switch units := job.Units(tasks.Len()); {
 	case job.Var == "" || limit == 0:
 		return nil
 	case len(tasks) == 1 && job.Pack <= 1 && int(tasks[0].Last) < limit:
@@ -136,14 +136,9 @@ func firstIndex(job *queue.Job, tasks queue.TaskSet, limit int) *int {
 	return new(0)
 }
 
-func countUnits(job *queue.Job, tasks queue.TaskSet) int {
-	pack := max(job.Pack, 1)
-	return (tasks.Len() + pack - 1) / pack
-}
-
 // FirstSubmission returns what a call starts by submitting.
 func FirstSubmission(job *queue.Job) queue.Submission {
-	tasks, _ := slices.Clone(job.Tasks).Cut(largestArray * max(job.Pack, 1))
+	tasks, _ := slices.Clone(job.Tasks).Cut(largestArray * job.PackSize())
 	return queue.Submission{Tasks: tasks, Launch: 1, FirstIndex: firstIndex(job, tasks, largestArray+1)}
 }
 
@@ -154,7 +149,7 @@ func NewOrder(job *queue.Job, s queue.Submission, request queue.Resources, throt
 		Pack: min(job.Pack, s.Tasks.Len()),
 	}
 	if s.FirstIndex != nil {
-		order.First, order.Count = *s.FirstIndex, countUnits(job, s.Tasks)
+		order.First, order.Count = *s.FirstIndex, job.Units(s.Tasks.Len())
 	}
 	order.OutputBefore, order.OutputAfter = files.NotesFile(s.Launch)
 	return order
@@ -174,7 +169,7 @@ func (b *Backend) widen(c *queue.Call) bool {
 		// If this fails the array only runs narrower than it might.
 		a.throttle, b.polls.nextWiden = limit, time.Now().Add(c.Job.Poll)
 		id := a.id()
-		b.background(c, func() func() {
+		c.GoIn(&b.busy, func() func() {
 			_ = b.Slurm.Throttle(b.ctx, id, limit)
 			return func() {}
 		})

@@ -24,10 +24,10 @@ func StarterRules(config slurm.Config, partitions []slurm.Partition) string {
 #   option NAME=VALUE FLAGS   flags for exactly this value
 #   default NAME=VALUE        as if --NAME VALUE had been typed
 #
-# The cluster runs Slurm %s. %s
+# The cluster runs Slurm %s. %s.
 # Its partitions, with the most that one node has:
 #
-`, config.Version, sentence(arrayLimits(config)))
+`, config.Version, text.Capitalise(arrayLimits(config)))
 	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
 	fmt.Fprint(table, "#   partition\tnodes\tCPUs\tmemory\tGPUs\ttime limit\t\n")
 	for _, p := range partitions {
@@ -70,8 +70,6 @@ option num_nodes=* --nodes=$0
 	}
 	return strings.Join(lines, "\n")
 }
-
-func sentence(phrase string) string { return strings.ToUpper(phrase[:1]) + phrase[1:] + "." }
 
 func limit(d time.Duration) string {
 	if d == 0 {

@@ -11,6 +11,7 @@ import (
 	"kaldiq/queue/journal"
 	"kaldiq/queue/slurm"
 	"kaldiq/queue/step"
+	"kaldiq/queue/text"
 )
 
 // TargetKind is what sort of thing was cancelled.
@@ -54,7 +55,7 @@ func CancelAll(ctx context.Context, paths []string, cancelled func(journal int, 
 	for i, path := range paths {
 		call, err := openUnended(path)
 		if err != nil && !errors.Is(err, journal.ErrNotJournal) {
-			notice(fmt.Sprintf("warning: skipped %s: %v", path, bare(err)))
+			notice(fmt.Sprintf("warning: skipped %s: %v", path, text.WithoutPath(err)))
 		}
 		if call == nil {
 			continue

@@ -33,7 +33,6 @@ type Display struct {
 
 	mu       sync.Mutex
 	running  bool
-	began    time.Time
 	progress queue.Progress
 	// firstRun is when a task was first seen to run: the time in the queue says nothing of the rest.
 	firstRun time.Time
@@ -86,7 +85,7 @@ func (d *Display) sayIfStillRunning(message string) {
 func (d *Display) begin(mode conf.Progress) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.running, d.began, d.firstRun = true, time.Now(), time.Time{}
+	d.running, d.firstRun = true, time.Time{}
 	isTerminal := term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb"
 	if mode == conf.ProgressOn || mode == conf.ProgressAuto && isTerminal && !d.Background {
 		d.redraw = time.AfterFunc(progressAfter, func() { d.draw(mode == conf.ProgressOn) })

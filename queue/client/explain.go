@@ -48,7 +48,8 @@ func (s *Setup) Explain(job *queue.Job) Explanation {
 		spec.Mode, spec.Array = script.Batch, batch.FirstSubmission(job)
 		order := batch.NewOrder(job, spec.Array, job.Request, job.MaxRunning, token, work)
 		e.Backend, e.Argv, e.Program, e.Flags = conf.Slurm, s.Plan.Argv(order), s.Plan.Program, s.Plan.Submit(order)
-		if why := step.Unholdable(job, s.Plan, s.holdPolicy()); s.Hold > 0 {
+		if s.Hold > 0 {
+			why := step.Unholdable(job, s.Plan, s.holdPolicy())
 			if why != "" {
 				why = "not used, because " + why
 			}

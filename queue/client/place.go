@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -16,6 +15,7 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/script"
+	"kaldiq/queue/text"
 )
 
 // place is a live call's files in q/.
@@ -62,8 +62,7 @@ func avoidForeignQueueDir(job *queue.Job) {
 	if !errors.Is(refused, fs.ErrPermission) || job.LogIsDevice() {
 		return
 	}
-	shared, _, _ := strings.Cut(job.Log, cmp.Or(job.Var, "\x00"))
-	logDir, _ := filepath.Split(shared)
+	logDir, _ := filepath.Split(queue.FixedStart(job.Log, job.Var))
 	job.OtherQueueDir = job.Path(fmt.Sprintf("%sq-%d/q", logDir, os.Getuid()))
 }
 
@@ -83,7 +82,7 @@ func register(job *queue.Job, backend journal.Backend) (*place, error) {
 	}
 	if err != nil {
 		_ = os.RemoveAll(p.work.Dir) // the first error is the one to tell
-		return nil, fmt.Errorf("cannot keep this call's journal in %s: %w; put the log in a folder that you may write to, and that has room", job.QueueDir(), bare(err))
+		return nil, fmt.Errorf("cannot keep this call's journal in %s: %w; put the log in a folder that you may write to, and that has room", job.QueueDir(), text.WithoutPath(err))
 	}
 	return p, nil
 }
@@ -99,17 +98,9 @@ func prepareLogFolder(job *queue.Job) error {
 	}
 	// The log itself is not looked for: NFS would remember for a minute that it was not there.
 	if err := os.MkdirAll(dir+".", 0o777); err != nil {
-		return bare(err)
+		return text.WithoutPath(err)
 	}
 	return unix.Access(dir, unix.W_OK)
-}
-
-// bare drops the path from an error, for a message that names its own.
-func bare(err error) error {
-	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathError.Err
-	}
-	return err
 }
 
 // close leaves the journal, and nothing else.
@@ -121,5 +112,5 @@ func (p *place) close() error {
 // discard leaves nothing.
 func (p *place) discard() error {
 	_ = p.close() // what it could not write is about to go
-	return os.Remove(strings.TrimSuffix(p.work.Dir, journal.WorkSuffix) + journal.Suffix)
+	return os.Remove(journalPath(p.call.Home, p.call.ID))
 }

@@ -81,7 +81,7 @@ func sharedLog(ours, theirs *journal.Call) (queue.Task, bool) {
 		return ours.Tasks.FirstShared(theirs.Tasks)
 	}
 	// Calls side by side in one folder are common, and mostly differ before any number.
-	ourStart, theirStart := fixedStart(ours), fixedStart(theirs)
+	ourStart, theirStart := queue.FixedStart(ours.Log, ours.Var), queue.FixedStart(theirs.Log, theirs.Var)
 	if !strings.HasPrefix(ourStart, theirStart) && !strings.HasPrefix(theirStart, ourStart) {
 		return 0, false
 	}
@@ -95,12 +95,4 @@ func sharedLog(ours, theirs *journal.Call) (queue.Task, bool) {
 		}
 	}
 	return 0, false
-}
-
-func fixedStart(call *journal.Call) string {
-	if call.Var == "" {
-		return call.Log
-	}
-	start, _, _ := strings.Cut(call.Log, call.Var)
-	return start
 }

@@ -87,7 +87,7 @@ func (s *Setup) announce(display *Display) {
 	s.Notices = nil
 }
 
-// Kind names the backend as the journal and explain do.
+// Kind names the backend as the journal does.
 func (s *Setup) Kind() journal.Backend {
 	switch {
 	case s.Backend == conf.Local:

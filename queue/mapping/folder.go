@@ -112,9 +112,11 @@ func (f folder) adopt(s *staged, job *queue.Job, resume bool) error {
 		return fmt.Errorf("the input or the command has changed since the run in %s, so its results do not apply; drop --pick to run everything, or use another --dir", f.dir)
 	case err == nil && resume:
 		return f.forgetLogs(job, func(task queue.Task) bool {
-			_, err := os.Stat(f.output(task))
+			if _, err := os.Stat(f.output(task)); err == nil {
+				return false
+			}
 			status, _ := script.EarlierStatus(job.LogOf(task))
-			return err != nil && status == 0
+			return status == 0
 		})
 	}
 	// Logs go first: a later --pick must never find them beside the new input.

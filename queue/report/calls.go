@@ -13,6 +13,7 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/journal"
+	"kaldiq/queue/text"
 )
 
 // call is the little that reports keep of every journal at once. Commands,
@@ -118,7 +119,7 @@ func (t *Tree) warnAbout(j *Journal, err error) {
 	if damage, ok := errors.AsType[damageError](err); ok {
 		t.warn(fmt.Errorf("skipped %w in %s", damage, name))
 	} else {
-		t.warn(fmt.Errorf("skipped %s: %w", name, withoutPath(err)))
+		t.warn(fmt.Errorf("skipped %s: %w", name, text.WithoutPath(err)))
 	}
 }
 

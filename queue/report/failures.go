@@ -9,6 +9,7 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/report/excerpt"
+	"kaldiq/queue/text"
 )
 
 // Failure is a task that ended failed, killed or interrupted. Nil is unknown.
@@ -168,7 +169,7 @@ func (r *failureReader) describe(attempt *journal.Attempt) Failure {
 func (f *Failure) readTrace(path string) {
 	found, err := excerpt.Read(path, Show(f.Command))
 	if err != nil {
-		f.NoTrace = "cannot read the log: " + withoutPath(err).Error()
+		f.NoTrace = "cannot read the log: " + text.WithoutPath(err).Error()
 		return
 	}
 	f.Trace, f.recognised = &found.Text, found.Recognised

@@ -17,6 +17,7 @@ import (
 	"syscall"
 
 	"kaldiq/queue/journal"
+	"kaldiq/queue/text"
 )
 
 // Journal is a file that has a journal's name and place. It has not been opened.
@@ -66,7 +67,7 @@ func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
 		err = w.enter(".")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("cannot search %q: %w", dir, withoutPath(err))
+		return nil, fmt.Errorf("cannot search %q: %w", dir, text.WithoutPath(err))
 	}
 	// Links go last, so that a folder with two names is shown under its own.
 	for len(w.links) > 0 {
@@ -115,7 +116,7 @@ func (w *walker) enter(folder string) error {
 func (w *walker) skipIf(folder string, err error) {
 	// A folder that has gone since its parent was read holds nothing.
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		w.warn(fmt.Errorf("skipped the folder %s: %w", folder, withoutPath(err)))
+		w.warn(fmt.Errorf("skipped the folder %s: %w", folder, text.WithoutPath(err)))
 	}
 }
 
@@ -178,7 +179,7 @@ func (w *walker) noteLink(link string) {
 	// Recipes leave many dead links such as final.mdl and egs.3.ark. One
 	// with no extension may be exp, on a disk that is not mounted.
 	if err != nil && filepath.Ext(link) == "" {
-		w.warn(fmt.Errorf("skipped the link %s: %w", link, withoutPath(err)))
+		w.warn(fmt.Errorf("skipped the link %s: %w", link, text.WithoutPath(err)))
 	}
 }
 
@@ -199,12 +200,4 @@ func experimentOf(queueDir string) string {
 		parts = parts[:i]
 	}
 	return cmp.Or(filepath.Join(parts...), ".")
-}
-
-// withoutPath is for messages that name the file in their own way.
-func withoutPath(err error) error {
-	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
-		return pathError.Err
-	}
-	return err
 }

@@ -3,7 +3,6 @@
 package script
 
 import (
-	"cmp"
 	_ "embed"
 	"fmt"
 	"math"
@@ -72,7 +71,7 @@ func (s Spec) Text() string {
 	number("threads", max(job.Request.Threads, 1))
 	flag("pipefail", job.Pipefail)
 	set("warning", map[Mode]string{Batch: job.Warning}[s.Mode])
-	set("name", cmp.Or(job.JobName, job.Name()))
+	set("name", job.Title())
 	number("first", int(job.Whole.First))
 	number("last", int(job.Whole.Last))
 	number("timeout_ms", int((job.TaskTimeout+time.Millisecond-1)/time.Millisecond))
@@ -82,7 +81,7 @@ func (s Spec) Text() string {
 	switch s.Mode {
 	case Batch:
 		number("launch", s.Array.Launch)
-		number("pack", max(job.Pack, 1))
+		number("pack", job.PackSize())
 		if s.Array.FirstIndex != nil {
 			number("first_index", *s.Array.FirstIndex)
 		} else {

@@ -399,8 +399,6 @@ kq_run_tasks() {
       exit
     fi
     if [[ $kq_packed && $kq_place ]]; then echo "$kq_task" >"$kq_place"; fi
-    # Scripts that were written for arrays read this.
-    if [[ $kq_mode == step && $kq_var ]]; then export SLURM_ARRAY_TASK_ID=$kq_task; fi
     kq_run_task
   done
 }

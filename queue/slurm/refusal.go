@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"strings"
+
+	"kaldiq/queue/text"
 )
 
 // RefusalKind says what follows from a failed sbatch.
@@ -80,23 +82,14 @@ var refusalTexts = []struct {
 	}},
 }
 
-func containsAny(text string, parts ...string) bool {
-	for _, part := range parts {
-		if strings.Contains(text, part) {
-			return true
-		}
-	}
-	return false
-}
-
 const noConfiguration = "Could not establish a configuration source"
 
 // Classify reads what a failed sbatch printed.
-func Classify(text string) RefusalKind {
-	if strings.Contains(text, noConfiguration) {
+func Classify(said string) RefusalKind {
+	if strings.Contains(said, noConfiguration) {
 		// A cluster without config files says the same when its controller is down.
-		foundController := os.Getenv("SLURM_CONF_SERVER") != "" || strings.Contains(text, "Unable to contact") ||
-			strings.Contains(text, "failed to fetch config") && !strings.Contains(text, "DNS SRV lookup failed")
+		foundController := os.Getenv("SLURM_CONF_SERVER") != "" || strings.Contains(said, "Unable to contact") ||
+			strings.Contains(said, "failed to fetch config") && !strings.Contains(said, "DNS SRV lookup failed")
 		if foundController {
 			return Unavailable
 		}
@@ -104,25 +97,25 @@ func Classify(text string) RefusalKind {
 	}
 	// A wrapper's banner may say anything. Believing it could lose track of a job that is
 	// queued, so sbatch's verdict decides, and else only its own lines can rule a job out for good.
-	verdicts, own := linesWith(text, "Batch job submission failed"), linesWith(text, "sbatch: ")
+	verdicts, own := linesWith(said, "Batch job submission failed"), linesWith(said, "sbatch: ")
 	if strings.Contains(verdicts, "accounting/QOS policy") && strings.Contains(own, "SubmitJob") {
 		verdicts += own // the reason has a line of its own
 	}
 	for _, group := range refusalTexts {
-		said := cmp.Or(verdicts, text)
+		deciding := cmp.Or(verdicts, said)
 		if group.kind == Permanent {
-			said = cmp.Or(verdicts, own)
+			deciding = cmp.Or(verdicts, own)
 		}
-		if containsAny(said, group.texts...) {
+		if text.ContainsAny(deciding, group.texts...) {
 			return group.kind
 		}
 	}
 	return Unrecognised
 }
 
-func linesWith(text, part string) string {
+func linesWith(said, part string) string {
 	var lines strings.Builder
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(said) {
 		if strings.Contains(line, part) {
 			lines.WriteString(line)
 		}
@@ -131,28 +124,28 @@ func linesWith(text, part string) string {
 }
 
 // hint says what to change.
-func hint(text string, flags Flags) string {
+func hint(said string, flags Flags) string {
 	qos, _ := flags.Last("qos")
 	gridQueue := len(qos.Words) == 2 && qos.Words[0] == "-q"
 	switch {
-	case strings.Contains(text, "Invalid partition"), strings.Contains(text, "No partition specified") && !gridQueue:
+	case strings.Contains(said, "Invalid partition"), strings.Contains(said, "No partition specified") && !gridQueue:
 		return "; sinfo -s lists the partitions, and kaldiq init writes a conf/slurm.conf for this cluster"
-	case strings.Contains(text, "Invalid --mem"):
+	case strings.Contains(said, "Invalid --mem"):
 		return "; write a whole number and a unit, like --mem 4G"
-	case strings.Contains(text, "Invalid --time"):
+	case strings.Contains(said, "Invalid --time"):
 		return "; write it like --time 2:30:00"
-	case containsAny(text, "node configuration", "Memory", "More processors", "(gres)"):
+	case text.ContainsAny(said, "node configuration", "Memory", "More processors", "(gres)"):
 		return "; ask for less or use another partition (sinfo -N -o '%N %P %c %m %G' lists what the nodes have)"
-	case gridQueue && !strings.Contains(text, "Invalid --"):
+	case gridQueue && !strings.Contains(said, "Invalid --"):
 		return "; Slurm reads -q " + qos.Value + " as a QOS, not a queue: for a partition, use -p " + qos.Value
 	}
 	return "; kaldiq explain shows the flags, and the rule behind each"
 }
 
 // Tidy joins a command's messages into one line, without their prefixes.
-func Tidy(text string) string {
+func Tidy(said string) string {
 	var lines []string
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(said) {
 		for _, prefix := range []string{"sbatch: ", "srun: ", "scancel: ", "scontrol: ", "squeue: ", "sinfo: ", "error: ", "fatal: ", "slurm_load_jobs error: ", "Batch job submission failed: "} {
 			line = strings.TrimPrefix(line, prefix)
 		}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/text"
 )
 
 // Signals that are not signals: Slurm stores these codes where a wait status goes.
@@ -102,11 +103,11 @@ func (r Record) Outlook() Outlook {
 	switch {
 	case !slices.Contains(waitingStates, r.State):
 		return NotWaiting
-	case containsAny(strings.ToLower(reason), "jobhelduser", "jobheldadmin", "requeued in held state", "special exit state"):
+	case text.ContainsAny(strings.ToLower(reason), "jobhelduser", "jobheldadmin", "requeued in held state", "special exit state"):
 		return HeldByPerson
 	case slices.Contains(neverReasons, reason), strings.HasPrefix(reason, "QOSMin"),
-		isLimit && containsAny(reason, "PerJob", "PerNode"),
-		containsAny(reason, "not permitted to use this partition", "not in group permitted", "requeued held"):
+		isLimit && text.ContainsAny(reason, "PerJob", "PerNode"),
+		text.ContainsAny(reason, "not permitted to use this partition", "not in group permitted", "requeued held"):
 		return Never
 	case slices.Contains(ordinaryReasons, reason) && r.Held:
 		return HeldByPerson // the reason is stale, so we cannot tell who holds it, and must not give up
@@ -120,7 +121,7 @@ func (r Record) Outlook() Outlook {
 
 // LacksRoom reports whether a job waits for resources, or for a quota, that other jobs are using.
 func LacksRoom(s queue.Sighting) bool {
-	return s.Phase == queue.Waiting && containsAny(s.Detail, "Resources", "Priority", "higher priority", "QOS", "Assoc")
+	return s.Phase == queue.Waiting && text.ContainsAny(s.Detail, "Resources", "Priority", "higher priority", "QOS", "Assoc")
 }
 
 // Annotate adds what Slurm wrote to a job's or a step's own stderr. That alone
@@ -132,7 +133,7 @@ func Annotate(s queue.Sighting, notes string) queue.Sighting {
 	}
 	lower := strings.ToLower(notes)
 	switch {
-	case containsAny(lower, "exceeded job memory limit", "exceeded memory limit", "exceeded virtual memory limit", "oom-kill", "oom_kill", ": out of memory"):
+	case text.ContainsAny(lower, "exceeded job memory limit", "exceeded memory limit", "exceeded virtual memory limit", "oom-kill", "oom_kill", ": out of memory"):
 		s.Cause = queue.OutOfMemory
 		if _, numbers, ok := strings.Cut(lower, "exceeded memory limit ("); ok {
 			used, _, _ := strings.Cut(numbers, " ")
@@ -143,9 +144,9 @@ func Annotate(s queue.Sighting, notes string) queue.Sighting {
 		s.Cause = queue.TimeLimit
 	case strings.Contains(notes, "DUE TO PREEMPTION"):
 		s.Cause = queue.Preempted
-	case containsAny(notes, "DUE TO NODE FAILURE", "Node failure on"):
+	case text.ContainsAny(notes, "DUE TO NODE FAILURE", "Node failure on"):
 		s.Cause = queue.NodeFailure
-	case containsAny(notes, " CANCELLED AT ", "Job step aborted"):
+	case text.ContainsAny(notes, " CANCELLED AT ", "Job step aborted"):
 		s.Cause = queue.Cancelled
 	case s.Detail == "" && s.Cause != queue.Cancelled:
 		s.Detail = Tidy(notes)

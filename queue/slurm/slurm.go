@@ -14,6 +14,8 @@ import (
 	"strings"
 	"syscall"
 	"time"
+
+	"kaldiq/queue/text"
 )
 
 const (
@@ -115,7 +117,7 @@ type fullWatcher struct {
 
 func (w *fullWatcher) Write(p []byte) (int, error) {
 	w.text.Write(p)
-	if containsAny(w.text.String(), fullNotices...) {
+	if text.ContainsAny(w.text.String(), fullNotices...) {
 		w.full()
 	}
 	return len(p), nil
@@ -229,7 +231,7 @@ func (Client) Find(ctx context.Context, clusters []string, token Token) ([]Found
 // Cancel ends jobs, array elements or steps. It returns before their processes have died.
 func (Client) Cancel(ctx context.Context, cluster string, ids ...string) error {
 	_, err := ask(ctx, cluster, "scancel", ids...)
-	if err != nil && containsAny(err.Error(), "Invalid job id specified", "already completing or completed") &&
+	if err != nil && text.ContainsAny(err.Error(), "Invalid job id specified", "already completing or completed") &&
 		!strings.Contains(err.Error(), "Unable to contact") {
 		return nil
 	}

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/text"
 )
 
 // Amount is some of one node's resources. No Memory means that Slurm does not ration it.
@@ -160,7 +161,7 @@ func ClassifyStep(stderr string) StepFailure {
 	switch kind := Classify(stderr); {
 	case kind == Unanswered || kind == Unavailable && !strings.Contains(stderr, "nodes are busy"):
 		return ControllerAway
-	case containsAny(stderr, "Invalid job id", "has expired", "already completing or completed", "Step limit reached",
+	case text.ContainsAny(stderr, "Invalid job id", "has expired", "already completing or completed", "Step limit reached",
 		"Job step aborted", " CANCELLED AT ", "Job credential revoked", "is pending execution", "Node failure", "suspended"):
 		return AllocationOver
 	}

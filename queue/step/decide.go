@@ -101,7 +101,7 @@ func (b *Held) knowSite(c *queue.Call, book *book) bool {
 	}
 	if b.site == nil && !b.asking {
 		b.asking = true
-		b.background(c, func() func() {
+		c.GoIn(&b.children, func() func() {
 			learnt, err := askSite(b.ctx, b.Plan)
 			return func() {
 				// sbatch has the better answer to a wrong partition, or to a controller that is away.

@@ -75,7 +75,7 @@ func (b *Inside) survey(c *queue.Call) {
 		return
 	}
 	b.asked = true
-	b.background(c, func() func() {
+	c.GoIn(&b.children, func() func() {
 		release, err := slurm.Client{}.SrunRelease(b.ctx)
 		var nodes []slurm.Node
 		if err == nil {

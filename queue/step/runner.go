@@ -55,15 +55,6 @@ func newRunner(options Options) *runner {
 	return &runner{Options: options, ledger: newLedger(options.Work.Job.Dir), ctx: ctx, stop: stop}
 }
 
-// background runs slow work off the call's goroutine, and has close wait for it.
-func (r *runner) background(c *queue.Call, work func() func()) {
-	r.children.Add(1)
-	c.Go(func() func() {
-		defer r.children.Done()
-		return work()
-	})
-}
-
 // enter writes our leases in the book.
 func (r *runner) enter(b *book) *caller {
 	me := &caller{PID: os.Getpid(), Since: r.waitingSince, Seen: time.Now()}
@@ -151,7 +142,7 @@ func (r *runner) start(c *queue.Call, at lease, v venue, ended func(*launch, pro
 	ctx, stop := context.WithCancel(r.ctx)
 	l := &launch{lease: at, unit: u, started: time.Now(), stop: stop}
 	r.live = append(r.live, l)
-	r.background(c, func() func() {
+	c.GoIn(&r.children, func() func() {
 		defer stop()
 		exit, err := process.Run(ctx, spec)
 		if err != nil {
@@ -195,7 +186,7 @@ func (r *runner) terminate(c *queue.Call) {
 		return
 	}
 	time.AfterFunc(script.Grace, r.stop)
-	r.background(c, func() func() {
+	c.GoIn(&r.children, func() func() {
 		for _, job := range jobs {
 			_ = slurm.Client{}.Terminate(r.ctx, job, r.Token) // the timer ends them in any case
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -26,7 +25,7 @@ type HoldPolicy struct {
 
 // Unholdable says why a job must go to sbatch, or returns "" if a holder may serve it.
 func Unholdable(job *queue.Job, plan slurm.Plan, policy HoldPolicy) string {
-	width := (job.Tasks.Len() + max(job.Pack, 1) - 1) / max(job.Pack, 1)
+	width := job.Units(job.Tasks.Len())
 	if job.MaxRunning > 0 {
 		width = min(width, job.MaxRunning)
 	}
@@ -88,8 +87,6 @@ func askSite(ctx context.Context, plan slurm.Plan) (site, error) {
 	return s, err
 }
 
-var errNoPartition = errors.New("no such partition")
-
 // newSite takes, of several partitions, what holds in all of them.
 func newSite(config slurm.Config, partitions []slurm.Partition, named string) (site, error) {
 	s := site{MaxSteps: config.MaxSteps, Memory: config.Memory, Requeue: config.Requeue, StrictOrder: config.StrictOrder, Grain: 1}
@@ -105,7 +102,7 @@ func newSite(config slurm.Config, partitions []slurm.Partition, named string) (s
 		}
 	}
 	if s.Node.CPUs == 0 {
-		return s, fmt.Errorf("%w: %q", errNoPartition, named)
+		return s, fmt.Errorf("no such partition: %q", named)
 	}
 	return s, nil
 }
@@ -127,7 +124,7 @@ type demand struct {
 func (s site) demand(job *queue.Job, flags slurm.Flags, request queue.Resources) demand {
 	cpus := (cpusPerTask(flags) + s.Grain - 1) / s.Grain * s.Grain
 	memory := cmp.Or(memoryOf(request, cpus), s.Memory.PerCPU*queue.Size(cpus), s.Memory.PerNode)
-	pack := min(max(job.Pack, 1), job.Tasks.Len())
+	pack := min(job.PackSize(), job.Tasks.Len())
 	return demand{slurm.Amount{CPUs: cpus, Memory: memory}, cmp.Or(request.Time*time.Duration(pack), s.DefaultTime)}
 }
 

@@ -12,7 +12,7 @@ import (
 
 func (b *Held) submit(c *queue.Call, h holder) {
 	b.submitting = true
-	b.background(c, func() func() {
+	c.GoIn(&b.children, func() func() {
 		// The job's id is worth a moment's wait even if the call is over: later calls can use it.
 		ctx, cancel := linger(b.ctx, 2*time.Second)
 		defer cancel()
@@ -52,7 +52,7 @@ func (b *Held) check(c *queue.Call, holders []holder) {
 	}
 	b.nextCheck = time.Now().Add(c.Job.Poll)
 	for _, h := range holders {
-		b.background(c, func() func() {
+		c.GoIn(&b.children, func() func() {
 			records, err := slurm.Client{}.Show(b.ctx, slurm.JobID{ID: h.Job}, slurm.Identity{Token: h.token(), Name: HolderName})
 			// It needs more room on one node than any of its tasks, and Slurm would keep them waiting behind it.
 			// Until the scheduler's next pass, any job that is not the first waits for "Priority".
@@ -107,7 +107,7 @@ func (b *Held) yield(c *queue.Call) {
 
 func (b *Held) releaseLater(c *queue.Call, holders []holder) {
 	if len(holders) > 0 {
-		b.background(c, func() func() {
+		c.GoIn(&b.children, func() func() {
 			release(b.recipeDir(), holders)
 			return func() {}
 		})

@@ -2,6 +2,9 @@
 package text
 
 import (
+	"errors"
+	"io/fs"
+	"slices"
 	"strings"
 	"unicode"
 
@@ -91,4 +94,20 @@ func Shorten(text string, most int) string {
 		return string(runes[:max(most-3, 0)]) + "..."
 	}
 	return text
+}
+
+// ContainsAny reports whether s has any of the parts in it.
+func ContainsAny(s string, parts ...string) bool {
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(s, part) })
+}
+
+// Capitalise makes a phrase of ours start a sentence.
+func Capitalise(phrase string) string { return strings.ToUpper(phrase[:1]) + phrase[1:] }
+
+// WithoutPath drops the path from an error, for a message that names the file in its own way.
+func WithoutPath(err error) error {
+	if pathError, ok := errors.AsType[*fs.PathError](err); ok {
+		return pathError.Err
+	}
+	return err
 }

@@ -1,6 +1,10 @@
 package excerpt
 
-import "strings"
+import (
+	"strings"
+
+	"kaldiq/queue/text"
+)
 
 // block is the lines from start up to, but not including, end.
 type block struct{ start, end int }
@@ -90,7 +94,7 @@ func endOfTraceback(lines []string, i int) int {
 }
 
 func startsKaldiError(line string) bool {
-	return containsAny(line, "ERROR (", "ASSERTION_FAILED (")
+	return text.ContainsAny(line, "ERROR (", "ASSERTION_FAILED (")
 }
 
 func isKaldiWarning(line string) bool { return strings.HasPrefix(line, "WARNING (") }
@@ -110,13 +114,13 @@ func endOfKaldiError(lines []string, i int) int {
 }
 
 func startsAbort(line string) bool {
-	return containsAny(line,
+	return text.ContainsAny(line,
 		"terminate called", "libc++abi: terminating", "Assertion `", "Assertion failed", "Segmentation fault", "(core dumped)",
 		"double free or corruption", "stack smashing detected", "Sanitizer:", "Fatal Python error:",
 		"CUDA error", "CUDA out of memory", "cudaError", "CUBLAS_STATUS_", "CUDNN_STATUS_", "NCCL error")
 }
 
 func continuesAbort(line string) bool {
-	return isIndented(line) || containsAny(line, "Aborted", "CUDA") ||
+	return isIndented(line) || text.ContainsAny(line, "Aborted", "CUDA") ||
 		hasAnyPrefix(line, "frame #", "Exception raised from", "Current thread", "Thread 0x")
 }

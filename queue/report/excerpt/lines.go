@@ -79,7 +79,3 @@ func clean(line string) string {
 func hasAnyPrefix(line string, prefixes ...string) bool {
 	return slices.ContainsFunc(prefixes, func(prefix string) bool { return strings.HasPrefix(line, prefix) })
 }
-
-func containsAny(line string, parts ...string) bool {
-	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(line, part) })
-}
