@@ -137,3 +137,19 @@ func TestProgressLine(t *testing.T) {
 	r.write("open", "")
 	r.await("a clean screen", func() bool { return screen() == "finished 0" })
 }
+
+func TestLocalTasksKeepToTheCPUsThatWeMayUse(t *testing.T) {
+	t.Parallel()
+	slurmtest.Need(t, "taskset")
+	r := newRecipe(t, nil).with("--backend", "local")
+	r.script("job", `mkdir busy || exit; sleep 0.2; rmdir busy`)
+	r.shell(`taskset -c "$(grep -oP 'Cpus_allowed_list:\s*\K\d+' /proc/self/status)" $cmd JOB=1:4 log/x.JOB.log job`).want(0)
+}
+
+func TestMapHintsAtATerminal(t *testing.T) {
+	t.Parallel()
+	slurmtest.Need(t, "script")
+	r := newRecipe(t, nil)
+	terminal := r.shell(`printf 'typed\n\4' | script -qec 'kaldiq map --backend local -- echo got' /dev/null`).want(0)
+	r.match("the terminal", terminal.stdout.String(), `reading items from the terminal.*Ctrl-D`, `^got typed`)
+}

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -155,6 +156,38 @@ func TestQueriesEaseAfterTheFirstMinute(t *testing.T) {
 		c.threads.Wait()
 		if slices.Min(counts) < 54 || slices.Max(counts) > 66 {
 			t.Errorf("queries in the first minute and in the next ten: %v; want about 60 each", counts)
+		}
+	})
+}
+
+// slowCluster takes its time over each query.
+type slowCluster struct{ *cluster }
+
+func (c slowCluster) Show(ctx context.Context, id slurm.JobID, who slurm.Identity) ([]slurm.Record, error) {
+	queue.Sleep(ctx, 20*time.Second)
+	return c.cluster.Show(ctx, id, who)
+}
+
+// listener is a witness that also keeps the notices.
+type listener struct {
+	witness
+	notices []string
+}
+
+func (l *listener) Notice(message string) { l.notices = append(l.notices, message) }
+
+func TestASlowControllerIsMentionedOnceAndAskedLess(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		job := &queue.Job{Log: "x.log", Tasks: queue.Range(1, 1), Policy: queue.Policy{Poll: time.Second}}
+		ctx, end := context.WithTimeout(t.Context(), 10*time.Minute)
+		defer end()
+		c, heard := newCluster(ctx, 1, job, newDisk(0, true)), &listener{witness: witness{}}
+		c.held = true
+		_ = queue.Run(ctx, job, New(Options{Slurm: slowCluster{c}, Files: c.disk, Random: rand.New(rand.NewPCG(1, 1))}), c.disk, heard)
+		c.threads.Wait()
+		// Back to back, there would be 30 queries.
+		if len(heard.notices) != 1 || !strings.Contains(heard.notices[0], "slow to answer") || c.queries < 5 || c.queries > 15 {
+			t.Errorf("%d queries, and the notices %q", c.queries, heard.notices)
 		}
 	})
 }
