@@ -3,10 +3,7 @@
 package conf
 
 import (
-	"fmt"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -46,18 +43,22 @@ const (
 // Settings are kaldiq's own options.
 type Settings struct {
 	queue.Policy
-	Config         string
-	Backend        Backend
-	Sbatch         []string // each a line of shell words
-	ExitStatus     ExitStyle
-	Progress       Progress
-	StuckAfter     time.Duration
-	SubmitPatience time.Duration
-	Settle         time.Duration
-	Hold           time.Duration
-	HoldCPUs       int
-	HoldTime       time.Duration
-	Pick           queue.Pick
+	Config           string        `json:"config,omitempty"`
+	Backend          Backend       `json:"backend"`
+	Sbatch           []string      `json:"sbatch,omitempty"` // each a line of shell words
+	ExitStatus       ExitStyle     `json:"exit_status"`
+	Progress         Progress      `json:"progress"`
+	Follow           bool          `json:"follow,omitempty"`
+	StuckAfter       time.Duration `json:"stuck_after_ns"`
+	SubmitPatience   time.Duration `json:"submit_patience_ns"`
+	Settle           time.Duration `json:"settle_ns,omitempty"`
+	Hold             time.Duration `json:"hold_ns,omitempty"`
+	HoldCPUs         int           `json:"hold_cpus"`
+	HoldGPUs         int           `json:"hold_gpus,omitempty"`
+	HoldTime         time.Duration `json:"hold_time_ns"`
+	Pick             queue.Pick    `json:"pick"`
+	QueriesPerMinute int           `json:"queries_per_minute"`
+	Trace            string        `json:"-"`
 }
 
 // Option describes one setting.
@@ -91,8 +92,18 @@ var Options = []Option{
 		func(s *Settings, v string) error {
 			return choice(&s.Progress, v, ProgressAuto, ProgressOn, ProgressOff)
 		}},
+	{"follow", "true|false", "false", "copy the tasks' output to stdout as it is written",
+		func(s *Settings, v string) error { return boolean(&s.Follow, v) }},
+	{"detach", "true|false", "false", "leave batch jobs running on SIGHUP or SIGTERM, for the same call to take over",
+		func(s *Settings, v string) error { return boolean(&s.Detach, v) }},
+	{"wrapper", "WORDS", "", "a program that each whole task runs inside, such as a container",
+		func(s *Settings, v string) (err error) { s.Wrapper, err = Split(v); return err }},
 	{"poll", "DURATION", "1s", "how often to look for results and to ask Slurm",
 		func(s *Settings, v string) error { return duration(&s.Poll, v, 10*time.Millisecond) }},
+	{"queries-per-minute", "N", "60", "most queries of Slurm, for all of your calls on this host together",
+		func(s *Settings, v string) error { return count(&s.QueriesPerMinute, v, 1) }},
+	{"trace", "FILE", "", "append each Slurm command, its duration and its reply",
+		func(s *Settings, v string) error { return optionalFile(&s.Trace, v) }},
 	{"stuck-after", "DURATION", "2m", "give up on a job that can never start; 0 waits for ever",
 		func(s *Settings, v string) error { return duration(&s.StuckAfter, v, 0) }},
 	{"submit-patience", "DURATION", "15m", "how long to keep trying while Slurm is down or full",
@@ -103,10 +114,12 @@ var Options = []Option{
 		func(s *Settings, v string) error { return duration(&s.Hold, v, 0) }},
 	{"hold-cpus", "N", "32", "most CPUs held at once",
 		func(s *Settings, v string) error { return count(&s.HoldCPUs, v, 1) }},
+	{"hold-gpus", "N", "0", "most GPUs held at once",
+		func(s *Settings, v string) error { return count(&s.HoldGPUs, v, 0) }},
 	{"hold-time", "DURATION", "2h", "how long a held allocation takes new calls",
 		func(s *Settings, v string) error { return duration(&s.HoldTime, v, time.Second) }},
-	{"pack", "N", "1", "tasks run one after another in each Slurm job",
-		func(s *Settings, v string) error { return count(&s.Pack, v, 1) }},
+	{"pack", "N|auto", "1", "tasks run one after another in each Slurm job; auto takes them as they are free",
+		func(s *Settings, v string) error { return pack(&s.Pack, v) }},
 	{"retries", "N", "0", "further attempts for each failed task",
 		func(s *Settings, v string) error { return count(&s.Retries, v, 0) }},
 	{"max-mem", "SIZE", "", "ceiling for a retry's doubled --mem",
@@ -115,7 +128,13 @@ var Options = []Option{
 		func(s *Settings, v string) error { return duration(&s.MaxTime, v, 0) }},
 	{"task-timeout", "DURATION", "", "limit for one task's command",
 		func(s *Settings, v string) error { return duration(&s.TaskTimeout, v, 0) }},
-	{"pick", "all|failed|incomplete", "all", "which tasks to run, going by earlier logs",
+	{"continue", "N", "0", "further runs after a time limit, a preemption or a node failure",
+		func(s *Settings, v string) error { return count(&s.Continue, v, 0) }},
+	{"warn", "SIGNAL@DURATION", "off", "signal the command this long before its time limit, like USR1@5m",
+		func(s *Settings, v string) error { return warning(&s.Warn, v) }},
+	{"grace", "DURATION", "auto", "from SIGTERM to SIGKILL; auto is Slurm's own when Slurm ends a task, else 3s",
+		func(s *Settings, v string) error { return grace(&s.Grace, v) }},
+	{"pick", "all|failed|incomplete", "all", "which tasks to run, going by earlier calls",
 		func(s *Settings, v string) error {
 			return choice(&s.Pick, v, queue.PickAll, queue.PickFailed, queue.PickIncomplete)
 		}},
@@ -138,84 +157,4 @@ func optionNames() []string {
 		names[i] = option.Name
 	}
 	return names
-}
-
-func file(to *string, value string) error {
-	if value == "" {
-		return fmt.Errorf("%q is not a file; write it like conf/slurm.conf", value)
-	}
-	*to = value
-	return nil
-}
-
-func choice[T ~string](to *T, value string, choices ...T) error {
-	if slices.Contains(choices, T(value)) {
-		*to = T(value)
-		return nil
-	}
-	words := make([]string, len(choices))
-	for i, word := range choices {
-		words[i] = string(word)
-	}
-	return fmt.Errorf("%q is not one of %s", value, strings.Join(words, ", "))
-}
-
-func boolean(to *bool, value string) error {
-	err := choice(&value, strings.ToLower(value), "true", "false")
-	*to = value == "true"
-	return err
-}
-
-func count(to *int, value string, least int) error {
-	n, err := strconv.ParseInt(value, 10, 32)
-	if err != nil || int(n) < least {
-		return fmt.Errorf("%q is not a whole number from %d; write it like 4", value, least)
-	}
-	*to = int(n)
-	return nil
-}
-
-func isOff(value string) bool { return value == "off" || value == "none" }
-
-func size(to *queue.Size, value string) (err error) {
-	if *to = 0; !isOff(value) {
-		*to, err = queue.ParseSize(value)
-	}
-	return err
-}
-
-func duration(to *time.Duration, value string, least time.Duration) error {
-	d, ok := parseDuration(value)
-	switch {
-	case !ok:
-		return fmt.Errorf("%q is not a duration; write it with a unit, like 90s, 15m or 2h", value)
-	case d < least:
-		return fmt.Errorf("%q is too short; write at least %v", value, least)
-	}
-	*to = d
-	return nil
-}
-
-// parseDuration reads Go's form, days ("2d12h"), and Slurm's clock form where
-// it is unambiguous ("1-12:00:00", "4:00:00"). A bare number is refused: it is
-// seconds to timeout(1) and minutes to Slurm.
-func parseDuration(value string) (time.Duration, bool) {
-	if isOff(value) {
-		return 0, true
-	}
-	if strings.Contains(value, ":") {
-		value = regexp.MustCompile(`^(\d+-)?(\d+):(\d+):(\d+)$`).ReplaceAllString(value, "${1}${2}h${3}m${4}s")
-		value = strings.Replace(value, "-", "d", 1)
-	}
-	days := uint64(0)
-	if number, rest, found := strings.Cut(value, "d"); found {
-		var err error
-		if days, err = strconv.ParseUint(number, 10, 12); err != nil {
-			return 0, false
-		}
-		value = "0s" + rest
-	}
-	d, err := time.ParseDuration(value)
-	const longest = 20 * 365 * 24 * time.Hour // leaves room to double and add
-	return d + time.Duration(days)*24*time.Hour, err == nil && d >= 0 && d < longest
 }

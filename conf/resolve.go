@@ -5,10 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"kaldiq/queue/text"
 )
 
 // Value is an option as it was typed.
-type Value struct{ Name, Text string }
+type Value struct {
+	Name string `json:"name"`
+	Text string `json:"value"`
+}
 
 // Choice is an option's value, and the rule that turns it into flags.
 type Choice struct {
@@ -151,9 +156,24 @@ func (r *Rules) noRuleFor(choice Choice) error {
 			known = append(known, fmt.Sprintf("%s (line %d)", rule.Value, rule.Line))
 		}
 	}
-	where := r.Path
+	where := cmp.Or(r.Path, "the rules")
 	if choice.ByDefault {
 		where = choice.Rule.Place()
 	}
 	return fmt.Errorf("%s: no rule for --%s %q; there are rules for %s", where, choice.Name, choice.Text, strings.Join(known, ", "))
+}
+
+// Misspelt warns of each option that went to a built-in rule, though the file has a line that looks meant for it.
+func (r *Rules) Misspelt(choices Choices) (warnings []string) {
+	for _, choice := range choices {
+		i := slices.IndexFunc(r.Options, func(rule Rule) bool {
+			name := strings.ToLower(strings.Trim(rule.Name, "-"))
+			return name == map[string]string{"mem": "memory", "num-threads": "threads", "num-nodes": "nodes"}[choice.Name] || text.Differ(name, choice.Name) <= 1
+		})
+		if i >= 0 && choice.Rule.IsBuiltin() && r != Builtin() {
+			warnings = append(warnings, fmt.Sprintf("warning: %s is no rule for --%s, so the built-in one is used; for that, start it \"option %s=\"",
+				r.Options[i].Place(), choice.Name, strings.ReplaceAll(choice.Name, "-", "_")))
+		}
+	}
+	return warnings
 }

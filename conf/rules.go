@@ -26,13 +26,13 @@ type Rules struct {
 // Rule is one line of a slurm.conf. Its body is left as text until it is used,
 // so that an odd line that nobody uses does no harm.
 type Rule struct {
-	Path string
-	Line int
-	Text string // the line without its comment
-	Name string // canonical
+	Path string `json:"path"`
+	Line int    `json:"line"`
+	Text string `json:"text"` // the line without its comment
+	Name string `json:"name"` // canonical
 	// Value is "*" for any value.
-	Value string
-	Body  string
+	Value string `json:"value"`
+	Body  string `json:"body"`
 }
 
 // Place names the rule's file and line.
@@ -170,6 +170,17 @@ func (r *Rules) match(name, value string) (Rule, bool) {
 		}
 	}
 	return Rule{}, false
+}
+
+// Choose finds the rule for one option's value.
+func (r *Rules) Choose(name, value string) (Choice, error) {
+	choice := Choice{Value: Value{name, value}}
+	rule, found := r.match(name, value)
+	if !found {
+		return choice, r.noRuleFor(choice)
+	}
+	choice.Rule = rule
+	return choice, nil
 }
 
 // Effective lists the option lines that some call can reach, with the built-in ones that stand in.

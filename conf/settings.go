@@ -65,7 +65,7 @@ func (s *Settings) Load() error {
 		}
 	}
 	for _, option := range Options {
-		name := "KALDIQ_" + strings.ToUpper(strings.ReplaceAll(option.Name, "-", "_"))
+		name := variableOf(option.Name)
 		if value := os.Getenv(name); value != "" {
 			if option.Name == "sbatch" {
 				s.Sbatch = nil
@@ -78,7 +78,25 @@ func (s *Settings) Load() error {
 	return nil
 }
 
-// tomlValue is a TOML value as it would be typed on the command line; only sbatch may have several.
+func variableOf(setting string) string {
+	return "KALDIQ_" + strings.ToUpper(strings.ReplaceAll(setting, "-", "_"))
+}
+
+// MisspeltVariables warns of each variable that looks meant for a setting, and is none.
+func MisspeltVariables() (warnings []string) {
+	for _, pair := range os.Environ() {
+		variable, _, _ := strings.Cut(pair, "=")
+		rest, ours := strings.CutPrefix(variable, "KALDIQ_")
+		if name := Canonical(strings.ToLower(rest)); ours && !IsSetting(name) {
+			if nearest := text.Nearest(name, optionNames()); nearest != "" && text.Differ(name, nearest) <= 2 && len(name) > 3 {
+				warnings = append(warnings, fmt.Sprintf("warning: %s is no setting, and is ignored (did you mean %s?)", variable, variableOf(nearest)))
+			}
+		}
+	}
+	return warnings
+}
+
+// tomlValue is a TOML value as it would be typed on the command line; only sbatch and wrapper may have several.
 type tomlValue []string
 
 // UnmarshalTOML implements toml.Unmarshaler.
@@ -117,7 +135,9 @@ func (s *Settings) applyTOML(content string) error {
 		case !IsSetting(name):
 			return fmt.Errorf("%s%w", lineOf(content, name), unknownKey(name))
 		case name == "sbatch":
-			s.Sbatch = nil
+			s.Sbatch, values[name] = nil, joinValues(values[name])
+		case name == "wrapper" && len(values[name]) != 1:
+			values[name] = tomlValue{text.QuoteAll(values[name])}
 		case len(values[name]) != 1:
 			return fmt.Errorf("%s%s takes one value, not a list", lineOf(content, name), name)
 		}
@@ -128,6 +148,18 @@ func (s *Settings) applyTOML(content string) error {
 		}
 	}
 	return nil
+}
+
+// joinValues takes an item that is no flag as one word of the flag before it: ["--account", "x"].
+func joinValues(items []string) (lines []string) {
+	for _, item := range items {
+		if last := len(lines) - 1; last >= 0 && !strings.ContainsAny(lines[last], "= ") && strings.IndexAny(item, `-$"' `) != 0 {
+			lines[last] += " " + text.Quote(item)
+		} else {
+			lines = append(lines, item)
+		}
+	}
+	return lines
 }
 
 func unknownKey(name string) error {

@@ -7,29 +7,50 @@ type RunID struct {
 	Task Task
 	// Launch numbers the call's hand-overs to a backend, so that no two runs share a file.
 	Launch int
-	// Restart counts how often the scheduler has requeued the job.
+	// Restart counts how often Slurm has requeued the job.
 	Restart int
 }
 
-// Mark says that a run has begun, and perhaps ended.
-type Mark struct {
-	RunID
-	Ended bool
-}
+// Fault is what kept a runner from running a command, or from logging it. Result files store these words.
+type Fault string
+
+// The last two are never in a result: the runner did not get that far.
+const (
+	NoFolder     Fault = "folder"
+	NoLog        Fault = "log"
+	NoCommand    Fault = "command"
+	PathShExited Fault = "path.sh"
+	NoBash       Fault = "bash"
+	NoWorkFolder Fault = "work"
+)
 
 // Result is what a run wrote about itself.
 type Result struct {
-	// Began says that it wrote anything; Ended that it wrote its end marker.
+	// Began says that it claimed its task; Ended that it wrote its end marker.
 	Began, Ended bool
 	Code         int
-	// Terminated says that the script was told to stop, whatever the command made of that.
-	Terminated  bool
-	TimedOut    bool
-	OutOfMemory bool
-	// Fault says what kept the script from running the command, or from logging it.
-	Fault string
+	// Terminated says that the runner was told to stop, whatever the command made of that.
+	Terminated bool
+	// Warned says that the command got the signal that comes before a time limit.
+	Warned bool
+	// Limit says which of the runner's own limits ended the command: TaskTimeout or TimeLimit.
+	Limit Cause
+	// OutOfMemory says that the kernel killed one of this run's processes, and EarlierKill one of an earlier task's in the same job.
+	OutOfMemory, EarlierKill bool
+	Fault                    Fault
+	// Passed says that a requeue would not run the task again.
+	Passed bool
+	// Continued is why the runner asked Slurm to requeue its job, if it did.
+	Continued Cause
+	// Steps says that the command ran srun, and so processes that the runner can neither see nor measure.
+	Steps bool
+	// Unconfirmed says that nothing yet shows that its step outlived it. A step is killed one process at a time.
+	Unconfirmed bool
 
-	Job, Node         string
+	Job, Node string
+	// Element is which of a pool's jobs ran it, from 1.
+	Element int
+	// PID is that of a local task's process group.
 	PID               int
 	Started, Finished time.Time
 	CPU               *time.Duration
@@ -38,25 +59,10 @@ type Result struct {
 
 // Clean reports whether the run, by its own account, succeeded.
 func (r Result) Clean() bool {
-	return r.Ended && r.Code == 0 && !r.Terminated && !r.TimedOut && !r.OutOfMemory && r.Fault == ""
+	return r.Ended && r.Code == 0 && !r.Terminated && r.Limit == NoCause && !r.OutOfMemory && r.Fault == ""
 }
 
-// Store is where runs leave their results. It may lag behind the nodes, as NFS does.
-type Store interface {
-	// Scan lists the runs that have files.
-	Scan() ([]Mark, error)
-	// Read returns what a run has written; a torn result has not Ended.
-	Read(RunID) Result
-	// Refresh tries to get the next Scan past any cache.
-	Refresh()
-	// Bar makes sure that a run never begins, and reports false if it already
-	// has. Unlike Scan it is atomic and never lags.
-	Bar(RunID) bool
-	// Remove deletes the files of a run that has been judged.
-	Remove(RunID)
-}
-
-// Phase is how far the process that runs a Unit has come.
+// Phase is how far the job, step or process that runs some tasks has come.
 type Phase int
 
 // A backend that could not ask reports nothing: that is never Gone.
@@ -65,26 +71,34 @@ const (
 	Active        // also any state that we do not know
 	Ending        // being killed or cleaned up; how it ended may still be hidden
 	Over
-	Gone // the scheduler answered, and has no record of it
+	Gone // Slurm answered, and has no record of it
 )
 
-// Sighting is what a backend knows of the process that runs a Unit.
-type Sighting struct {
+// JobStatus is what a backend knows of the job, step or process that runs some tasks.
+type JobStatus struct {
 	Phase Phase
-	// Cause is what the scheduler blames, if anything.
+	// Cause is what Slurm blames, if anything.
 	Cause Cause
-	// Code and Signal say how the script ended.
+	Fault Fault
+	// Code and Signal say how the runner ended.
 	Code, Signal int
 	Restarts     int
-	// Detail is the scheduler's own words: why it waits, or what went wrong.
+	// Detail is Slurm's own words: why it waits, or what went wrong.
 	Detail string
+	// LacksRoom says that it waits for resources, or for a quota, that other jobs are using.
+	LacksRoom bool
+	// NodeLost says that its node is out of reach, so that it may be running on.
+	NodeLost bool
 
 	Job, Node string
 	Granted   Grant
 	Peak      Size
+	// RunTime is how long it has run, and Start when Slurm expects it to, if it waits.
+	RunTime time.Duration
+	Start   time.Time
 }
 
-// contradicts reports whether the scheduler says that something went wrong.
-func (s Sighting) contradicts() bool {
+// Blames reports whether Slurm says that something went wrong.
+func (s JobStatus) Blames() bool {
 	return s.Phase >= Ending && (s.Cause != NoCause || s.Code != 0 || s.Signal != 0)
 }

@@ -1,6 +1,5 @@
-// Package queue is the engine: it takes a Job, has a Backend run its tasks,
-// judges each attempt and decides on retries. It knows nothing of Slurm and
-// touches no file itself.
+// Package queue has the nouns that the other packages share: a Job and its
+// Tasks, what they ask for, and how an attempt ended.
 package queue
 
 import (
@@ -18,21 +17,22 @@ type Job struct {
 	Tasks TaskSet
 	// Whole is the range that was asked for, of which --pick may have left only some.
 	Whole Span
-	// Var is replaced by the task's number in Log, Command, Stdin and Stdout.
+	// Growing says that more tasks may come while the call runs.
+	Growing bool
+	// Var is replaced by the task's number in Log and Command.
 	// It is empty when the call has no range; the one task is then number 1.
 	Var     string
 	Log     string
 	Command string
-	// CommandTable, if set, is a folder that holds each task's own command (see script.Table).
-	CommandTable string
-	// Stdin and Stdout, if set, are the absolute paths of files that replace /dev/null and the log.
-	Stdin, Stdout string
-	// OtherQueueDir, if set, stands in for a q folder that we may not write to.
-	OtherQueueDir string
+	Files
+	// QueueDir is the q folder that holds the call's journal.
+	QueueDir string
+	// Spool, if set, is a folder that has the logs in place of a device which the nodes cannot reach.
+	Spool string
 	// Streaming says that someone waits for each task's verdict, and not just for the last.
 	Streaming bool
-	// Warning is the signal, by name or number, that the user asked for before the time limit. It alone is no failure.
-	Warning string
+	// Signal is the one, by name or number, that Slurm is asked to send before the time limit. It alone is no failure.
+	Signal string
 	// JobName is the user's name for the job, if any.
 	JobName string
 
@@ -40,54 +40,60 @@ type Job struct {
 	Policy
 }
 
+// Files are what the tasks of a map have beside a log. The paths are absolute.
+type Files struct {
+	// CommandTable, if set, is a folder that holds each task's own command (see Table).
+	CommandTable string `json:"command_table,omitempty"`
+	// Stdin and Stdout, if set, replace /dev/null and the log. One that ends in / is a folder with a file for each task.
+	Stdin  string `json:"stdin,omitempty"`
+	Stdout string `json:"stdout,omitempty"`
+}
+
+// FileOf resolves Stdin or Stdout for one task.
+func FileOf(path string, t Task) string {
+	if strings.HasSuffix(path, "/") {
+		return path + strconv.Itoa(int(t))
+	}
+	return path
+}
+
 // Policy is how the user wants tasks run. Zero means no limit, or off.
 type Policy struct {
-	MaxRunning  int
-	Pack        int
-	Pipefail    bool
-	FailFast    bool
-	TaskTimeout time.Duration
-	Retries     int
-	MaxMemory   Size
-	MaxTime     time.Duration
+	MaxRunning  int           `json:"max_jobs_run,omitempty"`
+	Pack        int           `json:"pack,omitempty"`
+	Pipefail    bool          `json:"pipefail,omitempty"`
+	FailFast    bool          `json:"fail_fast,omitempty"`
+	TaskTimeout time.Duration `json:"task_timeout_ns,omitempty"`
+	Retries     int           `json:"retries,omitempty"`
+	MaxMemory   Size          `json:"max_mem,omitempty"`
+	MaxTime     time.Duration `json:"max_time_ns,omitempty"`
+	Continue    int           `json:"continue,omitempty"`
+	Warn        Warning       `json:"warn,omitzero"`
+	// Grace is the time from SIGTERM to SIGKILL; zero is automatic.
+	Grace   time.Duration `json:"grace_ns,omitempty"`
+	Wrapper []string      `json:"wrapper,omitempty"`
+	Detach  bool          `json:"detach,omitempty"`
 	// Poll is how often to look for results. It must be positive.
-	Poll time.Duration
+	Poll time.Duration `json:"poll_ns"`
 }
 
-// PackSize is how many tasks make a full Unit.
+// Warning is a signal for the command, some time before its limit.
+type Warning struct {
+	Signal string        `json:"signal"`
+	Before time.Duration `json:"before_ns"`
+}
+
+// PackAuto is the Pack of jobs that take tasks as they become free.
+const PackAuto = -1
+
+// PackSize is how many tasks a job is given beforehand.
 func (p Policy) PackSize() int { return max(p.Pack, 1) }
 
-// Units is how many it takes to run this many tasks.
+// Units is how many jobs it takes to run this many tasks, at most.
 func (p Policy) Units(tasks int) int { return (tasks + p.PackSize() - 1) / p.PackSize() }
 
-// Resources is what one attempt asks for. Zero means the site's default.
-type Resources struct {
-	Threads int
-	GPUs    int
-	// Memory is in the terms of --mem: for each thread if MemoryPerCPU is set.
-	Memory       Size
-	MemoryPerCPU bool
-	Time         time.Duration
-	// Avoid is a comma-separated list of nodes that failed under this task.
-	Avoid string
-	// Alone keeps the task out of any pack, because Time comes from a whole pack's limit.
-	Alone bool
-}
-
-// TotalMemory is the memory for all of a task's threads.
-func (r Resources) TotalMemory() Size {
-	if r.MemoryPerCPU {
-		return r.Memory * Size(max(r.Threads, 1))
-	}
-	return r.Memory
-}
-
-// Grant is what the scheduler gave, which may differ from the request. Zero means unknown.
-type Grant struct {
-	CPUs   int
-	Memory Size
-	Time   time.Duration
-}
+// OwnGrace is how long a command has to save when kaldiq, and not Slurm, ends it.
+func (p Policy) OwnGrace() time.Duration { return cmp.Or(p.Grace, 3*time.Second) }
 
 // Fill replaces a call's variable by a task's number. It is a plain substring
 // replacement, as in Kaldi: JOBS becomes 3S.
@@ -108,7 +114,20 @@ func FixedStart(template, variable string) string {
 }
 
 // LogOf is a task's log as the user would write it.
-func (j *Job) LogOf(t Task) string { return Fill(j.Log, j.Var, t) }
+func (j *Job) LogOf(t Task) string {
+	if j.LogIsDevice() {
+		return j.Log
+	}
+	return Fill(j.Log, j.Var, t)
+}
+
+// LogFile is where a task's log is written.
+func (j *Job) LogFile(t Task) string {
+	if j.Spool != "" {
+		return FileOf(j.Spool+"/", t)
+	}
+	return j.Path(j.LogOf(t))
+}
 
 // Path makes a path absolute without cleaning it: a ".." after a symbolic
 // link must mean here what it means to the task.
@@ -126,22 +145,23 @@ func (j *Job) LogIsDevice() bool {
 	return dir == "/dev" || dir == "/dev/fd" || dir == "/proc/self/fd"
 }
 
-// QueueDir is the q folder that holds the call's journal: beside the log
-// folder if that is called log, and otherwise inside it. Where each task has
-// a folder of its own, the rule applies to the last one that they share.
-func (j *Job) QueueDir() string {
-	if j.OtherQueueDir != "" {
-		return j.OtherQueueDir
-	}
+// UsualQueueDir is where the call's journal belongs. Where each task has a
+// folder of its own, that goes by the last one that they share.
+func (j *Job) UsualQueueDir() string {
 	if j.LogIsDevice() {
 		return j.Path("q")
 	}
 	dir, _ := filepath.Split(FixedStart(j.Log, j.Var))
-	parent, last := filepath.Split(strings.TrimRight(dir, "/"))
-	if last == "log" || last == "LOG" {
-		dir = parent
+	return j.Path(QueueDirOf(dir))
+}
+
+// QueueDirOf is the q folder for the logs in dir, which is empty or ends in /:
+// beside it if it is called log, and otherwise inside it.
+func QueueDirOf(dir string) string {
+	if parent, last := filepath.Split(strings.TrimRight(dir, "/")); last == "log" || last == "LOG" {
+		return parent + "q"
 	}
-	return j.Path(dir + "q")
+	return dir + "q"
 }
 
 // Title is the name that the scheduler shows: the user's, or else ours.

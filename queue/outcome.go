@@ -1,10 +1,6 @@
 package queue
 
-import (
-	"cmp"
-	"strings"
-	"time"
-)
+import "time"
 
 // State is where a task stands.
 type State string
@@ -23,7 +19,7 @@ const (
 // Cause is the kind of reason why an attempt did not succeed. Journals store these words.
 type Cause string
 
-// NoCause is the Cause of a success.
+// NoCause says that nothing is blamed.
 const (
 	NoCause     Cause = ""
 	Exited      Cause = "exit"          // the command's own non-zero status
@@ -40,65 +36,91 @@ const (
 	Stuck       Cause = "stuck"     // the scheduler could never start it
 	Cancelled   Cause = "cancelled" // by someone else
 	Stopped     Cause = "stopped"   // by this call: a signal, --fail-fast, a refused submission
+	// ClientDied is only ever a JobStatus's cause: the attempt counts as Requeued or Stopped.
+	ClientDied Cause = "client_died"
 )
-
-// State is the state that an attempt with this cause ends in.
-func (c Cause) State() State {
-	switch c {
-	case NoCause:
-		return Completed
-	case Exited:
-		return Failed
-	case Cancelled, Stopped:
-		return Interrupted
-	default:
-		return Killed
-	}
-}
 
 // Exit statuses that stand for a cause, as timeout(1) and the shells use them.
 const (
 	StatusOutOfTime   = 124
 	StatusOutOfMemory = 137
-	statusSignalBase  = 128
+	StatusSignalBase  = 128
 )
 
-// Verdict is how an attempt ended.
+// Verdict is how an attempt ended. The zero value is unknown, and so no success.
 type Verdict struct {
+	OK    bool
 	Cause Cause
 	// Code is the exit status that stands for the failure, or 0 if there is none (cancelled, lost).
 	Code int
-	// Message is the cause in words, with its limit or node.
-	Message string
+	// Fault narrows down a Setup cause, where that is known.
+	Fault Fault
+	// Fact is the cause in words, with its limit or node, and Advice what to try.
+	Fact, Advice string
 }
 
-// OK reports whether the attempt succeeded.
-func (v Verdict) OK() bool { return v.Cause == NoCause }
+// Success is the verdict of an attempt that is proven to have succeeded.
+var Success = Verdict{OK: true}
 
-// Fact is the message without its advice.
-func (v Verdict) Fact() string {
-	fact, _, _ := strings.Cut(v.Message, "; try ")
-	return fact
+// State is the state that the attempt ends in.
+func (v Verdict) State() State {
+	switch {
+	case v.OK:
+		return Completed
+	case v.Cause == Exited:
+		return Failed
+	case v.Cause == Cancelled || v.Cause == Stopped:
+		return Interrupted
+	}
+	return Killed
+}
+
+// Message is the fact with its advice.
+func (v Verdict) Message() string {
+	if v.Advice == "" {
+		return v.Fact
+	}
+	return v.Fact + "; " + v.Advice
 }
 
 // Status is the number for the log's last line: never 0 for a failure.
 func (v Verdict) Status() int {
-	if v.Code == 0 && !v.OK() {
+	if v.Code == 0 && !v.OK {
 		return 1
 	}
 	return v.Code
 }
 
+// NeverStarted is in the log's last lines of every attempt that is known not to have run.
+const NeverStarted = "before it started"
+
+// Again says whether a task runs again after an attempt, and on whose account.
+type Again int
+
+// Only a Retry counts against --retries, and only a Continuation against --continue.
+const (
+	NotAgain Again = iota
+	Retry
+	Continuation
+	Rerun // the attempt was cut short through no fault of the task's
+)
+
 // Outcome is all that is known of one finished attempt. Zero values mean unknown.
 type Outcome struct {
 	Verdict
-	Task    Task
+	RunID
 	Attempt int // from 1
-	// Final is false when the task will run again.
-	Final bool
+	Again   Again
+	// Next is what the next attempt asks for. With InPlace, Slurm makes that attempt in the same job.
+	Next    Resources
+	InPlace bool
 	// Began says that the attempt wrote to its log.
 	Began bool
-	// Superseded says that the scheduler has run the task again, and the log is now that run's.
+	// Warned says that its command was told that time was short.
+	Warned bool
+	// Steps says that the command ran srun, whose processes the runner could not measure.
+	Steps bool
+	// Superseded says that Slurm has run the task again, and the log is now that run's.
 	Superseded bool
 	// Submitted says that a backend had taken the task.
 	Submitted bool
@@ -111,12 +133,18 @@ type Outcome struct {
 	Granted                Grant
 }
 
-// NewOutcome gathers what a run and its scheduler have said of an attempt.
-func NewOutcome(task Task, verdict Verdict, result Result, seen Sighting) Outcome {
-	return Outcome{
-		Verdict: verdict, Task: task, Began: result.Began, Submitted: true,
-		Job: cmp.Or(result.Job, seen.Job), Node: cmp.Or(seen.Node, result.Node),
-		Started: result.Started, Ended: result.Finished,
-		CPU: result.CPU, Peak: max(result.Peak, seen.Peak), Granted: seen.Granted,
-	}
+// Final reports whether this is the task's last attempt.
+func (o Outcome) Final() bool { return o.Again == NotAgain }
+
+// Progress counts a call's tasks.
+type Progress struct {
+	Total, Done, Failed, Running int
+	// Why is Slurm's reason for a task that waits.
+	Why string
 }
+
+// Unfinished counts the tasks that have no verdict.
+func (p Progress) Unfinished() int { return p.Total - p.Done - p.Failed }
+
+// Pending counts the tasks that are neither running nor finished.
+func (p Progress) Pending() int { return p.Unfinished() - p.Running }

@@ -68,14 +68,14 @@ func (s TaskSet) Has(t Task) bool {
 	return found
 }
 
-// FirstShared returns the lowest task that is in both sets.
-func (s TaskSet) FirstShared(other TaskSet) (Task, bool) {
+// Shared returns the tasks that are in both sets.
+func (s TaskSet) Shared(other TaskSet) (both TaskSet) {
 	for _, span := range s {
-		if i, _ := other.search(span.First); i < len(other) && other[i].First <= span.Last {
-			return max(span.First, other[i].First), true
+		for i, _ := other.search(span.First); i < len(other) && other[i].First <= span.Last; i++ {
+			both = append(both, Span{max(span.First, other[i].First), min(span.Last, other[i].Last)})
 		}
 	}
-	return 0, false
+	return both
 }
 
 // Add puts t in the set.
@@ -100,20 +100,46 @@ func (s *TaskSet) Add(t Task) {
 	}
 }
 
-// Cut splits the set into its n lowest tasks and the rest, which reuses s.
-func (s TaskSet) Cut(n int) (lowest, rest TaskSet) {
-	for len(s) > 0 && n > 0 {
-		span := s[0]
-		if span.Len() > n {
-			span.Last = span.First + Task(n) - 1
-			s[0].First = span.Last + 1
-		} else {
-			s = s[1:]
+// Remove takes t out of the set, and reports whether it was there.
+func (s *TaskSet) Remove(t Task) bool {
+	set := *s
+	i, found := set.search(t)
+	switch {
+	case !found:
+	case set[i].Len() == 1 && i == 0: // the usual case, which must not move the rest
+		*s = set[1:]
+	case set[i].Len() == 1:
+		*s = slices.Delete(set, i, i+1)
+	case set[i].First == t:
+		set[i].First++
+	case set[i].Last == t:
+		set[i].Last--
+	default:
+		*s = slices.Insert(set, i+1, Span{t + 1, set[i].Last})
+		(*s)[i].Last = t - 1
+	}
+	return found
+}
+
+// Lowest returns a new set of the n lowest tasks.
+func (s TaskSet) Lowest(n int) (lowest TaskSet) {
+	for _, span := range s {
+		if n <= 0 {
+			break
 		}
+		span.Last = min(span.Last, span.First+Task(n)-1)
 		lowest = append(lowest, span)
 		n -= span.Len()
 	}
-	return lowest, s
+	return lowest
+}
+
+// SetOf returns the set of these tasks.
+func SetOf(tasks ...Task) (set TaskSet) {
+	for _, task := range tasks {
+		set.Add(task)
+	}
+	return set
 }
 
 func (s TaskSet) String() string {

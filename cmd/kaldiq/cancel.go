@@ -3,11 +3,12 @@ package main
 import (
 	"context"
 	"errors"
+	"path/filepath"
 	"slices"
 
 	"github.com/urfave/cli/v2"
 
-	"kaldiq/queue/client"
+	"kaldiq/queue/call"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
 )
@@ -15,7 +16,7 @@ import (
 // cancellation is one line of cancel's output.
 type cancellation struct {
 	Experiment string `json:"experiment"`
-	client.Target
+	call.Target
 }
 
 func cancelCommand() *cli.Command {
@@ -25,11 +26,23 @@ func cancelCommand() *cli.Command {
 		Description: "A call that is still waiting stops, and fails.\n" +
 			"A held allocation stays if another experiment has a task running in it.",
 	}, func(c *cli.Context, tree *report.Tree) error {
+		cluster, err := newSlurm()
+		if err != nil {
+			return err
+		}
 		paths := tree.Paths()
 		var done []cancellation
-		failure := client.CancelAll(context.Background(), paths, func(journal int, target client.Target) {
-			done = append(done, cancellation{tree.Journals[journal].Experiment, target})
-		}, func(message string) { say("%s", message) })
+		canceller := call.Canceller{Slurm: cluster, Notice: func(message string) { say("%s", message) }, Cancelled: func(journal int, target call.Target) {
+			experiment := "."
+			if journal >= 0 {
+				experiment = tree.Journals[journal].Experiment
+			}
+			done = append(done, cancellation{experiment, target})
+		}}
+		if !c.Args().Present() {
+			canceller.Under, _ = filepath.Abs(tree.Dir)
+		}
+		failure := canceller.CancelAll(context.Background(), paths)
 		if len(done) == 0 && failure == nil && len(paths) > 0 {
 			say("nothing to cancel")
 		}

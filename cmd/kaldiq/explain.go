@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"kaldiq/queue/client"
+	"kaldiq/queue/call"
 	"kaldiq/queue/text"
 )
 
@@ -25,7 +25,7 @@ func explainCommand() *cli.Command {
 		if asJSON {
 			words = words[1:]
 		}
-		setup, job, err := prepareKaldiForm(words, client.NoAlias)
+		setup, job, err := prepareKaldiForm(words, call.NoAlias)
 		if err != nil {
 			return err
 		}
@@ -35,16 +35,19 @@ func explainCommand() *cli.Command {
 		for _, notice := range setup.Notices {
 			say("%s", notice)
 		}
-		explanation := setup.Explain(job)
+		explanation, err := setup.Explain(job)
+		if err != nil {
+			return cannotRun(err, setup.ExitStatus)
+		}
 		if asJSON {
-			_, err = printJSONLines(slices.Values([]client.Explanation{explanation}))
+			_, err = printJSONLines(slices.Values([]call.Explanation{explanation}))
 			return err
 		}
 		return printExplanation(explanation)
 	})
 }
 
-func printExplanation(e client.Explanation) error {
+func printExplanation(e call.Explanation) error {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	row := func(left, right string) { fmt.Fprintf(out, "%s\t%s\n", text.Printable(left), text.Printable(right)) }
 	row("backend", string(e.Backend))

@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"crypto/rand"
 	"fmt"
 	"os"
 	"os/exec"
@@ -51,8 +52,17 @@ func newRecipe(t *testing.T, cluster *slurmtest.Cluster) *recipe {
 			}
 		})
 	}
-	r.env = append(r.env, "XDG_CONFIG_HOME="+dir+"/no-config")
+	r.env = append(r.env, "XDG_CONFIG_HOME="+dir+"/no-config", "KALDIQ_RUNTIME_DIR="+runtimeDir(t))
 	return r
+}
+
+// runtimeDir names a private folder for one test, with a path that is short enough for a socket's.
+// Whoever calls kaldiq first makes it, and so owns it.
+func runtimeDir(tb testing.TB) string {
+	tb.Helper()
+	dir := "/tmp/kaldiq-test-" + strings.ToLower(rand.Text()[:10])
+	tb.Cleanup(func() { _ = os.RemoveAll(dir) })
+	return dir
 }
 
 func onSharedCluster(t *testing.T) *recipe {
@@ -259,8 +269,8 @@ func (b *lockedBuffer) String() string {
 	return b.content.String()
 }
 
-// call is a running command.
-type call struct {
+// invocation is a running command.
+type invocation struct {
 	*recipe
 	process        *exec.Cmd
 	stdout, stderr lockedBuffer
@@ -269,16 +279,16 @@ type call struct {
 }
 
 // start runs $cmd with these arguments.
-func (r *recipe) start(args ...string) *call { return r.spawn(slices.Concat(r.cmd, args)...) }
+func (r *recipe) start(args ...string) *invocation { return r.spawn(slices.Concat(r.cmd, args)...) }
 
 // shell runs a line of bash, in which $cmd is set.
-func (r *recipe) shell(line string) *call {
+func (r *recipe) shell(line string) *invocation {
 	return r.spawn("cmd="+strings.Join(r.cmd, " "), "bash", "-c", line)
 }
 
-func (r *recipe) spawn(argv ...string) *call {
+func (r *recipe) spawn(argv ...string) *invocation {
 	r.Helper()
-	c := &call{recipe: r, process: exec.Command("env", argv...), done: make(chan struct{})}
+	c := &invocation{recipe: r, process: exec.Command("env", argv...), done: make(chan struct{})}
 	c.process.Dir, c.process.Env, c.process.Stdout, c.process.Stderr = r.dir, r.env, &c.stdout, &c.stderr
 	c.process.SysProcAttr, c.process.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, time.Second
 	if err := c.process.Start(); err != nil {
@@ -298,7 +308,7 @@ func (r *recipe) spawn(argv ...string) *call {
 	return c
 }
 
-func (c *call) running() bool {
+func (c *invocation) running() bool {
 	select {
 	case <-c.done:
 		return false
@@ -307,7 +317,7 @@ func (c *call) running() bool {
 	}
 }
 
-func (c *call) signal(signal syscall.Signal) *call {
+func (c *invocation) signal(signal syscall.Signal) *invocation {
 	c.Helper()
 	if err := c.process.Process.Signal(signal); err != nil {
 		c.Fatalf("%v; its stderr:\n%s", err, &c.stderr)
@@ -316,7 +326,7 @@ func (c *call) signal(signal syscall.Signal) *call {
 }
 
 // hear waits until the call has said something.
-func (c *call) hear(pattern string) {
+func (c *invocation) hear(pattern string) {
 	c.Helper()
 	said := regexp.MustCompile(pattern)
 	c.await(pattern, func() bool { return !c.running() || said.MatchString(c.stderr.String()) })
@@ -324,7 +334,7 @@ func (c *call) hear(pattern string) {
 }
 
 // want waits for the end, and checks the exit status and stderr, which with no pattern must be empty.
-func (c *call) want(status int, patterns ...string) *call {
+func (c *invocation) want(status int, patterns ...string) *invocation {
 	c.Helper()
 	select {
 	case <-c.done:
@@ -341,7 +351,7 @@ func (c *call) want(status int, patterns ...string) *call {
 	return c
 }
 
-func (c *call) wantOutput(want string) {
+func (c *invocation) wantOutput(want string) {
 	c.Helper()
 	c.wantEqual("stdout", c.stdout.String(), want)
 }

@@ -10,7 +10,6 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/queue/checkup"
-	"kaldiq/queue/slurm"
 )
 
 const rulesPath = "conf/slurm.conf"
@@ -47,14 +46,15 @@ func initCommand() *cli.Command {
 }
 
 func starterRules(ctx context.Context) (string, error) {
-	config, err := slurm.Client{}.Config(ctx, "")
+	cluster, err := newSlurm()
 	if err != nil {
 		return "", err
 	}
-	partitions, err := slurm.Client{}.Partitions(ctx)
+	site, err := cluster.Site(ctx, "")
 	if err != nil {
 		return "", err
 	}
+	config, partitions := site.Config, site.Partitions
 	if len(partitions) == 0 {
 		return "", errors.New("it shows you no partition")
 	}

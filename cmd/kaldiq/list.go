@@ -8,7 +8,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/queue"
-	"kaldiq/queue/client"
+	"kaldiq/queue/call"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
 )
@@ -23,7 +23,11 @@ func listCommand() *cli.Command {
 	}, func(c *cli.Context, tree *report.Tree) error {
 		verified := c.Bool("verify")
 		if verified {
-			if err := client.VerifyAll(context.Background(), tree.Paths()); err != nil {
+			cluster, err := newSlurm()
+			if err != nil {
+				return err
+			}
+			if err := call.VerifyAll(context.Background(), cluster, tree.Paths()); err != nil {
 				say("warning: %v", err)
 				verified = false
 			}

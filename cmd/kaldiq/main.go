@@ -6,10 +6,15 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
-	"kaldiq/queue/client"
+	"kaldiq/conf"
+	"kaldiq/queue/backend/slot/local"
+	"kaldiq/queue/call"
+	"kaldiq/queue/hold"
+	"kaldiq/queue/slurm"
 	"kaldiq/queue/text"
 )
 
@@ -23,11 +28,18 @@ func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)
 
 func main() {
 	var err error
-	switch programName() {
-	case "slurm.pl", "queue.pl":
-		err = runKaldiForm(os.Args[1:], client.SlurmPl)
-	case "run.pl":
-		err = runKaldiForm(os.Args[1:], client.RunPl)
+	switch name := programName(); {
+	case len(os.Args) == 4 && os.Args[1] == hold.KeepFlag:
+		hold.Keep(os.Args[2], os.Args[3])
+	case len(os.Args) == 4 && os.Args[1] == local.ReapFlag:
+		grace, _ := time.ParseDuration(os.Args[3]) // we wrote it
+		local.Reap(os.Args[2], grace)
+	case name == "slurm.pl", name == "queue.pl":
+		err = runKaldiForm(os.Args[1:], call.SlurmPl)
+	case name == "stdout.pl":
+		err = runKaldiForm(os.Args[1:], call.StdoutPl)
+	case name == "run.pl":
+		err = runKaldiForm(os.Args[1:], call.RunPl)
 	default:
 		err = newApp().Run(os.Args)
 	}
@@ -42,7 +54,8 @@ func main() {
 // commands lists the subcommands in the order that help shows them.
 func commands() []*cli.Command {
 	return []*cli.Command{
-		runCommand(), explainCommand(), mapCommand(), listCommand(), failuresCommand(), usageCommand(), cancelCommand(),
+		runCommand(), explainCommand(), mapCommand(), statusCommand(), listCommand(), failuresCommand(), usageCommand(),
+		attachCommand(), cancelCommand(),
 		initCommand(), checkCommand(), linkCommand(), completionCommand(), helpCommand(), versionCommand(), manCommand(),
 	}
 }
@@ -58,6 +71,13 @@ func newApp() *cli.App {
 		// The default would call os.Exit for some errors, behind main's back.
 		ExitErrHandler: func(*cli.Context, error) {},
 	}
+}
+
+// newSlurm returns the client of a subcommand that takes no settings on its command line.
+func newSlurm() (*slurm.Client, error) {
+	settings := conf.Defaults()
+	err := settings.Load()
+	return call.NewSlurm(settings), err
 }
 
 // programName is the name that we were called by: kaldiq, or a link such as slurm.pl.

@@ -30,6 +30,9 @@ func TestMain(m *testing.M) {
 	}
 	dir, err := os.MkdirTemp("", "kaldiq-test-")
 	if err == nil {
+		err = os.Chmod(dir, 0o755) // some tests call it as another user
+	}
+	if err == nil {
 		binDir, plainDir = dir+"/bin", dir+"/plain"
 		err = errors.Join(build(), linkPlainPrograms())
 	}
@@ -77,6 +80,7 @@ func TestScript(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("PATH", binDir+":"+plainDir)
 			env.Setenv("HOME", env.WorkDir+"/home")
+			env.Setenv("KALDIQ_RUNTIME_DIR", env.WorkDir+"/.runtime")
 			return nil
 		},
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){

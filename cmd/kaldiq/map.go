@@ -15,7 +15,7 @@ import (
 
 	"kaldiq/conf"
 	"kaldiq/queue"
-	"kaldiq/queue/client"
+	"kaldiq/queue/call"
 	"kaldiq/queue/kaldi"
 	"kaldiq/queue/mapping"
 	"kaldiq/queue/text"
@@ -148,7 +148,7 @@ func (a *mapArgs) reducerOptions() (options kaldi.Options, err error) {
 
 func newMap(args mapArgs) (m mapping.Map, err error) {
 	m = mapping.Map{Options: args.Options, Input: os.Stdin, Output: os.Stdout}
-	if m.Tasks, err = client.Configure(args.common, client.NoAlias); err != nil {
+	if m.Tasks, err = call.Configure(args.common, call.NoAlias); err != nil {
 		return m, err
 	}
 	if _, typed := args.common.Last("pick"); typed && m.Tasks.Pick != queue.PickAll && args.Dir == "" {
@@ -157,7 +157,7 @@ func newMap(args mapArgs) (m mapping.Map, err error) {
 	if args.Reduce != "" {
 		options, err := args.reducerOptions()
 		if err == nil {
-			m.Reducer, err = client.Configure(options, client.NoAlias)
+			m.Reducer, err = call.Configure(options, call.NoAlias)
 		}
 		if err != nil {
 			return m, fmt.Errorf("--reduce-opts: %w", err)
@@ -173,7 +173,7 @@ func runMap(words []string) error {
 		m, err = newMap(args)
 	}
 	if err != nil {
-		return cannotRun(err, client.ExitStyle(args.common, client.NoAlias))
+		return cannotRun(err, call.ExitStyle(args.common, call.NoAlias))
 	}
 	if term.IsTerminal(int(os.Stdin.Fd())) {
 		say("reading items from the terminal, one a line, until Ctrl-D; more often they come from a pipe: %s", mapExample)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -11,9 +12,10 @@ import (
 
 	"kaldiq/conf"
 	"kaldiq/queue"
-	"kaldiq/queue/client"
+	"kaldiq/queue/call"
 	"kaldiq/queue/kaldi"
 	"kaldiq/queue/text"
+	"kaldiq/queue/ui"
 )
 
 const kaldiForm = "[OPTIONS] [JOB=1:N] LOG COMMAND..."
@@ -24,7 +26,7 @@ func runCommand() *cli.Command {
 		Usage:       "run a command once for each number, and wait",
 		ArgsUsage:   kaldiForm,
 		Description: "The word run is needed only if the log has a subcommand's name.",
-	}, func(words []string) error { return runKaldiForm(words, client.NoAlias) })
+	}, func(words []string) error { return runKaldiForm(words, call.NoAlias) })
 }
 
 // kaldiFormCommand completes a command that takes the Kaldi form's options, and so parses its own words.
@@ -51,7 +53,7 @@ func runBare(c *cli.Context) error {
 	case looksLikeSubcommand(words):
 		return unknownCommand(words[0])
 	}
-	return runKaldiForm(words, client.NoAlias)
+	return runKaldiForm(words, call.NoAlias)
 }
 
 // looksLikeSubcommand spots "kaldiq lsit" and "kaldiq falures --json", in which the first word is no log.
@@ -60,7 +62,7 @@ func looksLikeSubcommand(words []string) bool {
 	return noCommand && !strings.ContainsAny(words[0], "-./=") && text.Nearest(words[0], commandNames()) != ""
 }
 
-func runKaldiForm(words []string, alias client.Alias) error {
+func runKaldiForm(words []string, alias call.Alias) error {
 	if asksForHelp(words) {
 		return printHelp()
 	}
@@ -69,20 +71,20 @@ func runKaldiForm(words []string, alias client.Alias) error {
 		return err
 	}
 	ctx, display := catchSignals(setup.ExitStatus)
-	summary, err := setup.Run(ctx, job, client.Listener{Display: display})
+	summary, err := setup.Run(ctx, job, call.Listener{Display: display})
 	return conclude(ctx, setup.ExitStatus, err, summary)
 }
 
-func prepareKaldiForm(words []string, alias client.Alias) (setup client.Setup, job *queue.Job, err error) {
+func prepareKaldiForm(words []string, alias call.Alias) (setup call.Setup, job *queue.Job, err error) {
 	args, err := kaldi.Parse(words)
 	if err == nil {
-		setup, err = client.Configure(args.Options, alias)
+		setup, err = call.Configure(args.Options, alias)
 	}
 	if err == nil {
 		job, err = setup.NewJob(queue.Job{Tasks: args.Tasks, Var: args.Var, Log: args.Log, Command: args.Command})
 	}
 	if err != nil {
-		return setup, nil, cannotRun(err, client.ExitStyle(args.Options, alias))
+		return setup, nil, cannotRun(err, call.ExitStyle(args.Options, alias))
 	}
 	return setup, job, nil
 }
@@ -96,7 +98,7 @@ func cannotRun(err error, style conf.ExitStyle) error {
 }
 
 // conclude says what went wrong in a call's stages, if anything, and returns the exit status.
-func conclude(ctx context.Context, style conf.ExitStyle, err error, stages ...client.Summary) error {
+func conclude(ctx context.Context, style conf.ExitStyle, err error, stages ...ui.Summary) error {
 	status := 0
 	for _, stage := range stages {
 		if failures := stage.Failures(); failures != "" {
@@ -108,7 +110,7 @@ func conclude(ctx context.Context, style conf.ExitStyle, err error, stages ...cl
 		status = cmp.Or(status, stage.Status())
 	}
 	if signal, ok := interrupted(ctx); ok {
-		if err != nil {
+		if err != nil && !errors.Is(err, call.ErrDetached) {
 			say("%v", err)
 		}
 		return signal.status(style)

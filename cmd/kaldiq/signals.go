@@ -11,13 +11,19 @@ import (
 	"golang.org/x/sys/unix"
 
 	"kaldiq/conf"
-	"kaldiq/queue/client"
+	"kaldiq/queue/call"
+	"kaldiq/queue/ui"
 )
 
 // interruption is the cause of a context that a signal has ended.
 type interruption syscall.Signal
 
 func (i interruption) Error() string { return "interrupted by " + unix.SignalName(syscall.Signal(i)) }
+
+// Is says which signals --detach applies to.
+func (i interruption) Is(target error) bool {
+	return target == call.ErrHangUp && (syscall.Signal(i) == syscall.SIGHUP || syscall.Signal(i) == syscall.SIGTERM)
+}
 
 func (i interruption) status(style conf.ExitStyle) exitStatus {
 	if style == conf.KaldiStatus {
@@ -31,10 +37,10 @@ const echoWindow = 50 * time.Millisecond
 
 // catchSignals returns a context that the first signal ends. The second exits
 // at once. The display knows whether we were started in the background.
-func catchSignals(style conf.ExitStyle) (context.Context, *client.Display) {
+func catchSignals(style conf.ExitStyle) (context.Context, *ui.Display) {
 	// A script's background jobs start with SIGINT ignored. We catch it all the
 	// same, or Ctrl-C on a recipe would leave their tasks running.
-	display := &client.Display{Print: func(message string) { say("%s", message) }, Background: signal.Ignored(syscall.SIGINT)}
+	display := &ui.Display{Print: func(message string) { say("%s", message) }, Background: signal.Ignored(syscall.SIGINT)}
 	signals := make(chan os.Signal, 2)
 	signal.Notify(signals, syscall.SIGINT, syscall.SIGTERM, syscall.SIGQUIT)
 	if !signal.Ignored(syscall.SIGHUP) { // nohup

@@ -174,7 +174,7 @@ func TestListVerifySettlesADeadClient(t *testing.T) {
 	r.awaitFiles("at.3")
 	client.signal(syscall.SIGKILL).want(-1)
 	r.write("go", "")
-	list := func(flags ...string) *call { return r.start(append([]string{"list", "--json"}, flags...)...) }
+	list := func(flags ...string) *invocation { return r.start(append([]string{"list", "--json"}, flags...)...) }
 	list().want(0, `may be stale`)
 	r.await("two verdicts", func() bool {
 		return strings.Contains(list("--verify").want(0).stdout.String(), `"pending":0,"running":1,"completed":1,"failed":1,`)

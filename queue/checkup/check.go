@@ -12,10 +12,11 @@ import (
 
 	"kaldiq/conf"
 	"kaldiq/queue"
-	"kaldiq/queue/client"
+	"kaldiq/queue/call"
 	"kaldiq/queue/kaldi"
-	"kaldiq/queue/script"
+	"kaldiq/queue/runner"
 	"kaldiq/queue/slurm"
+	"kaldiq/queue/ui"
 )
 
 // Level is how much a finding matters.
@@ -39,6 +40,7 @@ type checker struct {
 	options    kaldi.Options
 	report     func(Finding)
 	partitions []slurm.Partition
+	slurm      *slurm.Client
 }
 
 func (c *checker) say(level Level, format string, args ...any) {
@@ -51,7 +53,7 @@ func (c *checker) problem(text, fix string) { c.report(Finding{Problem, text, fi
 func Check(ctx context.Context, options kaldi.Options, report func(Finding)) {
 	options.Values = append(slices.Clip(options.Values), conf.Value{Name: "backend", Text: string(conf.Slurm)})
 	c := &checker{options: options, report: report}
-	setup, err := client.Configure(options, client.NoAlias)
+	setup, err := call.Configure(options, call.NoAlias)
 	var rules *conf.Rules
 	if err == nil {
 		rules, err = conf.LoadRules(setup.Config)
@@ -60,11 +62,12 @@ func Check(ctx context.Context, options kaldi.Options, report func(Finding)) {
 		c.problem(err.Error(), "mend that, and run kaldiq check again")
 		return
 	}
+	c.slurm = setup.Slurm
 	c.say(OK, "read the settings, and the rules: %s", rules.Path)
 	if !c.reachCluster(ctx) {
 		return
 	}
-	if err := (slurm.Client{}).Test(ctx, setup.Plan); err != nil {
+	if err := c.slurm.Test(ctx, setup.Plan); err != nil {
 		c.refused("a plain job", setup.Plan, err)
 		return // every rule would be refused for the same reason
 	}
@@ -90,10 +93,9 @@ func (c *checker) reachCluster(ctx context.Context) bool {
 			return false
 		}
 	}
-	config, err := slurm.Client{}.Config(ctx, "")
-	if err == nil {
-		c.partitions, err = slurm.Client{}.Partitions(ctx)
-	}
+	site, err := c.slurm.Site(ctx, "")
+	config := site.Config
+	c.partitions = site.Partitions
 	if err != nil {
 		c.problem("cannot reach a cluster: "+err.Error(), "run this on a login node; if it is one, try scontrol ping, and ask the cluster's staff")
 		return false
@@ -119,16 +121,16 @@ func (c *checker) tryRule(ctx context.Context, rule conf.Rule) {
 	options := c.options
 	options.Values = append(slices.Clip(options.Values), conf.Value{Name: rule.Name, Text: value})
 	what := fmt.Sprintf("--%s %s (%s)", rule.Name, value, rule.Place())
-	setup, err := client.Configure(options, client.NoAlias)
+	setup, err := call.Configure(options, call.NoAlias)
 	if err != nil {
 		c.problem(err.Error(), "mend that line")
 		return
 	}
-	err = slurm.Client{}.Test(ctx, setup.Plan)
+	err = c.slurm.Test(ctx, setup.Plan)
 	if err != nil && !known {
 		// The fault may be in the value that we made up, so try the rule's other flags.
 		setup.Plan.Flags = withoutValue(setup.Plan.Flags, rule)
-		if err = (slurm.Client{}).Test(ctx, setup.Plan); err == nil {
+		if err = c.slurm.Test(ctx, setup.Plan); err == nil {
 			c.say(Note, "--%s (%s) is accepted apart from its value; to try one: kaldiq check --%[1]s VALUE", rule.Name, rule.Place())
 			return
 		}
@@ -161,7 +163,7 @@ func withoutValue(flags slurm.Flags, rule conf.Rule) slurm.Flags {
 
 func (c *checker) refused(what string, plan slurm.Plan, err error) {
 	said, fix := err.Error(), "kaldiq explain shows the flags, and the rule behind each"
-	if refusal, ok := errors.AsType[*slurm.Refusal](err); ok {
+	if refusal, ok := errors.AsType[*slurm.Error](err); ok {
 		said, fix = refusal.Text, strings.TrimPrefix(refusal.Hint, "; ")
 	}
 	var names []string
@@ -184,7 +186,7 @@ func (c *checker) refused(what string, plan slurm.Plan, err error) {
 const jobPatience = 3 * time.Minute
 
 // run runs a task that does nothing, from a folder. The outcome's Task is 0 if it did not finish.
-func (c *checker) run(ctx context.Context, setup client.Setup, from, log string) (outcome queue.Outcome, notices []string, err error) {
+func (c *checker) run(ctx context.Context, setup call.Setup, from, log string) (outcome queue.Outcome, notices []string, err error) {
 	ctx, cancel := context.WithTimeout(ctx, jobPatience)
 	defer cancel()
 	setup.Retries, setup.Pick, setup.SubmitPatience, setup.StuckAfter, setup.Notices = 0, queue.PickAll, 0, 10*time.Second, nil
@@ -193,14 +195,14 @@ func (c *checker) run(ctx context.Context, setup client.Setup, from, log string)
 		return outcome, nil, err
 	}
 	job.Dir = job.Path(from)
-	_, err = setup.Run(ctx, job, client.Listener{
-		Display:  &client.Display{Print: func(message string) { notices = append(notices, message) }},
+	_, err = setup.Run(ctx, job, call.Listener{
+		Display:  &ui.Display{Print: func(message string) { notices = append(notices, message) }},
 		Finished: func(o queue.Outcome) { outcome = o },
 	})
 	return outcome, notices, err
 }
 
-func (c *checker) tryJob(ctx context.Context, setup client.Setup, dir string) bool {
+func (c *checker) tryJob(ctx context.Context, setup call.Setup, dir string) bool {
 	setup.Hold = 0
 	began := time.Now()
 	outcome, _, err := c.run(ctx, setup, ".", dir+"/job.log")
@@ -210,44 +212,44 @@ func (c *checker) tryJob(ctx context.Context, setup client.Setup, dir string) bo
 		c.problem("cannot run a job: "+err.Error(), "mend that, and run kaldiq check again")
 	case outcome.Task == 0:
 		c.problem("a tiny job did not run within "+queue.Clock(jobPatience), "try when the queue is shorter, or elsewhere: kaldiq check -p PARTITION")
-	case outcome.OK():
+	case outcome.OK:
 		c.say(OK, "a tiny job ran on %s in %.0f s: that node has bash, and can write in this folder", outcome.Node, time.Since(began).Seconds())
 		return true
-	case strings.Contains(outcome.Message, "execve"):
-		c.problem("a node has no "+script.Bash+": "+outcome.Message, "ask the cluster's staff to install bash, which is all that kaldiq needs there")
-	case strings.Contains(outcome.Message, "path.sh"):
-		c.problem("a tiny job failed: "+outcome.Message, "every task sources ./path.sh; mend it, and try: bash -c '. ./path.sh; echo fine'")
+	case strings.Contains(outcome.Message(), "execve"):
+		c.problem("a node has no "+runner.Bash+": "+outcome.Message(), "ask the cluster's staff to install bash, which is all that kaldiq needs there")
+	case strings.Contains(outcome.Message(), "path.sh"):
+		c.problem("a tiny job failed: "+outcome.Message(), "every task sources ./path.sh; mend it, and try: bash -c '. ./path.sh; echo fine'")
 	case outcome.Cause == queue.Stuck:
-		c.problem("a tiny job was "+outcome.Message, "it asks for more than its partition or QOS allows: "+strings.Join(setup.Plan.Flags.Words(), " ")+
+		c.problem("a tiny job was "+outcome.Message(), "it asks for more than its partition or QOS allows: "+strings.Join(setup.Plan.Flags.Words(), " ")+
 			"; kaldiq init --print lists the limits, and kaldiq explain the rule behind each flag")
 	case !outcome.Began && outcome.Cause == queue.Setup:
-		c.problem("the nodes cannot see this folder, or cannot write in it: "+outcome.Message, "work on storage that the nodes share, such as your home or scratch folder, and not in /tmp")
+		c.problem("the nodes cannot see this folder, or cannot write in it: "+outcome.Message(), "work on storage that the nodes share, such as your home or scratch folder, and not in /tmp")
 	default:
-		c.problem("a tiny job failed: "+outcome.Message, "look up the message in docs/failures.md")
+		c.problem("a tiny job failed: "+outcome.Message(), "look up the message in docs/failures.md")
 	}
 	return false
 }
 
 // tryHold works in a folder of its own, so that it neither uses nor ends a recipe's holders.
-func (c *checker) tryHold(ctx context.Context, setup client.Setup, dir string) {
+func (c *checker) tryHold(ctx context.Context, setup call.Setup, dir string) {
 	wanted := setup.Hold > 0
 	setup.Hold, setup.HoldTime = time.Second, time.Minute
 	outcome, notices, err := c.run(ctx, setup, dir, "hold.log")
 	journals, _ := os.ReadDir(dir + "/q")
 	for _, entry := range journals { // if this fails, the holder ends by itself within seconds
-		_ = client.CancelAll(context.WithoutCancel(ctx), []string{dir + "/q/" + entry.Name()}, func(int, client.Target) {}, func(string) {})
+		_ = call.Canceller{Slurm: c.slurm, Cancelled: func(int, call.Target) {}, Notice: func(string) {}, Under: dir}.CancelAll(context.WithoutCancel(ctx), []string{dir + "/q/" + entry.Name()})
 	}
 	why := "no allocation could be held just now"
 	switch {
 	case ctx.Err() != nil:
 		return
-	case err == nil && outcome.OK() && strings.Contains(outcome.Job, "."):
+	case err == nil && outcome.OK && strings.Contains(outcome.Job, "."):
 		c.say(OK, "--hold works: a task ran as a step of a held allocation")
 		return
 	case err != nil:
 		why = err.Error()
-	case !outcome.OK():
-		why = outcome.Message
+	case !outcome.OK:
+		why = outcome.Message()
 	case len(notices) > 0:
 		why, _, _ = strings.Cut(notices[0], ", so --hold is off")
 	}

@@ -1,5 +1,5 @@
 // Package journal is the record of a call: one JSON Lines file in q/, which
-// only the call's client writes. docs/formats.md describes it. Every release
+// only the call's owner writes. docs/formats.md describes it. Every release
 // must read what an earlier one wrote, so add keys and never change them.
 package journal
 
@@ -7,17 +7,13 @@ import (
 	"math"
 	"time"
 
+	"kaldiq/conf"
 	"kaldiq/queue"
+	"kaldiq/queue/slurm"
 )
 
 // Version is the format that this release writes, and the newest that it reads.
 const Version = 1
-
-// A call's files in q/ are its ID and one of these.
-const (
-	Suffix     = ".jsonl"
-	WorkSuffix = ".work" // a folder that exists until the call has ended
-)
 
 // Time is seconds since 1970. Zero means unknown, and is left out.
 type Time float64
@@ -85,12 +81,68 @@ type Call struct {
 // Record is any later line. Exactly one field is set; a line of a kind that
 // this release does not know has none.
 type Record struct {
-	Queued  *Queued  `json:"queued,omitempty"`
-	Running *Running `json:"running,omitempty"`
-	Staged  *Staged  `json:"staged,omitempty"`
-	Holder  *Holder  `json:"holder,omitempty"`
-	Attempt *Attempt `json:"attempt,omitempty"`
-	End     *End     `json:"end,omitempty"`
+	Setup       *Setup    `json:"setup,omitempty"`
+	Added       *Added    `json:"added,omitempty"`
+	Launch      *Launch   `json:"launch,omitempty"`
+	Throttle    *Throttle `json:"throttle,omitempty"`
+	Withdrawing *Staged   `json:"withdrawing,omitempty"`
+	Queued      *Queued   `json:"queued,omitempty"`
+	Running     *Running  `json:"running,omitempty"`
+	Staged      *Staged   `json:"staged,omitempty"`
+	Holder      *Holder   `json:"holder,omitempty"`
+	Attempt     *Attempt  `json:"attempt,omitempty"`
+	End         *End      `json:"end,omitempty"`
+}
+
+// Setup is the second line: all else that is needed to carry the call on. The first release wrote none.
+type Setup struct {
+	Settings conf.Settings `json:"settings"`
+	// Options are those typed for the rules, and Short the one-dash ones.
+	Options []conf.Value `json:"options,omitempty"`
+	Short   []string     `json:"short,omitempty"`
+	// NoRules says that the call was made as run.pl.
+	NoRules bool `json:"no_rules,omitempty"`
+	Variant
+	// Whole is the range that was asked for, and Log the log as it was typed.
+	Whole queue.TaskSet `json:"whole"`
+	Log   string        `json:"log"`
+	queue.Files
+	Growing bool `json:"growing,omitempty"`
+	// Allocation is the job in which --backend step runs.
+	Allocation string `json:"allocation,omitempty"`
+	// Exact has the folder, log and command, each ended by a NUL, if JSON's text cannot hold them.
+	Exact []byte `json:"exact,omitempty"`
+}
+
+// Variant is what some tasks ask for, and what the rules made of that.
+type Variant struct {
+	Request queue.Resources `json:"request"`
+	Plan    slurm.Plan      `json:"plan,omitzero"`
+}
+
+// Added says that a growing call has more tasks. It has a plan if they are the first of their variant.
+type Added struct {
+	Tasks queue.TaskSet `json:"tasks"`
+	Variant
+	// Options are those that the tasks' columns gave.
+	Options []conf.Value `json:"options,omitempty"`
+}
+
+// Launch says that tasks are about to be handed to sbatch, or to a slot.
+type Launch struct {
+	Launch int           `json:"launch"`
+	Tasks  queue.TaskSet `json:"tasks"`
+	// Jobs is absent for a slot, and Pack for a pool.
+	Jobs       int  `json:"jobs,omitempty"`
+	Pack       int  `json:"pack,omitempty"`
+	FirstIndex *int `json:"first_index,omitempty"`
+	Throttle   int  `json:"throttle,omitempty"`
+}
+
+// Throttle says that more of a launch's jobs are about to be let run at once.
+type Throttle struct {
+	Launch   int `json:"launch"`
+	Throttle int `json:"throttle"`
 }
 
 // Queued says that Slurm accepted a job for these tasks.
@@ -121,6 +173,11 @@ type Holder struct {
 	Cluster string `json:"cluster,omitempty"`
 	// Token is in the holder's comment, and tells it from a later job with its id.
 	Token string `json:"token"`
+	// These are known once it runs. It ends when it has been idle for IdleSeconds.
+	Started     Time    `json:"started,omitempty"`
+	CPUs        int     `json:"cpus,omitempty"`
+	GPUs        int     `json:"gpus,omitempty"`
+	IdleSeconds float64 `json:"idle_seconds,omitempty"`
 }
 
 // Attempt is one finished attempt at a task. What is unknown is left out.
@@ -129,11 +186,23 @@ type Attempt struct {
 	Attempt int         `json:"attempt"`
 	State   queue.State `json:"state"`
 	// Again says that the task was staged for another attempt.
-	Again    bool        `json:"again,omitempty"`
+	Again bool `json:"again,omitempty"`
+	// Continued says that this counts against --continue, and InPlace that Slurm makes it in the same job.
+	Continued bool `json:"continued,omitempty"`
+	InPlace   bool `json:"in_place,omitempty"`
+	// Next is what it asks for, and Request what this one did if that was not the call's.
+	Next    *queue.Resources `json:"next,omitempty"`
+	Request *queue.Resources `json:"request,omitempty"`
+	// Launch and Restart name the attempt's result files.
+	Launch  int `json:"launch,omitempty"`
+	Restart int `json:"restart,omitempty"`
+
 	Cause    queue.Cause `json:"cause,omitempty"`
 	Message  string      `json:"message,omitempty"`
 	ExitCode *int        `json:"exit_code,omitempty"`
 	Command  string      `json:"command,omitempty"`
+	// Item is what a failed task of a map was given.
+	Item string `json:"item,omitempty"`
 	// NeverStarted says that the attempt is known not to have run.
 	NeverStarted bool `json:"never_started,omitempty"`
 
@@ -149,6 +218,7 @@ type Attempt struct {
 	PeakMemory      queue.Size `json:"peak_memory,omitempty"`
 	RequestedMemory queue.Size `json:"requested_memory,omitempty"`
 	GrantedMemory   queue.Size `json:"granted_memory,omitempty"`
+	GrantedSeconds  float64    `json:"granted_seconds,omitempty"`
 }
 
 // End is the last line of a call that has ended. It repeats each task's last

@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 
 	"kaldiq/queue"
+	"kaldiq/queue/private"
 )
 
 // Why a file cannot be read as a journal.
@@ -74,13 +75,29 @@ func (r *Reader) readHeader() error {
 // Close closes the file.
 func (r *Reader) Close() error { return r.file.Close() }
 
+// Ours reports whether the user wrote the journal. Anyone who shares the folder may have put one there.
+func (r *Reader) Ours() bool {
+	named, err := os.Lstat(r.file.Name())
+	opened, _ := r.file.Stat()
+	return err == nil && os.SameFile(named, opened) && private.Ours(opened)
+}
+
+// Setup returns the second line, or nil if the journal has none.
+func (r *Reader) Setup() *Setup {
+	line, _ := bufio.NewReader(io.NewSectionReader(r.file, r.body, maxLine)).ReadBytes('\n')
+	var record Record
+	if json.Unmarshal(line, &record) != nil {
+		return nil
+	}
+	return record.Setup
+}
+
 // LogOf is the path of a task's log, given the folder that holds the journal.
 func (c *Call) LogOf(queueDir string, t queue.Task) string {
-	log := queue.Fill(c.Log, c.Var, t)
-	if filepath.IsAbs(log) {
-		return log
+	if filepath.IsAbs(c.Log) {
+		return c.Log
 	}
-	return filepath.Join(queueDir, log)
+	return filepath.Join(queueDir, queue.Fill(c.Log, c.Var, t))
 }
 
 // Scan calls visit with each record in order. An unfinished last line is left

@@ -14,19 +14,32 @@ var States = []queue.State{
 // tally follows each task's state through a journal's records, at a byte a task.
 type tally struct {
 	tasks queue.TaskSet
+	first queue.Task
 	state []uint8 // an index into States, for each task from the first
 }
 
 func newTally(tasks queue.TaskSet) *tally {
-	t := &tally{tasks: tasks}
-	if len(tasks) > 0 {
-		t.state = make([]uint8, min(int(tasks[len(tasks)-1].Last-tasks[0].First)+1, queue.MaxTasks))
+	t := &tally{}
+	if len(tasks) > 0 && tasks[len(tasks)-1].Last > queue.MaxTasks { // only a call that starts from 1 can grow
+		t.first = tasks[0].First
 	}
+	t.add(tasks)
 	return t
+}
+
+func (t *tally) add(tasks queue.TaskSet) {
+	for task := range tasks.All() {
+		if place := int(task - t.first); place >= 0 && place <= queue.MaxTasks {
+			t.tasks.Add(task)
+			t.state = append(t.state, make([]uint8, max(place+1-len(t.state), 0))...)
+		}
+	}
 }
 
 func (t *tally) apply(record Record) {
 	switch {
+	case record.Added != nil:
+		t.add(record.Added.Tasks)
 	case record.Queued != nil:
 		t.set(record.Queued.Tasks, queue.Pending)
 	case record.Running != nil:
@@ -36,7 +49,7 @@ func (t *tally) apply(record Record) {
 	case record.Attempt != nil:
 		attempt := record.Attempt
 		state := attempt.State
-		if attempt.Cause == queue.Requeued {
+		if attempt.Cause == queue.Requeued || attempt.InPlace {
 			state = queue.Pending
 		} else if attempt.Again {
 			state = queue.Staged
@@ -56,10 +69,10 @@ func (t *tally) set(tasks queue.TaskSet, state queue.State) {
 
 // slot is nil for a task that the call does not have, as in a damaged journal.
 func (t *tally) slot(task queue.Task) *uint8 {
-	if !t.tasks.Has(task) || int(task-t.tasks[0].First) >= len(t.state) {
+	if !t.tasks.Has(task) {
 		return nil
 	}
-	return &t.state[task-t.tasks[0].First]
+	return &t.state[task-t.first]
 }
 
 func (t *tally) states() map[queue.State]queue.TaskSet {

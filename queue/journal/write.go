@@ -2,29 +2,51 @@ package journal
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"syscall"
 	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/folder"
 )
 
 // Writer appends to one journal. Records gather in memory until Flush, so that
 // a burst of results costs one write.
 type Writer struct {
-	file    *os.File
+	file    io.WriteCloser
 	tally   *tally
 	pending bytes.Buffer
 }
 
+// NewWriter writes the records of a call with these tasks to any file.
+func NewWriter(file io.WriteCloser, tasks queue.TaskSet) *Writer {
+	return &Writer{file: file, tally: newTally(tasks)}
+}
+
+// sentFile has each write reach the file server, where other hosts see it and it outlives this one.
+type sentFile struct{ *os.File }
+
+func (f sentFile) Write(p []byte) (int, error) {
+	n, err := f.File.Write(p)
+	return n, cmp.Or(err, folder.Send(f.File))
+}
+
 // Create starts a journal at path, which must not exist.
-func Create(path string, call Call) (*Writer, error) {
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND, 0o666)
+func Create(path string, call Call, first ...Record) (*Writer, error) {
+	file, err := folder.OpenPlain(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND)
 	if err != nil {
 		return nil, fmt.Errorf("cannot write the journal: %w", err)
 	}
-	w := &Writer{file: file, tally: newTally(call.Tasks)}
+	w := NewWriter(sentFile{file}, call.Tasks)
 	encode(&w.pending, header{Version: Version, Call: &call})
+	for _, record := range first {
+		w.Append(record)
+	}
 	if err := w.Flush(); err != nil {
 		return nil, errors.Join(err, file.Close(), os.Remove(path))
 	}
@@ -33,20 +55,20 @@ func Create(path string, call Call) (*Writer, error) {
 
 // Resume continues the journal of a call whose client has died.
 func Resume(r *Reader) (*Writer, error) {
-	w := &Writer{tally: newTally(r.Call.Tasks)}
-	if err := r.Scan(w.tally.apply); err != nil {
-		return nil, err
-	}
-	var err error
-	if w.file, err = os.OpenFile(r.file.Name(), os.O_WRONLY|os.O_APPEND, 0); err != nil {
+	file, err := folder.OpenPlain(r.file.Name(), os.O_WRONLY|os.O_APPEND|syscall.O_NOFOLLOW)
+	if err != nil {
 		return nil, fmt.Errorf("cannot write the journal: %w", err)
 	}
-	// The client may have died in the middle of a line.
+	w := NewWriter(sentFile{file}, r.Call.Tasks)
+	// The client may have died in the middle of a line. One that lacks only its newline must not come to count.
 	last := []byte{'\n'}
 	if info, err := r.file.Stat(); err == nil {
 		if _, err := r.file.ReadAt(last, info.Size()-1); err != nil || last[0] != '\n' {
-			w.pending.WriteByte('\n')
+			w.pending.WriteString(" torn\n")
 		}
+	}
+	if err := r.Scan(w.tally.apply); err != nil {
+		return nil, errors.Join(err, file.Close())
 	}
 	return w, nil
 }
@@ -63,6 +85,9 @@ func (w *Writer) Append(record Record) {
 	encode(&w.pending, record)
 }
 
+// Pending reports whether there is anything to flush.
+func (w *Writer) Pending() bool { return w.pending.Len() > 0 }
+
 // Flush writes what has gathered. What a full disk refuses is kept for the next Flush.
 func (w *Writer) Flush() error {
 	if _, err := w.pending.WriteTo(w.file); err != nil {
@@ -70,6 +95,9 @@ func (w *Writer) Flush() error {
 	}
 	return nil
 }
+
+// States returns each task's state, by all that has been appended.
+func (w *Writer) States() map[queue.State]queue.TaskSet { return w.tally.states() }
 
 // End adds the last line.
 func (w *Writer) End(now time.Time) {

@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"kaldiq/queue"
-	"kaldiq/queue/script"
+	"kaldiq/queue/tasklog"
 	"kaldiq/queue/text"
 )
 
@@ -52,10 +52,10 @@ func (f folder) output(task queue.Task) string { return f.data() + "/out/" + str
 func (f folder) job(o Options, tasks int) queue.Job {
 	job := queue.Job{
 		Tasks: queue.Range(1, queue.Task(tasks)), Var: f.variable, Log: f.dir + "/log/map." + f.variable + ".log",
-		Command: text.QuoteAll(o.Command), CommandTable: f.data() + "/commands", Stdout: f.data() + "/out/" + f.variable, Streaming: o.Reduce == "",
+		Command: text.QuoteAll(o.Command), Files: queue.Files{CommandTable: f.data() + "/commands", Stdout: f.data() + "/out/"}, Streaming: o.Reduce == "",
 	}
 	if o.Shards > 0 {
-		job.Stdin = f.data() + "/in/" + f.variable
+		job.Stdin = f.data() + "/in/"
 	}
 	return job
 }
@@ -69,11 +69,11 @@ type staged struct {
 
 // read reads the whole input, beside any earlier one.
 func (s *staged) read(input io.Reader, o Options) error {
-	if err := errors.Join(os.MkdirAll(s.dir+"/in", 0o777), os.Mkdir(s.dir+"/out", 0o777)); err != nil {
+	if err := errors.Join(os.MkdirAll(s.dir+"/in", 0o777), os.Mkdir(s.dir+"/out", 0o777), os.Mkdir(s.dir+"/commands", 0o777), os.Mkdir(s.dir+"/items", 0o777)); err != nil {
 		return fmt.Errorf("cannot make the work folder: %w; run this in a folder that you may write to, or give --dir", err)
 	}
 	sum := sha256.New()
-	commands, items, pattern := script.Table{Dir: s.dir + "/commands"}, script.Table{Dir: s.dir + "/items"}, newTemplate(o)
+	commands, items, pattern := queue.Table{Dir: s.dir + "/commands"}, queue.Table{Dir: s.dir + "/items"}, newTemplate(o)
 	add := func(item string) error {
 		if pattern.isBlank(item) {
 			return nil
@@ -115,7 +115,7 @@ func (f folder) adopt(s *staged, job *queue.Job, resume bool) error {
 			if _, err := os.Stat(f.output(task)); err == nil {
 				return false
 			}
-			status, _ := script.EarlierStatus(job.LogOf(task))
+			status := tasklog.Read(job.LogOf(task)).Status
 			return status == 0
 		})
 	}

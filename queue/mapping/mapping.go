@@ -12,9 +12,9 @@ import (
 	"syscall"
 
 	"kaldiq/queue"
-	"kaldiq/queue/client"
-	"kaldiq/queue/script"
+	"kaldiq/queue/call"
 	"kaldiq/queue/text"
+	"kaldiq/queue/ui"
 )
 
 // Options are map's own.
@@ -35,18 +35,18 @@ var ErrClosed = errors.New("the output was closed")
 type Map struct {
 	Options
 	// Tasks and Reducer say how the two stages run.
-	Tasks, Reducer client.Setup
+	Tasks, Reducer call.Setup
 	Input          io.Reader
 	Output         io.Writer
 	// ReaderGone is closed if nobody is left to read Output.
 	ReaderGone <-chan struct{}
-	Display    *client.Display
+	Display    *ui.Display
 }
 
 // Result is how a map ended.
 type Result struct {
 	// Stages has a summary of the tasks and then, if it ran, of --reduce.
-	Stages []client.Summary
+	Stages []ui.Summary
 	// Kept is the folder of a run that went wrong.
 	Kept string
 }
@@ -75,7 +75,7 @@ func (m *Map) Run(ctx context.Context) (result Result, err error) {
 	if failure, failed := errors.AsType[outputFailure](cause); failed {
 		err = errors.Join(err, failure.error)
 	}
-	keep := errors.Is(err, queue.ErrLeftRunning)
+	keep := errors.Is(err, call.ErrLeftRunning)
 	for _, stage := range result.Stages {
 		cutShort := !closed && (err != nil || cause != nil || stage.Stopped > 0)
 		keep = keep || stage.Failed > 0 || cutShort && stage.Succeeded > 0
@@ -120,28 +120,28 @@ func (m *Map) prepare(ctx context.Context, f folder) (*queue.Job, error) {
 	return job, f.adopt(input, job, m.Tasks.Pick != queue.PickAll)
 }
 
-func (m *Map) runStages(ctx context.Context, fail func(error), f folder, job *queue.Job) ([]client.Summary, error) {
+func (m *Map) runStages(ctx context.Context, fail func(error), f folder, job *queue.Job) ([]ui.Summary, error) {
 	if m.Reduce == "" {
 		summary, err := m.runTasks(ctx, fail, f, job, m.Output)
-		return []client.Summary{summary}, err
+		return []ui.Summary{summary}, err
 	}
 	gathered, err := os.Create(f.data() + "/reduce.in")
 	if err != nil {
 		return nil, err
 	}
 	summary, err := m.runTasks(ctx, fail, f, job, gathered)
-	stages := []client.Summary{summary}
+	stages := []ui.Summary{summary}
 	if err = errors.Join(err, gathered.Close()); err != nil || summary.Stopped > 0 || ctx.Err() != nil || !summary.OK() && !m.KeepGoing {
 		return stages, err
 	}
-	m.Reducer.Follow(&m.Tasks)
+	m.Reducer.Inherit(&m.Tasks)
 	reduce, err := m.Reducer.NewJob(queue.Job{
-		Tasks: queue.Range(1, 1), Log: f.dir + "/log/reduce.log", Command: m.Reduce, Stdin: gathered.Name(), Stdout: f.data() + "/reduce.out",
+		Tasks: queue.Range(1, 1), Log: f.dir + "/log/reduce.log", Command: m.Reduce, Files: queue.Files{Stdin: gathered.Name(), Stdout: f.data() + "/reduce.out"},
 	})
 	if err != nil {
 		return stages, err
 	}
-	summary, err = m.runStage(ctx, fail, &m.Reducer, reduce, client.Listener{Describe: func(queue.Task) string { return "the --reduce command" }})
+	summary, err = m.runStage(ctx, fail, &m.Reducer, reduce, call.Listener{Describe: func(queue.Task) string { return "the --reduce command" }})
 	if err == nil && summary.OK() {
 		wait := inBackground(ctx, func() { fail(copyOutput(ctx, m.Output, reduce.Stdout)) })
 		wait()
@@ -149,13 +149,13 @@ func (m *Map) runStages(ctx context.Context, fail func(error), f folder, job *qu
 	return append(stages, summary), err
 }
 
-func (m *Map) runTasks(ctx context.Context, fail func(error), f folder, job *queue.Job, to io.Writer) (client.Summary, error) {
+func (m *Map) runTasks(ctx context.Context, fail func(error), f folder, job *queue.Job, to io.Writer) (ui.Summary, error) {
 	order := newOrdered(m.KeepGoing)
 	wait := inBackground(ctx, func() {
 		fail(order.each(job.Tasks, func(task queue.Task) error { return copyOutput(ctx, to, f.output(task)) }))
 	})
-	summary, err := m.runStage(ctx, fail, &m.Tasks, job, client.Listener{Finished: order.finished, Describe: func(task queue.Task) string {
-		item, _ := script.Entry(f.data()+"/items", task)
+	summary, err := m.runStage(ctx, fail, &m.Tasks, job, call.Listener{Finished: order.finished, Describe: func(task queue.Task) string {
+		item, _ := (&queue.Table{Dir: f.data() + "/items"}).Entry(task)
 		if m.Shards > 0 {
 			return item
 		}
@@ -168,7 +168,7 @@ func (m *Map) runTasks(ctx context.Context, fail func(error), f folder, job *que
 
 // runStage runs a job, and gives up if the reader goes away while tasks are left.
 // After the last, it may have gone because it has all that it was to get.
-func (m *Map) runStage(ctx context.Context, fail func(error), setup *client.Setup, job *queue.Job, listener client.Listener) (client.Summary, error) {
+func (m *Map) runStage(ctx context.Context, fail func(error), setup *call.Setup, job *queue.Job, listener call.Listener) (ui.Summary, error) {
 	left, finished, over := job.Tasks.Len(), listener.Finished, make(chan struct{})
 	stopWatching := sync.OnceFunc(func() { close(over) })
 	defer stopWatching()

@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"kaldiq/queue"
-	"kaldiq/queue/script"
+	files "kaldiq/queue/folder"
 )
 
 // ordered passes on tasks' output in the order of their numbers. Tasks are
@@ -36,7 +36,7 @@ func newOrdered(keepGoing bool) *ordered {
 func (o *ordered) finished(outcome queue.Outcome) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.ok[outcome.Task] = outcome.OK()
+	o.ok[outcome.Task] = outcome.OK
 	o.changed.Signal()
 }
 
@@ -80,10 +80,10 @@ const visiblePatience = 10 * time.Second
 
 // copyOutput copies a task's output, all of which must be there.
 func copyOutput(ctx context.Context, to io.Writer, path string) error {
-	script.Freshen(path)
+	files.Freshen(path)
 	file, err := os.Open(path)
 	for began := time.Now(); errors.Is(err, fs.ErrNotExist) && time.Since(began) < visiblePatience && queue.Sleep(ctx, 200*time.Millisecond); {
-		script.FreshenFolder(filepath.Dir(path))
+		files.FreshenFolder(filepath.Dir(path))
 		file, err = os.Open(path)
 	}
 	if err != nil {

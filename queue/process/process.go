@@ -1,87 +1,144 @@
-// Package process starts the children that run tasks, so that they neither
-// hear the terminal's signals nor outlive us.
+// Package process starts, measures and ends the processes of a local task.
 package process
 
 import (
 	"context"
 	"errors"
 	"os"
-	"os/exec"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
+
+	"kaldiq/queue"
 )
 
-// Exit is how a child ended.
-type Exit struct {
-	Code, Signal int
-	// Stderr is the start of what it wrote there.
-	Stderr string
-}
+// Marker is the entry in the environment by which a run's processes can be told, even a daemon among them.
+func Marker(run string) string { return "KALDIQ_RUN=" + run }
 
 // Spec describes a child.
 type Spec struct {
-	Argv []string
-	Env  []string // nil inherits ours
-	// These may be nil; stderr then goes to Exit.
-	Stdin, Stdout, Stderr *os.File
-	// Extra are descriptors 3 and up.
-	Extra []*os.File
-	// KillAfter is how long after SIGTERM it gets SIGKILL.
-	KillAfter time.Duration
+	Argv, Env   []string
+	Dir, Marker string
+	// Files are its stdin, stdout and stderr.
+	Files [3]*os.File
+}
+
+// Child is a process in a session of its own, where it does not hear the terminal's signals.
+type Child struct {
+	PID    int
+	marker string
 }
 
 // forkPatience is how long a machine that is out of processes or memory gets to recover.
 const forkPatience = 5 * time.Second
 
-// Run runs a child to its end, in a session of its own. It gets SIGTERM when
-// ctx ends and, on Linux, when we die. An error means that it never started.
-func Run(ctx context.Context, spec Spec) (Exit, error) {
+// Start starts a program.
+func Start(path string, spec Spec) (Child, error) {
+	defer runtime.KeepAlive(spec)
+	attributes := &syscall.ProcAttr{
+		Dir: spec.Dir, Env: append(slices.Clip(spec.Env), spec.Marker), Sys: &syscall.SysProcAttr{Setsid: true},
+		Files: []uintptr{spec.Files[0].Fd(), spec.Files[1].Fd(), spec.Files[2].Fd()},
+	}
 	for pause, began := 50*time.Millisecond, time.Now(); ; pause *= 2 {
-		stderr := &head{}
-		cmd := exec.CommandContext(ctx, spec.Argv[0], spec.Argv[1:]...)
-		cmd.Env, cmd.Stderr, cmd.SysProcAttr = spec.Env, stderr, attributes()
-		cmd.ExtraFiles = spec.Extra
-		if spec.Stdin != nil {
-			cmd.Stdin = spec.Stdin
-		}
-		if spec.Stdout != nil {
-			cmd.Stdout = spec.Stdout
-		}
-		if spec.Stderr != nil {
-			cmd.Stderr = spec.Stderr
-		}
-		cmd.Cancel = func() error { return cmd.Process.Signal(syscall.SIGTERM) }
-		cmd.WaitDelay = spec.KillAfter
-		err := cmd.Start()
-		if err == nil {
-			_ = cmd.Wait() // ProcessState has all that we need
-			return exitOf(cmd.ProcessState, string(stderr.kept)), nil
-		}
-		if !isShortage(err) || time.Since(began) > forkPatience {
-			return Exit{}, err
+		pid, err := syscall.ForkExec(path, spec.Argv, attributes)
+		shortage := errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EMFILE)
+		if !shortage || time.Since(began) > forkPatience {
+			return Child{pid, spec.Marker}, err
 		}
 		time.Sleep(pause)
 	}
 }
 
-func isShortage(err error) bool {
-	return errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EMFILE)
+// Exit is how a child ended.
+type Exit struct {
+	// Code is 128 and the signal for one that was killed, as in a shell.
+	Code              int
+	Stopped, TimedOut bool
+	CPU               time.Duration
+	Peak              queue.Size
 }
 
-func exitOf(state *os.ProcessState, stderr string) Exit {
-	if status, ok := state.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-		return Exit{Signal: int(status.Signal()), Stderr: stderr}
+// Wait waits for the child, and ends it if ctx does or the timeout passes. Unless it
+// succeeded, all that it started is then gone too; a success's children stay, as under run.pl.
+func (c Child) Wait(ctx context.Context, timeout, grace time.Duration) (exit Exit) {
+	var mu sync.Mutex // for tree, exit and over, once a timer has fired
+	tree, began, over := Tree{Group: c.PID, Marker: c.marker}, time.Now(), false
+	unlessOver := func(do func()) func() {
+		return func() {
+			mu.Lock()
+			defer mu.Unlock()
+			if !over {
+				do()
+			}
+		}
 	}
-	return Exit{Code: state.ExitCode(), Stderr: stderr}
+	end := func(why *bool) func() { return unlessOver(func() { *why, over = true, true; tree.End(grace) }) }
+	defer context.AfterFunc(ctx, end(&exit.Stopped))()
+	if timeout > 0 {
+		defer time.AfterFunc(timeout, end(&exit.TimedOut)).Stop()
+	}
+	var sampler *time.Timer
+	mu.Lock()
+	sampler = time.AfterFunc(100*time.Millisecond, unlessOver(func() {
+		tree.Find(false)
+		exit.Peak = max(exit.Peak, tree.Memory)
+		sampler.Reset(min(time.Since(began)/2+100*time.Millisecond, time.Second))
+	}))
+	mu.Unlock()
+
+	var status syscall.WaitStatus
+	var usage syscall.Rusage
+	var err error = syscall.EINTR
+	for errors.Is(err, syscall.EINTR) {
+		_, err = syscall.Wait4(c.PID, &status, 0, &usage)
+	}
+	mu.Lock()
+	defer mu.Unlock()
+	sampler.Stop()
+	over, exit.Code, exit.CPU = true, status.ExitStatus(), time.Duration(usage.Utime.Nano()+usage.Stime.Nano())
+	if err != nil {
+		exit.Code = 1 // its status is lost, and that is no proof of success
+	} else if status.Signaled() {
+		exit.Code = queue.StatusSignalBase + int(status.Signal())
+	}
+	if tree.Young = time.Since(began) < time.Second; exit.Code != 0 && !exit.Stopped && !exit.TimedOut {
+		tree.End(grace)
+	}
+	return exit
 }
 
-// head keeps the start of a stream.
-type head struct{ kept []byte }
+// Tree is the processes of one run.
+type Tree struct {
+	// Group is its first process and that one's process group, or 0 if that id may since have gone to another.
+	Group  int
+	Marker string
+	// Young says that it began so recently that its processes have higher ids than Group, unless those have wrapped.
+	Young bool
+	// Memory is the larger of their memory now, and any one's high-water mark.
+	Memory queue.Size
 
-func (h *head) Write(p []byte) (int, error) {
-	h.kept = append(h.kept, p[:min(len(p), 16<<10-len(h.kept))]...)
-	return len(p), nil
+	members map[int]bool
+}
+
+// End sends SIGTERM and, after the grace, SIGKILL. It returns once they have gone.
+func (t *Tree) End(grace time.Duration) {
+	if t.Find(true) == 0 {
+		return
+	}
+	t.signal(syscall.SIGTERM)
+	t.signal(syscall.SIGCONT)
+	const killPatience = 2 * time.Second // one that waits for a file server cannot be killed
+	for began, pause := time.Now(), time.Millisecond; t.Find(false) > 0 || t.Find(true) > 0; pause = min(2*pause, 50*time.Millisecond) {
+		if waited := time.Since(began); waited > grace+killPatience {
+			return
+		} else if waited >= grace {
+			t.signal(syscall.SIGKILL)
+		}
+		time.Sleep(pause)
+	}
 }
 
 // Alive reports whether a process on this machine is running. A zombie is not.

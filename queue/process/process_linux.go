@@ -2,21 +2,96 @@ package process
 
 import (
 	"bytes"
-	"fmt"
+	"maps"
 	"os"
+	"slices"
+	"strconv"
+	"strings"
 	"syscall"
+
+	"kaldiq/queue"
 )
 
-func attributes() *syscall.SysProcAttr {
-	return &syscall.SysProcAttr{Setsid: true, Pdeathsig: syscall.SIGTERM}
+func read(pid int, file string) []byte {
+	content, _ := os.ReadFile("/proc/" + strconv.Itoa(pid) + "/" + file) // one that has ended has nothing
+	return content
 }
 
 func isZombie(pid int) bool {
-	stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", pid))
+	stat := read(pid, "stat")
 	return bytes.HasPrefix(stat[bytes.LastIndexByte(stat, ')')+1:], []byte(" Z"))
 }
 
-func arguments(pid int) string {
-	line, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cmdline", pid))
-	return string(line)
+func arguments(pid int) string { return string(read(pid, "cmdline")) }
+
+func numbered(dir string) (numbers []int) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	names, _ := file.Readdirnames(-1)
+	for _, name := range names {
+		if number, err := strconv.Atoi(name); err == nil {
+			numbers = append(numbers, number)
+		}
+	}
+	return numbers
+}
+
+// Find counts the processes that live: those known before, and all that they have started.
+// That does not grow with the machine. With orphans it does, and finds those whose parents have died.
+func (t *Tree) Find(orphans bool) int {
+	waiting := slices.Collect(maps.Keys(t.members))
+	if t.members == nil && t.Group > 0 {
+		waiting = []int{t.Group}
+	}
+	if orphans {
+		waiting = append(waiting, t.orphans()...)
+	}
+	var sum, most queue.Size
+	t.members = map[int]bool{}
+	for ; len(waiting) > 0; waiting = waiting[1:] {
+		pid := waiting[0]
+		_, status, lives := strings.Cut(string(read(pid, "status")), "VmHWM:")
+		fields := strings.Fields(status)
+		if !lives || t.members[pid] || len(fields) < 4 {
+			continue
+		}
+		high, _ := strconv.Atoi(fields[0])
+		resident, _ := strconv.Atoi(fields[3])
+		t.members[pid], sum, most = true, sum+queue.Size(resident), max(most, queue.Size(high))
+		for _, thread := range numbered("/proc/" + strconv.Itoa(pid) + "/task") {
+			for child := range bytes.FieldsSeq(read(pid, "task/"+strconv.Itoa(thread)+"/children")) {
+				number, _ := strconv.Atoi(string(child))
+				waiting = append(waiting, number)
+			}
+		}
+	}
+	t.Memory = max(sum, most) * queue.KiB
+	return len(t.members)
+}
+
+func (t *Tree) orphans() (found []int) {
+	lowest := 0
+	if loads, _ := os.ReadFile("/proc/loadavg"); t.Young {
+		if last, _ := strconv.Atoi(string(bytes.TrimSpace(loads[bytes.LastIndexByte(loads, ' ')+1:]))); last >= t.Group {
+			lowest = t.Group
+		}
+	}
+	for _, pid := range numbered("/proc") {
+		if pid < lowest {
+			continue
+		}
+		if group, _ := syscall.Getpgid(pid); t.Group > 0 && group == t.Group || bytes.Contains(read(pid, "environ"), []byte(t.Marker+"\x00")) {
+			found = append(found, pid)
+		}
+	}
+	return found
+}
+
+func (t *Tree) signal(signal syscall.Signal) {
+	for pid := range t.members {
+		_ = syscall.Kill(pid, signal) // the next Find shows whether it worked
+	}
 }

@@ -8,11 +8,23 @@ import (
 	"syscall"
 )
 
-func attributes() *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
-
 func isZombie(int) bool { return false }
 
 func arguments(pid int) string {
 	line, _ := exec.Command("ps", "-ww", "-o", "command=", "-p", strconv.Itoa(pid)).Output()
 	return string(line)
+}
+
+// Find knows only whether the process group has any process left.
+func (t *Tree) Find(bool) int {
+	if t.Group > 0 && syscall.Kill(-t.Group, 0) == nil {
+		return 1
+	}
+	return 0
+}
+
+func (t *Tree) signal(signal syscall.Signal) {
+	if t.Group > 0 {
+		_ = syscall.Kill(-t.Group, signal) // the next Find shows whether it worked
+	}
 }

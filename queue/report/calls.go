@@ -77,7 +77,7 @@ func readCall(j *Journal) (*call, error) {
 	header := &reader.Call
 	c := &call{
 		Journal: j, began: header.Began, ended: ended,
-		log: header.Log, variable: header.Var, step: stepOf(header.Log, header.Var),
+		log: header.Log, variable: header.Var, step: StepOf(header.Log, header.Var),
 	}
 	for _, state := range journal.States {
 		if set := states[state]; len(set) > 0 {

@@ -16,7 +16,7 @@ import (
 	"strings"
 	"syscall"
 
-	"kaldiq/queue/journal"
+	files "kaldiq/queue/folder"
 	"kaldiq/queue/text"
 )
 
@@ -140,10 +140,10 @@ func (w *walker) read(folder string) (children []string, err error) {
 		entries, err := file.ReadDir(1024)
 		for _, entry := range entries {
 			switch name := entry.Name(); {
-			case holdsNoJournals(name), isQueue && strings.HasSuffix(name, journal.WorkSuffix):
+			case holdsNoJournals(name), isQueue && strings.HasSuffix(name, files.WorkSuffix):
 			case entry.IsDir():
 				children = append(children, filepath.Join(folder, name))
-			case isQueue && strings.HasSuffix(name, journal.Suffix):
+			case isQueue && strings.HasSuffix(name, files.JournalSuffix):
 				w.noteJournal(folder, name)
 			case entry.Type() == fs.ModeSymlink:
 				w.noteLink(filepath.Join(folder, name))

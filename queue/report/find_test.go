@@ -81,6 +81,6 @@ func TestStepOf(t *testing.T) {
 		"JOB.log":                     "task",
 		"/dev/null":                   "/dev/null",
 	} {
-		wantEqual(t, log, stepOf(log, "JOB"), want)
+		wantEqual(t, log, StepOf(log, "JOB"), want)
 	}
 }

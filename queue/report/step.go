@@ -11,9 +11,9 @@ import (
 
 const digits = "0123456789"
 
-// stepOf is a log's name without its numbers: acc.3.JOB.log is acc. Digits
+// StepOf is a log's name without its numbers: acc.3.JOB.log is acc. Digits
 // before a letter are part of a word, as in utt2dur and train_10k.
-func stepOf(log, variable string) string {
+func StepOf(log, variable string) string {
 	if filepath.IsAbs(log) {
 		return log
 	}

@@ -1,7 +1,7 @@
 package slurm
 
 import (
-	"os"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -25,9 +25,17 @@ var outerJobVariables = []string{
 	"SLURMD_NODENAME", "SLURMD_DEBUG", "SRUN_DEBUG", "SRUN_CPUS_PER_TASK", "PMI_FD", "PMI_RANK", "PMI_SIZE", "PMI_JOBID",
 }
 
-// SubmitEnv is our environment without what would break a submission or mislead its tasks.
-func SubmitEnv() []string { return scrub(os.Environ()) }
+// Getenv looks a variable up in an environment.
+func Getenv(env []string, name string) string {
+	for _, pair := range slices.Backward(env) {
+		if rest, found := strings.CutPrefix(pair, name); found && strings.HasPrefix(rest, "=") {
+			return rest[1:]
+		}
+	}
+	return ""
+}
 
+// scrub drops what would break a submission or mislead its tasks.
 func scrub(env []string) []string {
 	inJob := slices.ContainsFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "SLURM_JOB_ID=") })
 	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
@@ -41,12 +49,20 @@ func scrub(env []string) []string {
 
 // queryEnv also drops the variables that filter what squeue shows or scancel
 // cancels, and so could make a live job look gone.
-func queryEnv() []string {
-	env := slices.DeleteFunc(SubmitEnv(), func(pair string) bool {
+func queryEnv(env []string) []string {
+	env = slices.DeleteFunc(scrub(env), func(pair string) bool {
 		prefix, _, _ := strings.Cut(pair, "_")
-		return prefix == "SQUEUE" || prefix == "SCANCEL" || prefix == "SCONTROL" || prefix == "SINFO"
+		return prefix == "SQUEUE" || prefix == "SCANCEL" || prefix == "SCONTROL" || prefix == "SINFO" || prefix == "SACCT"
 	})
 	return append(env, "SLURM_BITSTR_LEN=0")
+}
+
+// srunEnv also drops what would steer a slot's own srun. The slot's tasks get it all the same.
+func srunEnv(env []string) []string {
+	return slices.DeleteFunc(scrub(env), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return strings.HasPrefix(name, "SRUN_") || name == "SLURMD_DEBUG" || slices.Contains(srunVariables, name)
+	})
 }
 
 // ExportsAll reports whether a batch job would get our whole environment and nothing else.
@@ -58,8 +74,8 @@ func (p Plan) ExportsAll() bool {
 // StepEnv builds the environment that a task would have had under sbatch. With
 // a list in --export, that starts from a login shell's, which srun does not
 // make; login is that of a holder that was submitted with the same flag.
-func (p Plan) StepEnv(login []string) []string {
-	ours := SubmitEnv()
+func (p Plan) StepEnv(ours, login []string) []string {
+	ours = scrub(ours)
 	if p.ExportsAll() {
 		return append(ours, "ENVIRONMENT=BATCH")
 	}
@@ -90,4 +106,29 @@ func (p Plan) LoginEnv(holder []string) []string {
 		name, _, _ := strings.Cut(pair, "=")
 		return slices.Contains(own, name)
 	})
+}
+
+// WithoutSecrets rewrites each NAME=VALUE in an --export as NAME where env has the same, so that a journal need not hold it.
+func WithoutSecrets(flags string, env []string) string {
+	if !strings.Contains(flags, "--export") {
+		return flags
+	}
+	for _, pair := range env {
+		name, value, _ := strings.Cut(pair, "=")
+		if value != "" && strings.Contains(flags, pair) {
+			flags = regexp.MustCompile(`([,= '"])`+regexp.QuoteMeta(strings.ToValidUTF8(pair, ""))+`([, '"]|$)`).ReplaceAllString(flags, "${1}"+name+"${2}")
+		}
+	}
+	return flags
+}
+
+// WithoutSecrets does the same for a plan.
+func (p Plan) WithoutSecrets(env []string) Plan {
+	p.Flags = slices.Clone(p.Flags)
+	for i, flag := range p.Flags {
+		if flag.Name == "export" {
+			p.Flags[i] = flag.withValue(strings.TrimPrefix(WithoutSecrets("--export="+flag.Value, env), "--export="))
+		}
+	}
+	return p
 }

@@ -1,7 +1,7 @@
 package slurm
 
 import (
-	"os"
+	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -19,6 +19,24 @@ type Flag struct {
 	Words []string `json:"words"`
 	// Source says which rule or option it came from.
 	Source string `json:"source"`
+	// Option is the one whose rule gave it. Extra says that it was typed as a flag, and so beats every rule.
+	Option string `json:"option,omitempty"`
+	Extra  bool   `json:"extra,omitempty"`
+}
+
+// UnmarshalJSON reads Name and Value back from the words.
+func (f *Flag) UnmarshalJSON(data []byte) error {
+	type stored Flag
+	err := json.Unmarshal(data, (*stored)(f))
+	if parsed := ParseFlags(f.Words, ""); len(parsed) > 0 {
+		f.Name, f.Value = parsed[0].Name, parsed[0].Value
+	}
+	return err
+}
+
+func (f Flag) withValue(value string) Flag {
+	f.Value, f.Words = value, []string{"--" + f.Name + "=" + value}
+	return f
 }
 
 // IsOurs reports whether kaldiq added the flag.
@@ -39,11 +57,13 @@ type flagSpec struct {
 }
 
 var flagSpecs = []flagSpec{
+	{name: "account", least: "acco", short: "A", env: "SBATCH_ACCOUNT"},
 	{name: "array", least: "ar", short: "a"},
 	{name: "begin", least: "be", short: "b"},
 	{name: "chdir", least: "chd", short: "D"},
 	{name: "clusters", least: "cluster", short: "M", env: "SBATCH_CLUSTERS"},
 	{name: "comment", least: "com"},
+	{name: "constraint", least: "cons", short: "C", env: "SBATCH_CONSTRAINT"},
 	{name: "cores-per-socket", least: "cores-p"},
 	{name: "cpus-per-gpu", least: "cpus-per-g", env: "SBATCH_CPUS_PER_GPU"},
 	{name: "cpus-per-task", least: "cpus-per-t", short: "c"},
@@ -76,6 +96,7 @@ var flagSpecs = []flagSpec{
 	{name: "partition", least: "part", short: "p", env: "SBATCH_PARTITION"},
 	{name: "qos", least: "qo", short: "q", env: "SBATCH_QOS"},
 	{name: "quiet", least: "qui", short: "Q", bare: true},
+	{name: "reservation", least: "rese", env: "SBATCH_RESERVATION"},
 	{name: "signal", least: "si", env: "SBATCH_SIGNAL"},
 	{name: "sockets-per-node", least: "so"},
 	{name: "test-only", least: "te", bare: true},
@@ -88,6 +109,7 @@ var flagSpecs = []flagSpec{
 }
 
 var (
+	cpuFlags    = []string{"cpus-per-task", "cpus-per-gpu"}
 	memoryFlags = []string{"mem", "mem-per-cpu", "mem-per-gpu"}
 	gpuFlags    = []string{"gres", "gpus", "gpus-per-node", "gpus-per-task"}
 )
@@ -126,21 +148,37 @@ func recognise(word string) (spec flagSpec, value string, attached, ok bool) {
 }
 
 func newFlag(name, value, source string) Flag {
-	return Flag{Name: name, Value: value, Words: []string{"--" + name + "=" + value}, Source: source}
+	return Flag{Name: name, Source: source}.withValue(value)
 }
 
-// Last returns the last of the named flags, or else one that the environment sets.
+func bareFlag(name, source string) Flag {
+	return Flag{Name: name, Words: []string{"--" + name}, Source: source}
+}
+
+// fromEnv returns the flags that sbatch would take from the environment, given these on its command line.
+func (f Flags) fromEnv(env []string) (flags Flags) {
+	for _, spec := range flagSpecs {
+		rivals := []string{spec.name}
+		if slices.Contains(memoryFlags, spec.name) {
+			rivals = memoryFlags
+		}
+		_, overridden := f.Last(rivals...)
+		switch value := Getenv(env, spec.env); {
+		case spec.env == "" || value == "" || overridden:
+		case spec.bare && !slices.Contains([]string{"user", "mcs", "topo"}, value):
+			flags = append(flags, bareFlag(spec.name, spec.env))
+		default:
+			flags = append(flags, newFlag(spec.name, value, spec.env))
+		}
+	}
+	return flags
+}
+
+// Last returns the last of the named flags.
 func (f Flags) Last(names ...string) (Flag, bool) {
 	for _, flag := range slices.Backward(f) {
 		if slices.Contains(names, flag.Name) {
 			return flag, true
-		}
-	}
-	for _, spec := range flagSpecs {
-		if spec.env != "" && slices.Contains(names, spec.name) {
-			if value := os.Getenv(spec.env); value != "" {
-				return newFlag(spec.name, value, spec.env), true
-			}
 		}
 	}
 	return Flag{}, false
@@ -175,18 +213,23 @@ func (f Flags) Words() []string {
 
 // Request returns what the flags ask for.
 func (f Flags) Request() queue.Resources {
-	request := queue.Resources{Threads: f.Count("cpus-per-task")}
-	if flag, ok := f.Last(memoryFlags...); ok && flag.Name != "mem-per-gpu" {
-		request.Memory, _ = queue.ParseSize(flag.Value)
-		request.MemoryPerCPU = flag.Name == "mem-per-cpu"
-	}
-	request.Time, _ = ParseTime(f.Value("time"))
-	request.GPUs = CountGPUs(f.Value("gres"))
+	request := queue.Resources{Threads: f.Count("cpus-per-task"), GPUs: CountGPUs(f.Value("gres"))}
 	for _, name := range gpuFlags[1:] {
 		if value := f.Value(name); value != "" {
 			request.GPUs = max(request.GPUs, CountGPUs("gpu:"+strings.ReplaceAll(value, ",", ",gpu:")))
 		}
 	}
+	if flag, _ := f.Last(cpuFlags...); flag.Name == "cpus-per-gpu" {
+		request.Threads = max(f.Count(flag.Name)*request.GPUs, 1)
+	}
+	if flag, ok := f.Last(memoryFlags...); ok {
+		request.Memory, _ = queue.ParseSize(flag.Value)
+		request.MemoryPerCPU = flag.Name == "mem-per-cpu"
+		if flag.Name == "mem-per-gpu" {
+			request.Memory *= queue.Size(request.GPUs)
+		}
+	}
+	request.Time, _ = ParseTime(f.Value("time"))
 	return request
 }
 

@@ -6,10 +6,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
+	"kaldiq/conf"
 	"kaldiq/queue"
 )
 
@@ -18,9 +18,16 @@ const ourSource = "kaldiq"
 
 // Plan is how a call's jobs are submitted.
 type Plan struct {
+	// Dir is the folder in which it is run.
+	Dir string `json:"-"`
 	// Program is sbatch, or a site's wrapper with its own arguments.
-	Program []string
-	Flags   Flags
+	Program []string `json:"program"`
+	Flags   Flags    `json:"flags"`
+	// Rules are the site's for the options in which a retry or a holder differs from the call.
+	Rules []conf.Rule `json:"rules,omitempty"`
+	// Threads and GPU are the call's own --num-threads and --gpu.
+	Threads int    `json:"threads,omitempty"`
+	GPU     string `json:"gpu,omitempty"`
 }
 
 // SplitProgram separates a command line's program from its flags. In
@@ -32,19 +39,49 @@ func SplitProgram(words []string) (program, flags []string) {
 }
 
 // NewPlan drops the flags that would conflict with each other or with ours,
-// and refuses those that would change what is run.
-func NewPlan(program []string, flags Flags) (Plan, error) {
+// and refuses those that would change what is run. It spells out those that sbatch would take from env.
+func NewPlan(program []string, flags Flags, rules []conf.Rule, env []string) (Plan, error) {
 	if flag, found := flags.Last("array", "wrap", "test-only"); found {
 		return Plan{}, fmt.Errorf("%s (from %s) cannot be used: kaldiq builds the job itself; use JOB=1:N for an array, and kaldiq explain for a dry run",
 			flag.Words[0], flag.Source)
 	}
 	// With --wait or --quiet we would not learn the job's id.
 	flags = flags.Without("wait", "quiet", "output", "error", "input", "open-mode")
-	// sbatch refuses two kinds of memory flag together.
-	if last, found := flags.Last(memoryFlags...); found {
-		flags = slices.DeleteFunc(flags, func(f Flag) bool { return slices.Contains(memoryFlags, f.Name) && f.Name != last.Name })
+	flags = append(flags.fromEnv(env), flags...)
+	if _, named := flags.Last("clusters"); !named && Getenv(env, "SLURM_CLUSTERS") != "" {
+		flags = append(flags, newFlag("clusters", Getenv(env, "SLURM_CLUSTERS"), "SLURM_CLUSTERS"))
 	}
-	return Plan{program, flags}, nil
+	rules = slices.DeleteFunc(slices.Clone(rules), func(rule conf.Rule) bool {
+		return !slices.ContainsFunc(dimensions, func(d dimension) bool { return d.option == rule.Name })
+	})
+	return Plan{Program: program, Flags: flags.withoutConflicts(), Rules: rules}, nil
+}
+
+// withoutConflicts keeps the last kind of those flags of which sbatch refuses two together.
+func (f Flags) withoutConflicts() Flags {
+	for _, kinds := range [][]string{memoryFlags, cpuFlags} {
+		last, _ := f.Last(kinds...)
+		f = slices.DeleteFunc(f, func(flag Flag) bool { return slices.Contains(kinds, flag.Name) && flag.Name != last.Name })
+	}
+	return f
+}
+
+// Warned returns the plan with Slurm's warning to the batch script, which passes it on.
+func (p Plan) Warned(w queue.Warning) Plan {
+	p.Flags = append(p.Flags.Without("signal"), newFlag("signal", fmt.Sprintf("B:%s@%d", w.Signal, w.Before/time.Second), "--warn"))
+	return p
+}
+
+// SignalsOnlySteps reports whether the plan has a --signal that only an srun's tasks would get.
+func (p Plan) SignalsOnlySteps() bool {
+	whom, _, _ := strings.Cut(p.Flags.Value("signal"), ":")
+	return p.Warning() != "" && (!strings.Contains(p.Flags.Value("signal"), ":") || !strings.Contains(strings.ToUpper(whom), "B"))
+}
+
+// MayRequeue reports whether the user has not forbidden a requeue.
+func (p Plan) MayRequeue() bool {
+	_, never := p.Flags.Last("no-requeue")
+	return !never
 }
 
 // Warning returns the signal that the user asked for before the time limit, as kill names it, or "".
@@ -59,23 +96,27 @@ func (p Plan) Warning() string {
 
 // Clusters returns the clusters that the job may be sent to, or nil for the default one.
 func (p Plan) Clusters() []string {
-	if names := cmp.Or(p.Flags.Value("clusters"), os.Getenv("SLURM_CLUSTERS")); names != "" {
+	if names := p.Flags.Value("clusters"); names != "" {
 		return strings.Split(names, ",")
 	}
 	return nil
 }
 
 // sizeFlags are those in which the calls that share a holder may differ.
-var sizeFlags = []string{"job-name", "time", "cpus-per-task", "nodes", "ntasks", "ntasks-per-node", "mem", "mem-per-cpu"}
+var sizeFlags = slices.Concat([]string{"job-name", "time", "nodes", "ntasks", "ntasks-per-node"}, cpuFlags, memoryFlags, gpuFlags)
 
 // Shared returns what calls must have in common to share a holder.
 func (p Plan) Shared() []string {
-	return slices.Concat(p.Program, p.Flags.Without(sizeFlags...).Words())
+	gpuKind := strings.TrimRight(p.Flags.Gres(), ":0123456789")
+	if gres := p.Flags.Gres(); strings.Count(gres, ":") > 1 { // the digits of gpu:a100:2 matter
+		gpuKind = gres[:strings.LastIndexByte(gres, ':')]
+	}
+	return slices.Concat(p.Program, p.Flags.Without(sizeFlags...).Words(), []string{gpuKind})
 }
 
 // JobOnly names a flag that a step in a shared holder could not honour.
 func (p Plan) JobOnly() (name string, found bool) {
-	if flag, ok := p.Flags.Last("begin", "dependency", "exclusive", "hold", "licenses", "signal", "mem-per-gpu", "cpus-per-gpu",
+	if flag, ok := p.Flags.Last("begin", "dependency", "exclusive", "hold", "licenses", "signal",
 		"mincpus", "cores-per-socket", "sockets-per-node", "threads-per-core", "extra-node-info", "hint", "tres-per-task", "deadline", "time-min"); ok {
 		return "--" + flag.Name, true
 	}
@@ -90,27 +131,16 @@ func (p Plan) JobOnly() (name string, found bool) {
 	if _, timeValid := ParseTime(cmp.Or(p.Flags.Value("time"), "1")); !timeValid {
 		return "--time", true
 	}
-	if gres := p.Flags.Value("gres"); gres != "" && gres != "none" && gres != "gpu:0" {
+	if gres := p.Flags.Value("gres"); gres != "" && gres != "none" && (!strings.HasPrefix(gres, "gpu") || strings.Contains(gres, ",")) {
 		return "--gres", true
 	}
 	return "--clusters", p.Clusters() != nil
 }
 
-// Holder returns the plan of an allocation for this plan's tasks to run in. No limit means none.
-func (p Plan) Holder(name string, size Amount, limit time.Duration) Plan {
-	flags := p.Flags.Without(sizeFlags...)
-	add := func(name, value string) { flags = append(flags, newFlag(name, value, ourSource)) }
-	add("job-name", name)
-	add("nodes", "1")
-	add("ntasks", strconv.Itoa(size.CPUs))
-	if size.Memory > 0 {
-		add("mem", size.Memory.Flag())
-	}
-	if limit > 0 {
-		add("time", queue.SlurmTime(limit))
-	}
-	// Its steps would not come back with it.
-	return Plan{p.Program, append(flags, Flag{Words: []string{"--no-requeue"}, Source: ourSource})}
+// ForHolder returns the plan without the call's name. A holder's size is a Request like any other.
+func (p Plan) ForHolder() Plan {
+	p.Flags = p.Flags.Without("job-name")
+	return p
 }
 
 // Order is what one submission adds to the plan.
@@ -118,37 +148,34 @@ type Order struct {
 	// Name is used if the plan names no job.
 	Name  string
 	Token Token
-	// Request replaces the plan's memory and time where it differs, as a retry's does.
+	// Request is for the whole job. The rules are applied again where it differs from the plan's.
 	Request queue.Resources
-	// Pack multiplies the time limit.
-	Pack int
 	// First and Count are the array's indices; a Count of 0 means no array.
 	First, Count, Throttle int
-	// Output is the job's own output file, before and after its array index.
-	OutputBefore, OutputAfter string
+	// Output is the job's own output file, if it has one, without its array index and extension.
+	Output string
+	// Requeue lets the job run again, where that is not the site's default.
+	Requeue bool
 }
 
 // Submit returns the flags of one submission. Ours go last, where nothing can override them.
-func (p Plan) Submit(o Order) Flags {
-	flags, planned := slices.Clone(p.Flags), p.Flags.Request()
+func (p Plan) Submit(o Order) (Flags, error) {
+	flags, err := p.flagsFor(o.Request)
 	add := func(name, value string) { flags = append(flags.Without(name), newFlag(name, value, ourSource)) }
-	if o.Request.Memory != planned.Memory && o.Request.Memory > 0 {
-		flags = flags.Without(memoryFlags...)
-		add(map[bool]string{false: "mem", true: "mem-per-cpu"}[o.Request.MemoryPerCPU], o.Request.Memory.Flag())
-	}
-	if limit := o.Request.Time * time.Duration(max(o.Pack, 1)); limit != planned.Time && limit > 0 {
-		add("time", queue.SlurmTime(limit))
-	}
 	if o.Request.Avoid != "" {
 		add("exclude", strings.TrimPrefix(flags.Value("exclude")+","+o.Request.Avoid, ","))
 	}
 	if _, named := flags.Last("job-name"); !named {
 		add("job-name", o.Name)
 	}
-	// Some sites bill by the comment, so theirs is kept.
-	add("comment", strings.TrimSpace(flags.Value("comment")+" "+string(o.Token)))
-
-	output := strings.ReplaceAll(o.OutputBefore, "%", "%%")
+	// Sites bill by a comment, or parse it. The output's path has the token too.
+	if _, theirs := flags.Last("comment"); !theirs {
+		add("comment", string(o.Token))
+	}
+	if o.Requeue && p.MayRequeue() {
+		flags = append(flags, bareFlag("requeue", ourSource))
+	}
+	output := strings.ReplaceAll(o.Output, "%", "%%")
 	if o.Count > 0 {
 		array := fmt.Sprintf("%d-%d", o.First, o.First+o.Count-1)
 		if o.Throttle > 0 && o.Throttle < o.Count {
@@ -157,35 +184,12 @@ func (p Plan) Submit(o Order) Flags {
 		add("array", array)
 		output += ".%a"
 	}
-	if output += o.OutputAfter; strings.Contains(output, `\`) {
-		output = os.DevNull // Slurm has no way to name such a file
+	if output += ".out"; o.Output == "" || strings.Contains(output, `\`) { // Slurm has no way to name such a file
+		output = os.DevNull
 	}
 	add("output", output)
 	add("error", output)
 	add("input", os.DevNull)
 	add("open-mode", "truncate")
-	return append(flags, Flag{Words: []string{"--ignore-pbs"}, Source: ourSource}, Flag{Words: []string{"--parsable"}, Source: ourSource})
+	return append(flags, bareFlag("ignore-pbs", ourSource), bareFlag("parsable", ourSource)), err
 }
-
-// Argv returns the whole command line of one submission.
-func (p Plan) Argv(o Order) []string { return slices.Concat(p.Program, p.Submit(o).Words()) }
-
-// Token marks our jobs in their comment. A call's token is a prefix of those of its submissions.
-type Token string
-
-const tokenPrefix = "kaldiq:"
-
-// AnyToken is a prefix of every token.
-const AnyToken Token = tokenPrefix
-
-// ID is the random part of a call's token.
-func (t Token) ID() string { return strings.Trim(strings.TrimPrefix(string(t), tokenPrefix), ":") }
-
-// NewToken returns the token of the call or holder with this id.
-func NewToken(id string) Token {
-	return Token(tokenPrefix + id[strings.LastIndexByte(id, '.')+1:] + ":")
-}
-
-// Launch returns the token of one submission. Each try has its own, or a lookup
-// might adopt the record that a refused one left.
-func (t Token) Launch(n int) Token { return Token(fmt.Sprintf("%s%d:", t, n)) }

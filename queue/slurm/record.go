@@ -12,8 +12,16 @@ import (
 // JobID is a job or an array. Ids are unique only within a cluster, and "" is the default one.
 type JobID struct{ ID, Cluster string }
 
-// Element names one element of an array.
-func (j JobID) Element(index int) string { return j.ID + "_" + strconv.Itoa(index) }
+// NoIndex is the index of a job that is no array.
+const NoIndex = -1
+
+// Element names one element of an array, or the job itself.
+func (j JobID) Element(index int) string {
+	if index == NoIndex {
+		return j.ID
+	}
+	return j.ID + "_" + strconv.Itoa(index)
+}
 
 // Record is what Slurm says of a job, an array element, or several elements that wait together.
 type Record struct {
@@ -29,6 +37,13 @@ type Record struct {
 	Node          string
 	Granted       queue.Grant
 	RunTime       time.Duration
+	// Start is when it began or, if it waits, is expected to.
+	Start time.Time
+
+	// Only scontrol gives these. Preempted is set from the moment that a job is picked.
+	Partition, QOS, Account string
+	Nodes                   int
+	Preempted               bool
 }
 
 // Identity is what we told Slurm about a job. It serves to tell the job from a
@@ -38,8 +53,8 @@ type Identity struct {
 	Name  string
 	// Texts are the other strings of ours that Slurm may print back.
 	Texts []string
-	// Awaited, if set, saves reading the records of other array elements, unless they wait to run again.
-	Awaited func(index int) bool
+	// awaited, if set, saves reading the records of other array elements, unless they wait to run again.
+	awaited func(index int) bool
 }
 
 // parseScontrol reads the output of "scontrol -o show job". Nothing in it is
@@ -65,7 +80,7 @@ func parseScontrol(output, job string, who Identity) []Record {
 			record.Job = array
 			record.Indices, record.Partial = parseIndices(ids["ArrayTaskId"])
 		}
-		if who.Awaited != nil && len(record.Indices) == 1 && !who.Awaited(record.Indices[0]) && !strings.Contains(rest, " JobState=PENDING ") {
+		if who.awaited != nil && len(record.Indices) == 1 && !who.awaited(record.Indices[0]) && !strings.Contains(rest, " JobState=PENDING ") {
 			continue
 		}
 		fields := keyValues(afterName(rest))
@@ -124,6 +139,8 @@ func keyValues(text string) map[string]string {
 	return fields
 }
 
+const timeLayout = "2006-01-02T15:04:05"
+
 func (r *Record) read(fields map[string]string) {
 	r.State, r.Reason = fields["JobState"], strings.ReplaceAll(fields["Reason"], "_", " ")
 	r.Held = fields["Priority"] == "0"
@@ -143,6 +160,11 @@ func (r *Record) read(fields map[string]string) {
 	}
 	r.Granted.Time, _ = ParseTime(fields["TimeLimit"])
 	r.RunTime, _ = ParseTime(fields["RunTime"])
+	r.Start, _ = time.ParseInLocation(timeLayout, fields["StartTime"], time.Local)
+	_, notPreempted := time.Parse(timeLayout, fields["PreemptTime"])
+	r.Partition, r.QOS, r.Account, r.Preempted = fields["Partition"], fields["QOS"], fields["Account"], notPreempted == nil
+	fewest, _, _ := strings.Cut(fields["NumNodes"], "-")
+	r.Nodes, _ = strconv.Atoi(fewest)
 	r.readGrant(fields)
 }
 
@@ -207,7 +229,7 @@ var squeueColumns = []struct {
 }{
 	{"ArrayJobID", "Job", 12}, {"ArrayTaskID", "Index", 12}, {"State", "JobState", 20}, {"exit_code", "ExitCode", 12},
 	{"RestartCnt", "Restarts", 8}, {"PriorityLong", "Priority", 12}, {"TimeLimit", "TimeLimit", 16},
-	{"tres-alloc", "TRES", 60}, {"NodeList", "NodeList", 64}, {"Reason", "Reason", 160},
+	{"TimeUsed", "RunTime", 16}, {"StartTime", "StartTime", 20}, {"tres-alloc", "TRES", 60}, {"NodeList", "NodeList", 64}, {"Reason", "Reason", 160},
 }
 
 func squeueFormat() string {
@@ -218,10 +240,13 @@ func squeueFormat() string {
 	return strings.Join(parts, ",")
 }
 
-// parseSqueue reads rows in squeueFormat, one for each element.
-func parseSqueue(output string) []Record {
+// parseSqueue reads the rows of the wanted jobs. They are in squeueFormat, one for each element.
+func parseSqueue(output string, wanted func(job string) bool) []Record {
 	var records []Record
 	for line := range strings.Lines(output) {
+		if job, _, _ := strings.Cut(line, " "); !wanted(job) {
+			continue
+		}
 		fields := map[string]string{}
 		for _, column := range squeueColumns {
 			width := min(column.width, len(line))
@@ -245,16 +270,16 @@ func isJobID(text string) bool {
 	return err == nil && id > 0
 }
 
-// ByIndex finds each element's record; a job that is no array has index -1.
+// byIndex finds each element's record; a job that is no array has NoIndex.
 // If partial, an element without one may still exist.
-func ByIndex(records []Record) (found map[int]*Record, partial bool) {
+func byIndex(records []Record) (found map[int]*Record, partial bool) {
 	found = map[int]*Record{}
 	for i := range records {
 		record := &records[i]
 		partial = partial || record.Partial
 		indices := record.Indices
 		if indices == nil {
-			indices = []int{-1}
+			indices = []int{NoIndex}
 		}
 		for _, index := range indices {
 			// In a federation, the copy that did not get to run stays as REVOKED.

@@ -12,6 +12,77 @@ import (
 	"kaldiq/queue"
 )
 
+// Site is what a cluster shows of itself. With PrivateData, it may have no partitions, or no nodes in them.
+type Site struct {
+	Config
+	Partitions []Partition
+	Accounts
+}
+
+// Site asks about a cluster, the first time that it succeeds.
+func (c *Client) Site(ctx context.Context, cluster string) (site Site, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if known, found := c.sites[cluster]; found {
+		return known, nil
+	}
+	if site.Config, err = c.Config(ctx, cluster); err != nil {
+		return Site{}, err
+	}
+	if site.Partitions, err = c.partitions(ctx, cluster); Unreachable(err) {
+		return Site{}, err
+	}
+	if site.accounting {
+		site.Accounts = c.accounts(ctx, cluster)
+	}
+	c.sites[cluster] = site
+	return site, nil
+}
+
+// Named returns those partitions of a comma-separated list that can be seen. An empty list names the default.
+func (s Site) Named(list string) []Partition {
+	return slices.DeleteFunc(slices.Clone(s.Partitions), func(p Partition) bool {
+		return !slices.Contains(strings.Split(list, ","), p.Name) && (list != "" || !p.Default)
+	})
+}
+
+// MostTime is the longest limit that any of a job's partitions allows it, or 0 if there is none that we can see.
+func (s Site) MostTime(partitions, qos, account string) (most time.Duration) {
+	listed := s.Named(partitions)
+	if len(listed) == 0 {
+		listed = []Partition{{}}
+	}
+	for _, p := range listed {
+		// A partition's QOS overrides the job's, and that the account's.
+		limit := queue.Least(p.MaxTime, cmp.Or(s.qos[p.QOS].maxWall, s.qos[qos].maxWall, s.account(account).maxWall))
+		if limit == 0 {
+			return 0
+		}
+		most = max(most, limit)
+	}
+	return most
+}
+
+// ShorterThan is the longest of the site's limits below a time that it would not grant in these partitions, or 0.
+// Which QOS a job gets does not show beforehand, so it may be another's.
+func (s Site) ShorterThan(refused time.Duration, partitions string) (longest time.Duration) {
+	consider := func(limit time.Duration) {
+		if limit < refused {
+			longest = max(longest, limit)
+		}
+	}
+	for _, p := range s.Named(partitions) {
+		consider(p.MaxTime)
+	}
+	for _, limits := range s.qos {
+		consider(limits.maxWall)
+	}
+	for _, limits := range s.associations {
+		consider(limits.maxWall)
+	}
+	return longest
+}
+
 // Config is the part of a cluster's configuration that concerns us.
 type Config struct {
 	Version string
@@ -22,14 +93,24 @@ type Config struct {
 	MaxSteps      int
 	// WholeCores says that a job gets every thread of its cores.
 	WholeCores bool
-	// StrictOrder says that jobs may start in the order of their submission, whatever their priority.
-	StrictOrder bool
-	Memory      DefaultMemory
-	Requeue     RequeuePolicy
+	Memory     DefaultMemory
+	// Requeues says that a batch job runs again by itself after a node failure, and RequeueDelay how much later.
+	Requeues     bool
+	RequeueDelay time.Duration
+	PreemptMode  string
+	// Propagated and NotPropagated name the resource limits that a job inherits, as slurm.conf does.
+	Propagated, NotPropagated string
+	accounting                bool
 }
 
-// RequeuePolicy says when Slurm runs a batch job again by itself.
-type RequeuePolicy struct{ AfterNodeFailure, AfterPreemption bool }
+// Propagates reports whether a job inherits one of its submitter's limits, such as NOFILE.
+func (c Config) Propagates(limit string) bool {
+	has := func(list string) bool { return list == "ALL" || slices.Contains(strings.Split(list, ","), limit) }
+	if c.NotPropagated != "" {
+		return !has(c.NotPropagated)
+	}
+	return has(c.Propagated)
+}
 
 // DefaultMemory is what a job gets if it does not ask. With neither set, it has no limit of its own.
 type DefaultMemory struct{ PerCPU, PerNode queue.Size }
@@ -41,9 +122,9 @@ func readDefaultMemory(fields map[string]string) (m DefaultMemory) {
 }
 
 // Config asks the controller for its configuration.
-func (Client) Config(ctx context.Context, cluster string) (Config, error) {
+func (c *Client) Config(ctx context.Context, cluster string) (Config, error) {
 	// The exit status is that of pinging each controller, so a dead backup makes it 1.
-	output, err := ask(ctx, cluster, "scontrol", "show", "config")
+	output, err := c.query(ctx, cluster, "scontrol", "show", "config")
 	config, ok := parseConfig(output)
 	if !ok {
 		return Config{}, cmp.Or(err, fmt.Errorf("scontrol show config does not give MaxArraySize"))
@@ -55,7 +136,7 @@ func parseConfig(output string) (config Config, ok bool) {
 	fields := map[string]string{}
 	for line := range strings.Lines(output) {
 		name, value, _ := strings.Cut(line, "=")
-		fields[strings.TrimSpace(name)] = strings.TrimSpace(value)
+		fields[strings.TrimSpace(name)] = strings.TrimPrefix(strings.TrimSpace(value), "(null)")
 	}
 	size, err := strconv.Atoi(fields["MaxArraySize"])
 	config = Config{
@@ -65,9 +146,16 @@ func parseConfig(output string) (config Config, ok bool) {
 		unit := strings.TrimSuffix(item, "_MEMORY") // CR_CORE_DEFAULT_DIST_BLOCK is about something else
 		config.WholeCores = config.WholeCores || unit == "CR_CORE" || unit == "CR_SOCKET"
 	}
-	config.StrictOrder = fields["SchedulerType"] == "sched/builtin"
-	requeues := fields["JobRequeue"] == "1"
-	config.Requeue = RequeuePolicy{requeues, requeues && strings.Contains(fields["PreemptMode"], "REQUEUE")}
+	config.Requeues, config.PreemptMode = fields["JobRequeue"] == "1", fields["PreemptMode"]
+	config.Propagated, config.NotPropagated = fields["PropagateResourceLimits"], fields["PropagateResourceLimitsExcept"]
+	config.accounting = strings.Contains(fields["AccountingStorageEnforce"], "limits")
+	config.RequeueDelay = 2 * time.Minute
+	for item := range strings.SplitSeq(fields["AuthInfo"]+","+fields["SchedulerParameters"], ",") {
+		name, value, _ := strings.Cut(item, "=")
+		if seconds, err := strconv.Atoi(value); err == nil && (name == "cred_expire" || name == "requeue_delay") {
+			config.RequeueDelay = time.Duration(seconds) * time.Second
+		}
+	}
 	config.MaxSteps, _ = strconv.Atoi(fields["MaxStepCount"])
 	for item := range strings.SplitSeq(strings.ToLower(fields["SchedulerParameters"]), ",") {
 		if n, err := strconv.Atoi(strings.TrimPrefix(item, "max_array_tasks=")); err == nil {
@@ -83,23 +171,21 @@ type Partition struct {
 	Default, Up          bool
 	DefaultTime, MaxTime time.Duration
 	Memory               DefaultMemory
-	Nodes                int
+	QOS, PreemptMode     string
+	// Nodes is how many it has, and the other two how many a job may have.
+	Nodes, MinNodes, MaxNodes int
 	// These are the most that any one node has.
 	NodeCPUs, NodeGPUs, ThreadsPerCore int
 	NodeMemory                         queue.Size
 }
 
-// Partitions asks which partitions the cluster has.
-func (Client) Partitions(ctx context.Context) ([]Partition, error) {
-	settings, err := ask(ctx, "", "scontrol", "-o", "show", "partition")
+func (c *Client) partitions(ctx context.Context, cluster string) ([]Partition, error) {
+	settings, err := c.query(ctx, cluster, "scontrol", "-o", "show", "partition")
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := ask(ctx, "", "sinfo", "-h", "-a", "-e", "-o", "%R|%c|%m|%Z|%G")
-	if err != nil {
-		return nil, err
-	}
-	return parsePartitions(settings, nodes), nil
+	nodes, err := c.query(ctx, cluster, "sinfo", "-h", "-a", "-e", "-o", "%R|%c|%m|%Z|%G")
+	return parsePartitions(settings, nodes), err
 }
 
 func parsePartitions(settings, nodes string) []Partition {
@@ -110,6 +196,9 @@ func parsePartitions(settings, nodes string) []Partition {
 		p.DefaultTime, _ = ParseTime(fields["DefaultTime"])
 		p.MaxTime, _ = ParseTime(fields["MaxTime"])
 		p.Nodes, _ = strconv.Atoi(fields["TotalNodes"])
+		p.MinNodes, _ = strconv.Atoi(fields["MinNodes"])
+		p.MaxNodes, _ = strconv.Atoi(fields["MaxNodes"])
+		p.QOS, p.PreemptMode = strings.TrimPrefix(fields["QoS"], "N/A"), fields["PreemptMode"]
 		if p.Name != "" {
 			partitions = append(partitions, p)
 		}
@@ -130,25 +219,14 @@ func parsePartitions(settings, nodes string) []Partition {
 	return partitions
 }
 
-// Test asks whether Slurm would take a job with the plan's flags, and submits nothing.
-func (Client) Test(ctx context.Context, plan Plan) error {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	cmd := command(ctx, slices.Concat(plan.Program, plan.Flags.Words(), []string{"--test-only"}), SubmitEnv())
-	cmd.Stdin = strings.NewReader("#!/bin/sh\n:\n")
-	output, err := cmd.CombinedOutput()
-	if err == nil {
-		return nil
+// RequeuesPreempted reports whether Slurm would run a batch job again that was preempted where this one ran.
+func (s Site) RequeuesPreempted(r Record) bool {
+	mode := s.PreemptMode
+	for _, p := range s.Named(r.Partition) {
+		mode = cmp.Or(p.PreemptMode, mode)
 	}
-	said := strings.Replace(string(output), "allocation failure: ", "Batch job submission failed: ", 1)
-	return &Refusal{Classify(said), cmp.Or(Tidy(said), err.Error()), hint(said, plan.Flags)}
-}
-
-// Unconfigured reports whether sbatch says that it has no configuration. It
-// reads that before its flags, so this does not reach the controller.
-func Unconfigured(ctx context.Context) bool {
-	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
-	defer cancel()
-	output, _ := command(ctx, []string{"sbatch", "--version"}, SubmitEnv()).CombinedOutput()
-	return Classify(string(output)) == NoCluster
+	if own := s.qos[r.QOS].preemptMode; own != "" && own != "OFF" {
+		mode = own
+	}
+	return s.Requeues && strings.Contains(mode, "REQUEUE")
 }

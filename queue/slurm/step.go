@@ -3,6 +3,8 @@ package slurm
 import (
 	"context"
 	"fmt"
+	"os"
+	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
@@ -25,28 +27,37 @@ type Node struct {
 	Amount
 }
 
-// Allocation returns the nodes of a running job.
-func (Client) Allocation(ctx context.Context, job string) ([]Node, error) {
-	output, err := ask(ctx, "", "scontrol", "-d", "show", "job", job)
-	if err != nil {
-		return nil, err
+// Allocation is a running job, and its share of each node.
+type Allocation struct {
+	Record
+	Shares []Node
+}
+
+// Allocation asks about a job that is no array, or one element by its own id. One that has gone has no State.
+func (c *Client) Allocation(ctx context.Context, job string) (a Allocation, err error) {
+	output, err := c.query(ctx, "", "scontrol", "-d", "show", "job", job)
+	if KindOf(err) == NoSuchJob {
+		return a, nil
+	} else if err != nil {
+		return a, err
 	}
-	var nodes []Node
+	for record := range strings.SplitSeq("\n"+output, "\nJobId=") {
+		if strings.HasPrefix(record, job+" ") {
+			a.read(keyValues(afterName(record)))
+		}
+	}
 	for _, group := range parseAllocation(output, job) {
 		names := group.Name
 		if strings.ContainsAny(names, "[,") {
-			if names, err = ask(ctx, "", "scontrol", "show", "hostnames", names); err != nil {
-				return nil, err
+			if names, err = c.ask(ctx, "", "scontrol", "show", "hostnames", names); err != nil {
+				return a, err
 			}
 		}
 		for name := range strings.FieldsSeq(names) {
-			nodes = append(nodes, Node{name, group.Amount})
+			a.Shares = append(a.Shares, Node{name, group.Amount})
 		}
 	}
-	if nodes == nil {
-		return nil, fmt.Errorf("job %s has no nodes; has it ended?", job)
-	}
-	return nodes, nil
+	return a, nil
 }
 
 // parseAllocation returns groups of nodes with equal shares. An array's first
@@ -72,12 +83,6 @@ func parseAllocation(output, job string) (groups []Node) {
 // Release is a Slurm version without its dot: 2205 for 22.05.
 type Release int
 
-// SrunRelease asks srun for its version. One that it cannot read is taken as new.
-func (Client) SrunRelease(ctx context.Context) (Release, error) {
-	output, err := ask(ctx, "", "srun", "--version")
-	return parseRelease(output), err
-}
-
 func parseRelease(output string) Release {
 	for word := range strings.FieldsSeq(output) {
 		var year, month int
@@ -92,33 +97,30 @@ func parseRelease(output string) Release {
 type StepOrder struct {
 	Job, Node string
 	Name      string
-	Token     Token
 	Amount
 	// Gres is the request for GPUs, as --gres takes it.
-	Gres    string
-	Time    time.Duration
-	Dir     string
-	Release Release
+	Gres string
 	// Overlap is for a caller that is itself a step, and so has the CPUs already.
 	Overlap bool
 }
 
 // Argv returns the srun that runs command as the step. Without -c, --exclusive
 // and --gres, steps would run one at a time, and without --mem each would get the whole job's.
-func (o StepOrder) Argv(command []string) []string {
+func (o StepOrder) Argv(release Release, command []string) []string {
 	argv := []string{
 		"srun", "--jobid=" + o.Job, "--nodes=1", "--ntasks=1", "--cpus-per-task=" + strconv.Itoa(o.CPUs),
-		"--job-name=" + o.Name + "." + string(o.Token), "--chdir=" + o.Dir, "--export=ALL", "--input=none", "--mpi=none",
+		// Each call that uses the step brings its own folder, environment and limits.
+		"--job-name=" + o.Name, "--chdir=/", "--export=NONE", "--propagate=NONE", "--mpi=none",
 	}
 	// Up to 20.02, --exclusive is what gives a step only its own CPUs, and steps overlap without it.
 	// --exact came during 20.11, and from 26.05 a site can stop --exclusive from implying it.
 	switch {
 	case !o.Overlap:
 		argv = append(argv, "--exclusive")
-	case o.Release >= 2011:
+	case release >= 2011:
 		argv = append(argv, "--overlap")
 	}
-	if o.Release >= 2108 {
+	if release >= 2108 {
 		argv = append(argv, "--exact")
 	}
 	if o.Node != "" {
@@ -126,9 +128,6 @@ func (o StepOrder) Argv(command []string) []string {
 	}
 	if o.Memory > 0 {
 		argv = append(argv, "--mem="+o.Memory.Flag())
-	}
-	if o.Time > 0 {
-		argv = append(argv, "--time="+queue.SlurmTime(o.Time))
 	}
 	if o.Gres == "" {
 		o.Gres = "none"
@@ -145,7 +144,16 @@ func (f Flags) Gres() string {
 	return "gpu:" + strings.ReplaceAll(flag.Value, ",", ",gpu:")
 }
 
-// StepFailure says why an srun ended without starting its task.
+// Srun starts a step. Nothing ends it but its own command, its job or a signal.
+func (c *Client) Srun(order StepOrder, command []string, stdin, stderr *os.File) (*exec.Cmd, error) {
+	cmd := c.command(context.Background(), order.Argv(c.Release(), command), srunEnv(c.Env))
+	cmd.Stdin, cmd.Stderr = stdin, stderr
+	err := cmd.Start()
+	c.trace(cmd.Args[:len(cmd.Args)-1], time.Now(), "", err) // the last word is a page of bash
+	return cmd, err
+}
+
+// StepFailure says why an srun ended without starting its command.
 type StepFailure int
 
 // Only the text tells them apart.
@@ -156,10 +164,10 @@ const (
 	ControllerAway
 )
 
-// ClassifyStep reads the stderr of an srun whose task never began.
+// ClassifyStep reads the stderr of an srun whose command never began.
 func ClassifyStep(stderr string) StepFailure {
 	switch kind := Classify(stderr); {
-	case kind == Unanswered || kind == Unavailable && !strings.Contains(stderr, "nodes are busy"):
+	case kind == Unanswered || kind == RateLimited || kind == Unavailable && !strings.Contains(stderr, "nodes are busy"):
 		return ControllerAway
 	case text.ContainsAny(stderr, "Invalid job id", "has expired", "already completing or completed", "Step limit reached",
 		"Job step aborted", " CANCELLED AT ", "Job credential revoked", "is pending execution", "Node failure", "suspended"):
@@ -168,37 +176,16 @@ func ClassifyStep(stderr string) StepFailure {
 	return StepsForbidden
 }
 
-// Step is a live step.
-type Step struct{ ID, Name string }
-
-// Of reports whether the step belongs to the call with this token.
-func (s Step) Of(token Token) bool { return strings.HasSuffix(s.Name, string(token)) }
-
-// Steps lists the steps that srun has started in a job.
-func (Client) Steps(ctx context.Context, job string) (steps []Step, err error) {
-	output, err := squeue(ctx, "", "-s", "-j", job, "-o", "%i|%j")
-	for line := range strings.Lines(output) {
-		id, name, _ := strings.Cut(strings.TrimSpace(line), "|")
+// Steps lists the ids of the steps that srun has started in a job, and that have not ended.
+func (c *Client) Steps(ctx context.Context, job string) (steps []string, err error) {
+	c.budget().charge()
+	output, err := c.squeue(ctx, "", "-s", "-j", job, "-o", "%i")
+	for id := range strings.FieldsSeq(output) {
 		_, number, _ := strings.Cut(id, ".")
 		if _, notNumber := strconv.Atoi(number); notNumber == nil { // not batch or extern
 			// In an array squeue says 12_3.0, and the step knows itself by its element's own id.
-			steps = append(steps, Step{job + "." + number, name})
+			steps = append(steps, job+"."+number)
 		}
 	}
 	return steps, err
-}
-
-// Terminate sends SIGTERM to a call's steps in a job. Cancelling them would send SIGKILL at once.
-func (c Client) Terminate(ctx context.Context, job string, token Token) error {
-	steps, err := c.Steps(ctx, job)
-	args := []string{"--signal=TERM"}
-	for _, step := range steps {
-		if step.Of(token) {
-			args = append(args, step.ID)
-		}
-	}
-	if len(args) > 1 {
-		_, err = ask(ctx, "", "scancel", args...)
-	}
-	return err
 }

@@ -64,6 +64,25 @@ func QuoteAll(words []string) string {
 	return strings.Join(quoted, " ")
 }
 
+// UnquoteAll undoes QuoteAll.
+func UnquoteAll(line string) (words []string) {
+	var word []byte
+	for i, quoted := 0, false; i < len(line); i++ {
+		switch c := line[i]; {
+		case c == '\'':
+			quoted = !quoted
+		case c == ' ' && !quoted:
+			words, word = append(words, string(word)), word[:0]
+		case c == '\\' && !quoted && i+1 < len(line):
+			i++
+			word = append(word, line[i])
+		default:
+			word = append(word, c)
+		}
+	}
+	return append(words, string(word))
+}
+
 // Plain reports whether s is a word in which nothing means anything to a shell.
 func Plain(s string) bool {
 	const safe = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-+=.,:/@%"
@@ -77,7 +96,7 @@ func Nearest(word string, candidates []string) string {
 		return ""
 	}
 	for _, candidate := range candidates {
-		distance := levenshtein.Distance(strings.ToLower(word), strings.ToLower(candidate), nil)
+		distance := Differ(word, candidate)
 		if len(word) > 2 && len(candidate) > 2 && (strings.Contains(word, candidate) || strings.Contains(candidate, word)) {
 			distance = min(distance, 2)
 		}
@@ -86,6 +105,11 @@ func Nearest(word string, candidates []string) string {
 		}
 	}
 	return best
+}
+
+// Differ counts the slips of the finger between two words, whatever their case.
+func Differ(a, b string) int {
+	return levenshtein.Distance(strings.ToLower(a), strings.ToLower(b), nil)
 }
 
 // Shorten cuts text to a number of characters.

@@ -1,0 +1,190 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
+
+	"kaldiq/queue"
+	"kaldiq/queue/call"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/report"
+	"kaldiq/queue/report/screen"
+	"kaldiq/queue/slurm"
+	"kaldiq/queue/text"
+)
+
+// watchEvery leaves most of the query budget to the calls.
+const watchEvery = 5 * time.Second
+
+func statusCommand() *cli.Command {
+	return reportCommand(cli.Command{
+		Name:        "status",
+		Usage:       "show the calls that have not ended, and held allocations",
+		Description: "It asks Slurm once, and changes nothing. It works from any login node.",
+		Flags:       []cli.Flag{&cli.BoolFlag{Name: "watch", Usage: "show it again every 5 s, until Ctrl-C", DisableDefaultText: true}},
+	}, func(c *cli.Context, tree *report.Tree) error {
+		cluster, err := newSlurm()
+		for err == nil {
+			if err = printStatus(c, cluster, tree); err != nil || !c.Bool("watch") {
+				break
+			}
+			// Searching a large tree must not take up most of our time.
+			began := time.Now()
+			time.Sleep(watchEvery)
+			pattern, _ := compilePattern(c.Args().First()) // it has been compiled once
+			tree, err = report.Find(tree.Dir, pattern, func(error) {})
+			time.Sleep(2 * (time.Since(began) - watchEvery))
+		}
+		return err
+	})
+}
+
+// statusLine is one call in --json.
+type statusLine struct {
+	Experiment  string          `json:"experiment"`
+	Step        string          `json:"step"`
+	Log         string          `json:"log"`
+	Backend     journal.Backend `json:"backend"`
+	ClientAlive bool            `json:"client_alive"`
+	Host        string          `json:"host"`
+	PID         int             `json:"pid"`
+	Jobs        []string        `json:"slurm_jobs"`
+	Nodes       []string        `json:"nodes"`
+	report.Counts
+	Reason   *string       `json:"reason"`
+	Start    *journal.Time `json:"expected_start"`
+	Elapsed  int           `json:"elapsed_seconds"`
+	Left     *int          `json:"seconds_left"`
+	LastLine *string       `json:"last_line"`
+}
+
+func newStatusLine(experiment string, s call.Status) statusLine {
+	n := s.Counts
+	line := statusLine{
+		Experiment: experiment, Step: report.StepOf(s.Log, s.Var), Log: s.Log, Backend: s.Backend, ClientAlive: s.ClientAlive, Host: s.Host, PID: s.PID,
+		Jobs: append([]string{}, s.Jobs...), Nodes: append([]string{}, s.Nodes...), Elapsed: int(time.Since(s.Began).Seconds()),
+		Counts: report.Counts{
+			Staged: n[queue.Staged], Pending: n[queue.Pending], Running: n[queue.Running],
+			Completed: n[queue.Completed], Failed: n[queue.Failed], Killed: n[queue.Killed], Interrupted: n[queue.Interrupted],
+		},
+	}
+	for _, count := range n {
+		line.Total += count
+	}
+	if s.Reason != "" {
+		line.Reason = &s.Reason
+	}
+	if !s.Start.IsZero() {
+		line.Start = new(journal.At(s.Start))
+	}
+	if s.Left != nil {
+		line.Left = new(int(s.Left.Seconds()))
+	}
+	if s.LastLine != "" {
+		line.LastLine = &s.LastLine
+	}
+	return line
+}
+
+func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error {
+	dir, _ := filepath.Abs(tree.Dir)
+	calls, holders, failure := call.StatusOf(context.Background(), cluster, tree.Paths(), dir)
+	if c.Bool("watch") && !c.Bool("json") && term.IsTerminal(int(os.Stdout.Fd())) {
+		fmt.Print("\x1b[H\x1b[2J")
+	}
+	if failure != nil {
+		say("warning: cannot ask Slurm (%v), so this is what each call last wrote down", failure)
+	}
+	if len(calls) == 0 && len(tree.Journals) > 0 {
+		say("every call has ended; kaldiq list shows how")
+	}
+	lines := make([]statusLine, len(calls))
+	for i, s := range calls {
+		lines[i] = newStatusLine(tree.Journals[s.Journal].Experiment, s)
+	}
+	if c.Bool("json") {
+		_, err := printJSONLines(slices.Values(lines))
+		return err
+	}
+	return printOnScreen(func(out *screen.Screen) {
+		for i, s := range calls {
+			printCallStatus(out, lines[i], s)
+		}
+		for _, h := range holders {
+			out.Prose(screen.Plain, "", describeHeld(h))
+		}
+	})
+}
+
+func span(d time.Duration) string { return report.Seconds(d.Round(time.Second).Seconds()).String() }
+
+func printCallStatus(out *screen.Screen, line statusLine, s call.Status) {
+	var counts []string
+	for _, state := range journal.States {
+		if n := s.Counts[state]; n > 0 {
+			counts = append(counts, fmt.Sprint(n, " ", state))
+		}
+	}
+	out.Prose(screen.Bold, "", fmt.Sprintf("%s: %s, %s", line.Experiment, line.Step, strings.Join(counts, ", ")))
+	out.Prose(screen.Plain, "  log:     ", s.Log)
+	if where := some(s.Jobs); where != "" && len(s.Nodes) > 0 {
+		out.Prose(screen.Plain, "  jobs:    ", where+" on "+some(s.Nodes))
+	} else if where != "" {
+		out.Prose(screen.Plain, "  jobs:    ", where)
+	}
+	if !s.Start.IsZero() {
+		s.Reason = strings.TrimPrefix(s.Reason+"; Slurm expects a start at "+s.Start.Format("Jan 2 15:04"), "; ")
+	}
+	if s.Reason != "" {
+		out.Prose(screen.Yellow, "  waits:   ", s.Reason)
+	}
+	times := "called " + span(time.Since(s.Began)) + " ago"
+	if line.Running > 0 {
+		times += "; " + span(s.Used) + " used"
+	}
+	if s.Left != nil {
+		times += ", " + span(*s.Left) + " left"
+	}
+	out.Prose(screen.Plain, "  time:    ", times)
+	client := fmt.Sprintf("process %d on %s", s.PID, s.Host)
+	switch {
+	case s.ClientAlive:
+		out.Prose(screen.Plain, "  client:  ", "alive, "+client)
+	case s.Attach != "":
+		out.Prose(screen.Red, "  client:  ", "gone; to take over: "+s.Attach)
+	default:
+		out.Prose(screen.Red, "  client:  ", "gone; the call is another user's")
+	}
+	if s.LastLine != "" {
+		out.Prose(screen.Faint, "  last:    ", text.Shorten(text.Printable(s.LastLine), 68))
+	}
+	out.Blank()
+}
+
+// some lists the first few of many names.
+func some(names []string) string {
+	const most = 6
+	if len(names) > most {
+		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
+	}
+	return strings.Join(names, ", ")
+}
+
+func describeHeld(h call.Held) string {
+	words := fmt.Sprintf("held allocation %s: %s, %s", h.Job, h.State, report.Count(h.CPUs, "CPU"))
+	if h.Node != "" {
+		words += " on " + h.Node
+	}
+	if h.Left != nil {
+		words += ", at most " + span(*h.Left) + " left"
+	}
+	return words
+}

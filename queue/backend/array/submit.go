@@ -1,0 +1,221 @@
+package array
+
+import (
+	"cmp"
+	"context"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/backend"
+	"kaldiq/queue/engine"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/runner"
+	"kaldiq/queue/slurm"
+)
+
+const (
+	// largestArray fits Slurm's default limit. It holds where more is allowed too,
+	// because every poll lists all of an array's elements, finished or not.
+	largestArray = 1000
+	// window is how many units may wait in Slurm's queue; the rest wait here.
+	// Slurm's job table is shared by all users, and has 10,000 places by default.
+	window         = 2 * largestArray
+	longestBackoff = 30 * time.Second
+)
+
+// submitter is the state of submitting. There is one sbatch at a time.
+type submitter struct {
+	// abort ends the sbatch that is under way, if any.
+	abort   context.CancelFunc
+	failure error
+
+	// The cluster's limits are learnt only when an array is refused, so that small calls do not pay.
+	indexLimit, sizeLimit int
+	poolTimeLimit         time.Duration
+	// wave is the most units to submit at once, after a quota has refused more.
+	wave int
+	// poolWidth is how many of a new pool's jobs may run.
+	poolWidth int
+
+	notBefore time.Time
+	backoff   time.Duration
+	// liveAtRefusal is how many units of ours were live when a quota last refused.
+	liveAtRefusal int
+	failingSince  time.Time
+	accepted      int // in a row
+
+	madeWay  time.Time
+	wayPause time.Duration
+}
+
+func newSubmitter() submitter {
+	return submitter{indexLimit: largestArray + 1, sizeLimit: largestArray, wave: largestArray, poolWidth: firstPoolWidth}
+}
+
+func (b *Backend) liveUnits() int {
+	total := 0
+	for _, a := range b.arrays {
+		total += a.count(live)
+	}
+	return total
+}
+
+// room is how many more units --max-jobs-run lets run.
+func (b *Backend) room(c *backend.Call) int {
+	if c.Job.MaxRunning == 0 {
+		return queue.MaxTasks
+	}
+	return c.Job.MaxRunning - b.Elsewhere - b.Occupied()
+}
+
+// makeWayForRetries puts the waiting tasks behind a retry that --max-jobs-run
+// leaves no place for. They have to be submitted again, so it is done ever more rarely.
+func (b *Backend) makeWayForRetries(c *backend.Call) {
+	s := &b.submits
+	if b.Closed || !c.Staged().Retry || b.room(c) > 0 || b.Waiting() == 0 || time.Since(s.madeWay) < s.wayPause {
+		return
+	}
+	s.madeWay, s.wayPause = time.Now(), max(2*s.wayPause, 10*time.Second)
+	b.Withdraw(c, b.Withdrawable())
+}
+
+// submit starts the next submission if one is due.
+func (b *Backend) submit(c *backend.Call) time.Time {
+	s := &b.submits
+	b.makeWayForRetries(c)
+	if s.abort != nil || c.Stopping() || b.widen(c) || c.Staged().All == 0 || b.Closed {
+		return time.Time{}
+	}
+	madeRoom := s.liveAtRefusal > 0 && b.liveUnits() <= max(s.liveAtRefusal-s.wave, 0)
+	if time.Now().Before(s.notBefore) && !madeRoom {
+		return s.notBefore
+	}
+	room := b.room(c)
+	if room <= 0 || b.Waiting()+min(s.sizeLimit, s.wave, c.Job.Units(c.Staged().All)) > window {
+		return time.Time{}
+	}
+	a := s.next(c.Engine, c.Job, room)
+	c.Record(journal.Record{Launch: a.record()})
+	b.arrays = append(b.arrays, a)
+	if err := cmp.Or(c.Commit(), b.Files.Permit(a.Number, a.permit().Text(), a.IsPool())); err != nil {
+		b.drop(c, a)
+		s.failure = err
+		return time.Now()
+	}
+	plan, order, script := c.Plan(a.Request), a.order(c.Job, b.Token, b.Files.Stem(a.Number)), b.Script(a.Number)
+	ctx, abort := context.WithCancel(b.ctx)
+	s.abort = abort
+	c.Go(&b.busy, func() func() {
+		defer abort()
+		id, err := b.Slurm.Submit(ctx, plan, order, script)
+		answer := b.followUp(ctx, plan, order.Token, id, err)
+		return func() {
+			s.abort = nil
+			b.answered(c, a, answer)
+		}
+	})
+	return time.Time{}
+}
+
+// next launches the tasks that go first.
+func (s *submitter) next(state *engine.Engine, job *queue.Job, room int) *array {
+	staged, jobs := state.Staged(), min(s.sizeLimit, s.wave)
+	layout := engine.Layout{Pack: job.PackSize()}
+	tasks := jobs * layout.Pack
+	switch {
+	case staged.Request.Alone:
+		layout.Pack, tasks = 1, jobs
+	case job.Pack == queue.PackAuto && staged.Alike > 1:
+		// Each job does one task at least, so with as many jobs as tasks no client is needed to finish them.
+		layout.Pack, tasks, room = 0, staged.Alike, min(room, s.poolWidth)
+	}
+	launched := state.Next(tasks)
+	tasks = launched.Tasks.Len()
+	layout.Jobs = min((tasks+max(layout.Pack, 1)-1)/max(layout.Pack, 1), jobs)
+	launched.Layout = layout
+	state.Apply(time.Now(), launched)
+
+	a := newArray(state.Launch(launched.Number), firstIndex(job, launched, s.indexLimit), min(room, layout.Jobs))
+	a.widest, a.jobTime = layout.Jobs, staged.Request.Time*time.Duration(min(layout.Pack, tasks))
+	if a.IsPool() {
+		a.widest, a.jobTime = a.throttle, poolTime(staged.Request.Time, s.poolTimeLimit)
+	}
+	return a
+}
+
+// firstIndex makes an element's index its task's number where that fits, so
+// that squeue's 4127_3 is task 3.
+func firstIndex(job *queue.Job, launched engine.Launched, limit int) *int {
+	switch tasks := launched.Tasks; {
+	case job.Var == "" || limit == 0:
+		return nil
+	case len(tasks) == 1 && launched.Pack == 1 && int(tasks[0].Last) < limit:
+		return new(int(tasks[0].First))
+	case launched.Jobs < limit:
+		return new(1)
+	}
+	return new(0)
+}
+
+func (a *array) record() *journal.Launch {
+	record := &journal.Launch{Launch: a.Number, Tasks: a.Tasks(), Jobs: a.Jobs, Pack: a.Pack, Throttle: a.throttle}
+	if a.firstIndex != slurm.NoIndex {
+		record.FirstIndex = new(a.firstIndex)
+	}
+	return record
+}
+
+func (a *array) permit() runner.Permit {
+	permit := runner.Permit{
+		Launch: a.Number, Tasks: a.Tasks(), Jobs: a.Jobs, Pack: a.Pack, FirstIndex: a.firstIndex,
+		Threads: a.Request.Threads, Continuations: a.Continuations,
+	}
+	if a.IsPool() {
+		permit.TaskTime, permit.JobTime = queue.WholeMinutes(a.Request.Time), a.jobTime
+	}
+	return permit
+}
+
+func (a *array) order(job *queue.Job, token slurm.Token, stem string) slurm.Order {
+	order := slurm.Order{
+		Name: job.Name(), Token: token.Launch(a.Number), Request: a.Request, Throttle: a.throttle, Output: stem, Requeue: job.Continue > 0,
+	}
+	if order.Request.Time = a.jobTime; a.firstIndex != slurm.NoIndex {
+		order.First, order.Count = a.firstIndex, a.Jobs
+	}
+	return order
+}
+
+// FirstOrder returns what a call starts by submitting.
+func FirstOrder(job *queue.Job, token slurm.Token, stem string) slurm.Order {
+	s := newSubmitter()
+	return s.next(engine.New(job, time.Now()), job, cmp.Or(job.MaxRunning, queue.MaxTasks)).order(job, token, stem)
+}
+
+// widen gives an array the places that an earlier one no longer needs, or that its pool could use, and reports whether it did.
+func (b *Backend) widen(c *backend.Call) bool {
+	room := b.room(c)
+	for _, a := range b.arrays {
+		if a.IsPool() && a.id.ID != "" {
+			b.pacePool(c, a, room)
+		}
+		limit := min(a.throttle+room, a.count((*engine.Unit).Occupies), a.widest)
+		if a.id.ID == "" || limit <= a.throttle {
+			continue
+		}
+		if time.Now().Before(b.polls.nextWiden) {
+			return true
+		}
+		// If this fails the array only runs narrower than it might. A later client must not think it narrower than it is.
+		a.throttle, b.polls.nextWiden = limit, time.Now().Add(c.Job.Poll)
+		c.Record(journal.Record{Throttle: &journal.Throttle{Launch: a.Number, Throttle: limit}})
+		if id := a.id; c.Commit() == nil {
+			c.Go(&b.busy, func() func() {
+				_ = b.Slurm.Throttle(b.ctx, id, limit)
+				return func() {}
+			})
+		}
+		return true
+	}
+	return false
+}

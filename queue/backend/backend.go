@@ -1,0 +1,97 @@
+// Package backend is what the ways of running tasks have in common.
+package backend
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/engine"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/slurm"
+)
+
+// Backend runs a call's tasks. Its methods are called on the call's own
+// goroutine and must not block: slow work goes through Call.Go.
+//
+// A submission that failed may have been accepted all the same. So a backend
+// may recall tasks only once it has made sure that they cannot start.
+type Backend interface {
+	// Advance does what is due: it launches staged tasks while it has room, and reports
+	// what it has seen. It returns when it next has something to do, or the zero time.
+	// An error ends the call. Once the engine is stopping, it ends all that it has launched.
+	Advance(c *Call) (next time.Time, err error)
+	// Informed reports whether it has asked about all that an earlier client left.
+	Informed() bool
+	// Close releases what is left, and may block. Batch jobs that still have tasks run on.
+	// An error means that one which should have been cancelled may not have been.
+	Close(c *Call) error
+}
+
+// Host is what a call does for its backend.
+type Host interface {
+	// Record adds to the journal, and Commit writes all that has happened. Nothing
+	// may be done that a later client must know of, until that is committed.
+	Record(journal.Record)
+	Commit() error
+	// Notice tells the user something, unless the topic has come up before.
+	Notice(topic Topic, message string)
+	// Plan is how tasks with this request are submitted.
+	Plan(queue.Resources) slurm.Plan
+}
+
+// Topic is what a notice is about.
+type Topic string
+
+// AboutHold is for why --hold is not used.
+const AboutHold Topic = "hold"
+
+// Call is a call as its backend sees it. Only Go, Post and Wake may be used from another goroutine.
+type Call struct {
+	*engine.Engine
+	Host
+	Job *queue.Job
+	// Passive says that the call is only being settled: nothing is to be started or cancelled.
+	Passive bool
+
+	// Posted has what is to be done on the call's goroutine, and Woken says that there are new results.
+	Posted chan func()
+	Woken  chan struct{}
+	// Life ends once nobody takes from those.
+	Life context.Context
+}
+
+// NewCall returns a call whose loop has yet to start.
+func NewCall(life context.Context, state *engine.Engine, host Host, job *queue.Job) *Call {
+	return &Call{Engine: state, Host: host, Job: job, Posted: make(chan func(), 64), Woken: make(chan struct{}, 1), Life: life}
+}
+
+// Tell applies an event that has just happened.
+func (c *Call) Tell(event engine.Event) { c.Apply(time.Now(), event) }
+
+// Report tells what has just been learnt of a unit.
+func (c *Call) Report(u *engine.Unit, status queue.JobStatus) {
+	c.Tell(engine.Reported{Unit: u, Status: &status, Asked: time.Now()})
+}
+
+// Post has something done on the call's goroutine, unless the call is over.
+func (c *Call) Post(do func()) {
+	select {
+	case c.Posted <- do:
+	case <-c.Life.Done():
+	}
+}
+
+// Go runs slow work on another goroutine, and then what it returns on the call's own. pending is for Close to wait for.
+func (c *Call) Go(pending *sync.WaitGroup, work func() (finish func())) {
+	pending.Go(func() { c.Post(work()) })
+}
+
+// Wake makes the call look for results soon.
+func (c *Call) Wake() {
+	select {
+	case c.Woken <- struct{}{}:
+	default:
+	}
+}

@@ -1,0 +1,334 @@
+package slot
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/backend"
+	"kaldiq/queue/backend/array"
+	"kaldiq/queue/engine"
+	"kaldiq/queue/journal"
+)
+
+// Options is what a Backend is made from.
+type Options struct {
+	Pool    Pool
+	Orphans Orphans
+	Files   Files
+	// Overflow, if set, gets the tasks that no slot can serve promptly.
+	Overflow *array.Backend
+	// Patience is --submit-patience.
+	Patience time.Duration
+}
+
+// Backend implements backend.Backend.
+type Backend struct {
+	Options
+	free []Slot
+	// running has the launches that are in a slot or being awaited, by number.
+	running map[int]*task
+	supply  Supply
+	// awaySince is when the controller was first found away.
+	awaySince time.Time
+	setbacks  int
+	failure   error
+	spill
+
+	ctx    context.Context
+	cancel context.CancelFunc
+	busy   sync.WaitGroup
+}
+
+// task is one launch. One that is only awaited has no slot.
+type task struct {
+	unit    *engine.Unit
+	slot    Slot
+	started time.Time
+	stop    context.CancelFunc
+	// looked says that a passive call has found it still running.
+	looked bool
+}
+
+// New returns a backend.
+func New(options Options) *Backend {
+	b := &Backend{Options: options, running: map[int]*task{}}
+	b.ctx, b.cancel = context.WithCancel(context.Background())
+	return b
+}
+
+// Advance implements backend.Backend.
+func (b *Backend) Advance(c *backend.Call) (next time.Time, err error) {
+	b.adoptOrphans(c)
+	if c.Stopping() {
+		b.cancel()
+	}
+	if !c.Passive {
+		next = b.fill(c)
+		next = queue.Earliest(next, b.abandonSlowStarts(c))
+	}
+	if b.Overflow != nil {
+		b.Overflow.Closed, b.Overflow.Elsewhere = !b.spills(c), len(b.running)
+		due, err := b.Overflow.Advance(c)
+		b.explainSpill(c)
+		return queue.Earliest(next, due, b.spillDue()), cmp.Or(b.failure, err)
+	}
+	if !c.Passive {
+		b.judgeProspect(c)
+	}
+	return next, b.failure
+}
+
+// Informed implements backend.Backend.
+func (b *Backend) Informed() bool {
+	for _, t := range b.running {
+		if !t.looked {
+			return false
+		}
+	}
+	return b.Overflow == nil || b.Overflow.Informed()
+}
+
+// room is how many more tasks --max-jobs-run lets run.
+func (b *Backend) room(c *backend.Call) int {
+	room := cmp.Or(c.Job.MaxRunning, queue.MaxTasks) - len(b.running)
+	if b.Overflow != nil && c.Job.MaxRunning > 0 {
+		room -= b.Overflow.Occupied()
+	}
+	return max(room, 0)
+}
+
+// need also returns the units that have spilled, and could be taken back.
+func (b *Backend) need(c *backend.Call) (need Need, spilled []*engine.Unit) {
+	staged := c.Staged()
+	need.Request = staged.Request
+	if b.Overflow != nil && !c.Stopping() {
+		need.Blocked = b.Overflow.Blocked()
+		if staged.All == 0 && !b.direct {
+			spilled = b.Overflow.Withdrawable()
+		}
+	}
+	switch {
+	case len(spilled) > 0:
+		need.Request, need.Patient, need.Slots = spilled[0].Launch.Request, true, min(len(spilled), b.room(c))
+	case !b.direct:
+		need.Slots = min(staged.Alike, b.room(c))
+	}
+	if need.Slots == 0 {
+		return Need{Blocked: need.Blocked}, nil
+	}
+	for _, t := range b.running {
+		if t.slot != nil && t.slot.Request() == need.Request {
+			need.Slots++
+		}
+	}
+	return need, spilled
+}
+
+// fill gives tasks to the slots that are free, and gives back those that it cannot use.
+func (b *Backend) fill(c *backend.Call) time.Time {
+	b.launch(c)
+	need, spilled := b.need(c)
+	unused := b.free
+	b.supply = b.Pool.Supply(need)
+	b.free = b.supply.Slots
+	if len(spilled) > 0 {
+		b.free, unused = append(b.free, unused...), nil
+		b.Overflow.Withdraw(c, spilled[:min(len(spilled), len(b.free), b.room(c))])
+	}
+	b.launch(c)
+	for _, s := range append(unused, b.free...) {
+		s.Release(false)
+	}
+	b.free = nil
+	// Tasks of another kind may now be first, or the slots just given back may serve them.
+	if after, _ := b.need(c); after.Slots > 0 && (after.Request != need.Request || len(unused) > 0) {
+		return time.Now()
+	}
+	return b.supply.Next
+}
+
+func (b *Backend) launch(c *backend.Call) {
+	var launched []*task
+	var unused []Slot
+	for _, s := range b.free {
+		if staged := c.Staged(); staged.Alike == 0 || staged.Request != s.Request() || b.room(c) == 0 || b.direct {
+			unused = append(unused, s)
+			continue
+		}
+		next := c.Next(1)
+		c.Tell(next)
+		c.Record(journal.Record{Launch: &journal.Launch{Launch: next.Number, Tasks: next.Tasks}})
+		t := &task{unit: c.Launch(next.Number).Units[0], slot: s, started: time.Now()}
+		b.running[next.Number], launched = t, append(launched, t)
+	}
+	if b.free = unused; len(launched) == 0 {
+		return
+	}
+	_ = c.Commit() // a full disk is no reason to stop tasks that end with us in any case
+	for _, t := range launched {
+		var ctx context.Context
+		ctx, t.stop = context.WithCancel(b.ctx)
+		id, _ := t.unit.Run()
+		c.Go(&b.busy, func() func() {
+			defer t.stop()
+			report := t.slot.Run(ctx, id)
+			return func() { b.ended(c, t, id, report) }
+		})
+	}
+	b.noteLaunch(c)
+}
+
+// mostSetbacks is how many slots in a row may fail before their task begins.
+const mostSetbacks = 4
+
+func (b *Backend) ended(c *backend.Call, t *task, id queue.RunID, report Report) {
+	used := t.slot
+	t.slot = nil
+	neverBegan := t.unit.Done() || !report.Result.Began && b.Files.Revoke(id)
+	if report.Spent || b.supply.Yield {
+		used.Release(neverBegan && !c.Stopping())
+	} else {
+		b.free = append(b.free, used)
+	}
+	switch {
+	case t.unit.Done(): // we took it back
+		return
+	case neverBegan:
+		delete(b.running, id.Launch)
+		c.Tell(engine.Recalled{Tasks: t.unit.Tasks()})
+		b.setback(c, report.Status)
+	case report.Result.Ended && !report.Result.Unconfirmed:
+		b.setbacks = 0
+		b.noteEnd(time.Since(t.started))
+		b.over(c, t, id, report.Result, report.Status)
+	default:
+		b.await(c, t, report.Status)
+	}
+}
+
+func (b *Backend) over(c *backend.Call, t *task, id queue.RunID, result queue.Result, status queue.JobStatus) {
+	delete(b.running, id.Launch)
+	c.Tell(engine.Seen{Run: id, Result: result})
+	c.Report(t.unit, status)
+	// In a job of its own it has all the time that it may, and Slurm requeues it.
+	b.direct = b.direct || b.Overflow != nil && status.Cause == queue.Requeued
+}
+
+func (b *Backend) setback(c *backend.Call, status queue.JobStatus) {
+	switch b.setbacks++; {
+	case c.Stopping():
+	case b.Overflow != nil:
+		// sbatch knows what to say of a folder that the node cannot use.
+		b.direct = b.direct || b.setbacks > mostSetbacks+len(b.running) || status.Fault != ""
+	case b.setbacks > mostSetbacks+len(b.running) || status.Fault != "" && len(b.running) == 0:
+		b.failure = errors.New("cannot start a task: " + cmp.Or(status.Detail, "its slots keep ending"))
+	}
+}
+
+// startPatience is for a slot whose allocation has been suspended, or whose node hangs.
+const startPatience = 10 * time.Second
+
+func (b *Backend) abandonSlowStarts(c *backend.Call) (next time.Time) {
+	for number, t := range b.running {
+		if b.Overflow == nil || t.slot == nil || t.unit.Began() {
+			continue
+		}
+		id, _ := t.unit.Run()
+		if due := t.started.Add(startPatience); time.Now().Before(due) {
+			next = queue.Earliest(next, due)
+		} else if b.Files.Revoke(id) {
+			delete(b.running, number)
+			c.Tell(engine.Recalled{Tasks: t.unit.Tasks()})
+			t.stop()
+			next = time.Now()
+		}
+	}
+	return next
+}
+
+// adoptOrphans finds the tasks that an earlier client had in its slots.
+func (b *Backend) adoptOrphans(c *backend.Call) {
+	for _, l := range c.Launches() {
+		u := l.Units[0]
+		if l.Jobs > 0 || l.Done() || b.running[l.Number] != nil || u.Status().Phase >= queue.Over {
+			continue
+		}
+		if id, _ := u.Run(); b.Files.Revoke(id) {
+			c.Tell(engine.Recalled{Tasks: u.Tasks()})
+			continue
+		}
+		b.running[l.Number] = &task{unit: u}
+		b.await(c, b.running[l.Number], queue.JobStatus{Phase: queue.Over, Cause: queue.ClientDied})
+	}
+}
+
+// await makes sure that an attempt is over before it is judged, and so before the next begins.
+func (b *Backend) await(c *backend.Call, t *task, known queue.JobStatus) {
+	id, _ := t.unit.Run()
+	end := !c.Passive
+	c.Go(&b.busy, func() func() {
+		status, err := b.Orphans.Await(c.Life, id, known, end)
+		result := b.Files.Read(id, true)
+		return func() {
+			if err == nil && status.Phase >= queue.Over {
+				b.over(c, t, id, result, status)
+				return
+			}
+			t.looked, b.failure = true, cmp.Or(b.failure, err)
+		}
+	})
+}
+
+// slowStart is how long a first slot may take before the user is told.
+const slowStart = 20 * time.Second
+
+// judgeProspect ends a call that has nothing but slots, and will get none.
+func (b *Backend) judgeProspect(c *backend.Call) {
+	staged := c.Staged()
+	if b.supply.Prospect != Away {
+		b.awaySince = time.Time{}
+	} else if b.awaySince.IsZero() {
+		b.awaySince = time.Now()
+	}
+	switch prospect := b.supply.Prospect; {
+	case staged.Alike == 0 || len(b.running) > 0 && prospect != Never:
+		b.waitingSince = time.Time{}
+	case prospect == Never && staged.Retry:
+		next := c.Next(staged.Alike)
+		next.Layout = engine.Layout{Jobs: 1, Pack: staged.Alike}
+		c.Tell(next)
+		c.Tell(engine.Refused{Launch: c.Launch(next.Number), Reason: b.supply.Reason})
+	case prospect == Never, prospect == Away && time.Since(b.awaySince) >= b.Patience:
+		b.failure = errors.New(b.supply.Reason)
+	case prospect == Away:
+		c.Notice("controller", fmt.Sprintf("%s; trying again for up to %s", b.supply.Reason, queue.Clock(b.Patience)))
+	case b.waitingSince.IsZero():
+		b.waitingSince = time.Now()
+	case time.Since(b.waitingSince) > slowStart && b.supply.Reason != "":
+		c.Notice("steps", b.supply.Reason)
+	}
+}
+
+// Close implements backend.Backend.
+func (b *Backend) Close(c *backend.Call) error {
+	b.cancel()
+	b.busy.Wait()
+	for _, t := range b.running {
+		if t.slot != nil {
+			b.free = append(b.free, t.slot)
+		}
+	}
+	for _, s := range b.free {
+		s.Release(false)
+	}
+	b.Pool.Close()
+	if b.Overflow != nil {
+		return b.Overflow.Close(c)
+	}
+	return nil
+}

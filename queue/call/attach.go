@@ -1,0 +1,157 @@
+package call
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"kaldiq/conf"
+	"kaldiq/queue"
+	"kaldiq/queue/engine"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/slurm"
+	"kaldiq/queue/ui"
+)
+
+// This file carries on calls whose clients have gone.
+
+// carryOn drives a call that we have taken over.
+func (r *restored) carryOn(ctx context.Context, dead folder.Client, listener Listener, summary *ui.Summary) error {
+	r.recorder.Listener, r.recorder.summary = listener, summary
+	if r.work.Stopped() {
+		r.Tell(engine.Stopped{Why: "its client died while it was being cancelled"})
+	}
+	listener.Display.Say(fmt.Sprintf("taking over the call for %s, whose client (process %d on %s) has gone; %d of %d tasks have no verdict yet",
+		r.Job.Log, dead.PID, dead.Host, r.Unfinished(), r.Progress().Total))
+	defer r.work.Announce(r.Job)()
+	r.used = true // or an interruption would discard its journal
+	return r.drive(ctx)
+}
+
+// resume takes over the same call if it has died, and clears any other away. It returns the tasks that are left to consider.
+func (s *Setup) resume(ctx context.Context, job *queue.Job, listener Listener, summary *ui.Summary) (left queue.TaskSet, err error) {
+	var same *stored
+	err = s.clearRivals(ctx, job, describeCall(job, s.kind()), listener.Display, func(rival *stored) bool {
+		if same == nil && s.isSame(job, rival) {
+			same = rival
+		}
+		return same == rival
+	})
+	if same == nil || err != nil {
+		return job.Tasks, err
+	}
+	dead, lives := same.driver(ctx)
+	if lives {
+		return nil, errRunning(dead, job.Log)
+	}
+	left = slices.Clone(job.Tasks)
+	for task := range same.call.Tasks.All() {
+		left.Remove(task)
+	}
+	r, err := same.takeOver(dead, false, s.Slurm, func(o queue.Outcome) {
+		if s.Pick == queue.PickFailed && !o.OK {
+			left.Add(o.Task)
+		} else {
+			listener.count(summary, o)
+		}
+	})
+	if errors.Is(err, folder.ErrOwned) || errors.Is(err, errEnded) {
+		return s.resume(ctx, job, listener, summary)
+	} else if err != nil {
+		return nil, err
+	}
+	// What only the client heeds is as it was typed this time.
+	p := &r.Job.Policy
+	p.Retries, p.MaxMemory, p.MaxTime, p.MaxRunning, p.Poll, p.Detach, p.FailFast = s.Retries, s.MaxMemory, s.MaxTime, s.MaxRunning, s.Poll, s.Detach, s.FailFast
+	r.settings.Progress, r.settings.Follow, r.plans[0] = s.Progress, s.Follow, s.Plan
+	return left, r.carryOn(ctx, dead, listener, summary)
+}
+
+// isSame reports whether a call was made in the same folder, with the same logs, tasks, command and request.
+func (s *Setup) isSame(job *queue.Job, other *stored) bool {
+	if !other.canGoOn() || other.work.Stopped() || job.Growing || other.call.Backend != s.kind() {
+		return false
+	}
+	theirs := other.job()
+	return sameFile(job.Dir, theirs.Dir) && sameLogs(job, theirs) && job.Whole == theirs.Whole && !theirs.Growing &&
+		job.Var == theirs.Var && job.Command == theirs.Command && job.Files == theirs.Files && job.Request == theirs.Request &&
+		slices.Equal(job.Wrapper, theirs.Wrapper) && job.Pipefail == theirs.Pipefail && job.Continue == theirs.Continue &&
+		slices.Equal(s.Plan.WithoutSecrets(s.Slurm.Env).Flags.Words(), other.setup.Plan.Flags.Words())
+}
+
+// Attached is how a call that was attached to ended.
+type Attached struct {
+	Summary ui.Summary
+	Style   conf.ExitStyle
+	Err     error
+}
+
+// AttachAll waits for each of the user's calls among these journals that has not ended, and takes over those that have no client.
+func AttachAll(ctx context.Context, cluster *slurm.Client, paths []string, display *ui.Display) []Attached {
+	var calls []*stored
+	for _, path := range paths {
+		if s := openOwn(path, display.Say); s != nil {
+			calls = append(calls, s)
+		}
+	}
+	slices.SortFunc(calls, func(a, b *stored) int { return a.call.Began.Time().Compare(b.call.Began.Time()) })
+	results, done := make([]Attached, len(calls)), make(chan struct{})
+	for i, s := range calls {
+		own := display
+		if len(calls) > 1 { // their progress lines would overwrite each other
+			own = &ui.Display{Print: display.Say, Background: true}
+		}
+		go func() {
+			results[i] = Attached{Summary: ui.Summary{Job: s.job()}, Style: s.settings().ExitStatus}
+			results[i].Err = s.attach(ctx, cluster, Listener{Display: own}, &results[i].Summary)
+			done <- struct{}{}
+		}()
+	}
+	for range calls {
+		<-done
+	}
+	return results
+}
+
+func (s *stored) attach(ctx context.Context, cluster *slurm.Client, listener Listener, summary *ui.Summary) error {
+	for told := false; ctx.Err() == nil; queue.Sleep(ctx, 200*time.Millisecond) {
+		client, lives := s.driver(ctx)
+		if lives && !told && ctx.Err() == nil {
+			told = true
+			listener.Display.Say(fmt.Sprintf("waiting for the call for %s, which process %d on %s is driving", summary.Job.Log, client.PID, client.Host))
+		}
+		if lives {
+			continue
+		}
+		r, err := s.takeOver(client, false, cluster, summary.Add)
+		switch {
+		case errors.Is(err, folder.ErrOwned):
+			continue
+		case errors.Is(err, errEnded):
+			return s.readVerdicts(summary)
+		case err != nil:
+			return err
+		}
+		summary.Total = r.Progress().Total
+		return r.carryOn(ctx, client, listener, summary)
+	}
+	return nil
+}
+
+// readVerdicts counts the tasks of a call that another client has ended.
+func (s *stored) readVerdicts(summary *ui.Summary) error {
+	reader, err := journal.Open(s.work.Journal())
+	if err != nil {
+		return fmt.Errorf("the call for %s ended with no verdict, and its client has said why: %w", summary.Job.Log, err)
+	}
+	defer reader.Close()
+	return reader.Scan(func(record journal.Record) {
+		if a := record.Attempt; a != nil && !a.Again {
+			summary.Total++
+			summary.Add(a.Outcome(summary.Job.Request))
+		}
+	})
+}

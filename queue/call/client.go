@@ -1,0 +1,196 @@
+package call
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"time"
+
+	"golang.org/x/term"
+
+	"kaldiq/conf"
+	"kaldiq/queue"
+	"kaldiq/queue/backend"
+	"kaldiq/queue/backend/array"
+	"kaldiq/queue/backend/slot"
+	"kaldiq/queue/backend/slot/local"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/hold"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/runner"
+	"kaldiq/queue/slurm"
+	"kaldiq/queue/text"
+	"kaldiq/queue/ui"
+)
+
+// client is this process as the owner of a call, new or taken over: it wires the loop to the real world.
+type client struct {
+	*loop
+	call     journal.Call
+	settings conf.Settings
+	// allocation is the job in which --backend step runs.
+	allocation string
+	work       *folder.Work
+	owner      *folder.Owner
+	slurm      *slurm.Client
+	arrays     *array.Backend
+	recorder   *recorder
+}
+
+func newClient(call journal.Call, job *queue.Job, settings conf.Settings, work *folder.Work, cluster *slurm.Client) *client {
+	// A node has no way to our terminal, and nobody can follow /dev/null.
+	if job.LogIsDevice() && (settings.Follow || call.Backend != journal.OnLocal && job.Log != os.DevNull) {
+		job.Spool = work.Dir + "/logs"
+	}
+	c := &client{loop: newLoop(job, call.Began.Time(), work), call: call, settings: settings, work: work, slurm: cluster}
+	c.recorder = &recorder{loop: c.loop, slurm: cluster, summary: &ui.Summary{Job: job}, commands: job.Commands(), logs: folder.Listing{}}
+	c.audience = c.recorder
+	return c
+}
+
+func (c *client) own(owner *folder.Owner, writer *journal.Writer) {
+	c.owner, c.owned, c.journal = owner, owner.Check, writer
+}
+
+func (c *client) submitsJobs() bool {
+	return c.call.Backend == journal.OnSlurm || c.call.Backend == journal.OnHold
+}
+
+// useArrays comes before any replay, which has to restore them.
+func (c *client) useArrays(controller array.Controller, files array.Files) {
+	if c.submitsJobs() {
+		c.arrays = array.New(array.Options{
+			Slurm: controller, Files: files, Token: slurm.NewToken(c.call.ID), StuckAfter: c.settings.StuckAfter, Patience: c.settings.SubmitPatience,
+			Script: func(launch int) string { return runner.BatchScript(c.work.Dir, launch) }, Random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
+		})
+	}
+}
+
+// stepIdle keeps the slots of --backend step open from one of a recipe's calls to the next.
+const stepIdle = time.Second
+
+func (c *client) newBackend() backend.Backend {
+	options := hold.Options{Call: c.Call, Work: c.work, Slurm: c.slurm, Policy: holdPolicy(c.settings)}
+	switch c.call.Backend {
+	case journal.OnLocal:
+		return c.slots(local.New(c.Job, c.work, func(message string) { c.Notice("local", message) }), c.work)
+	case journal.OnStep:
+		options.Allocation, options.Policy = c.allocation, hold.Policy{Idle: cmp.Or(c.settings.Hold, stepIdle)}
+		return c.slots(hold.New(options), c.work)
+	case journal.OnHold:
+		return c.slots(hold.New(options), c.work)
+	default:
+		return c.arrays
+	}
+}
+
+func holdPolicy(s conf.Settings) hold.Policy {
+	return hold.Policy{Idle: s.Hold, CPUs: s.HoldCPUs, GPUs: s.HoldGPUs, Open: s.HoldTime}
+}
+
+func (c *client) slots(pool slot.Pool, files slot.Files) backend.Backend {
+	return slot.New(slot.Options{
+		Pool: pool, Files: files, Overflow: c.arrays, Patience: c.settings.SubmitPatience,
+		Orphans: &slot.Undertaker{Work: c.work, Slurm: c.slurm, Grace: c.Job.OwnGrace()},
+	})
+}
+
+// drive runs the call to its end, or until we have to leave it.
+func (c *client) drive(ctx context.Context) error {
+	display := c.recorder.Display
+	if c.backend == nil {
+		c.backend = c.newBackend()
+		if c.call.Backend != journal.OnLocal {
+			if err := c.work.Install(runner.Script(c.Job, c.work)); err != nil {
+				c.fail(err)
+			}
+		}
+	}
+	if c.settings.Follow || c.Job.Spool != "" {
+		c.recorder.follower = ui.Follow(c.Job, c.followTo(display))
+	}
+	owning, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go c.owner.Beat(owning, stop)
+
+	display.Begin(c.settings.Progress)
+	err := c.run(owning)
+	err = errors.Join(err, c.close())
+	c.recorder.follower.Close(ctx)
+	display.End()
+	if c.call.Backend != journal.OnLocal {
+		folder.Revalidate(c.Job)
+	}
+	switch {
+	case errors.Is(err, folder.ErrReplaced):
+		return errors.Join(fmt.Errorf("%w; kaldiq attach waits for it", err), c.owner.Release())
+	case errors.Is(err, ErrDetached):
+		display.Say(c.howToComeBack())
+		return errors.Join(err, c.leave())
+	case errors.Is(err, ErrLeftRunning): // the next call that writes these logs will find the folder, and cancel what is left
+		return errors.Join(err, c.leave())
+	case !c.used && (err != nil || owning.Err() != nil):
+		// No log was touched, so the reports should go on showing the call that wrote them.
+		return errors.Join(err, c.discard())
+	}
+	if failed := c.end(); failed != nil {
+		display.Say(failed.Error() + "; the verdict stands, but kaldiq's reports may lack this call")
+	}
+	return err
+}
+
+func (c *client) followTo(display *ui.Display) io.Writer {
+	to := os.Stdout
+	switch log := c.Job.Log; {
+	case c.Job.Stdout != "", log == "/dev/stderr": // a map's stdout is its results'
+		to = os.Stderr
+	case c.Job.LogIsDevice() && log != os.DevNull && log != "/dev/stdout":
+		if device, err := folder.OpenPlain(log, os.O_WRONLY|os.O_APPEND); err == nil {
+			to = device
+		}
+	}
+	if term.IsTerminal(int(to.Fd())) {
+		return display.Beside(to)
+	}
+	return to
+}
+
+func (c *client) howToComeBack() string {
+	what := "its tasks here end with it"
+	if c.submitsJobs() {
+		what = "its batch jobs go on"
+	}
+	return fmt.Sprintf("detached from the call for %s, and %s; to come back, run the same command again, or: %s",
+		c.Job.Log, what, AttachCommand(c.Job.QueueDir))
+}
+
+// AttachCommand is what takes over the calls of a q folder.
+func AttachCommand(queueDir string) string {
+	return "kaldiq attach --dir " + text.Quote(nearPath(queueDir))
+}
+
+// leave lets go of a call that has not ended.
+func (c *client) leave() error { return errors.Join(c.journal.Close(), c.owner.Release()) }
+
+// end leaves the journal, and nothing else. The results stay if that could not be written.
+func (c *client) end() error {
+	c.journal.End(time.Now())
+	if err := c.journal.Close(); err != nil {
+		return errors.Join(err, c.owner.Release())
+	}
+	// NFS cannot remove a folder in which a file is open.
+	return errors.Join(c.owner.Release(), c.work.Delete())
+}
+
+// discard leaves nothing.
+func (c *client) discard() error {
+	_ = c.leave() // what it could not write is about to go
+	if err := os.Remove(c.work.Journal()); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return c.work.Delete()
+}

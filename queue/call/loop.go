@@ -1,0 +1,196 @@
+// Package call starts, takes over, verifies and cancels calls. Each of those
+// is the same loop, which joins an engine, a backend and a folder.
+package call
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/backend"
+	"kaldiq/queue/engine"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/slurm"
+)
+
+// How a client can leave a call that has not ended.
+var (
+	// ErrHangUp is what the cause of a context is, if --detach applies to it.
+	ErrHangUp = errors.New("the client was told to go")
+	// ErrDetached and ErrLeftRunning mark a call whose jobs were left on purpose, or could not be cancelled.
+	ErrDetached    = errors.New("detached")
+	ErrLeftRunning = errors.New("tasks may still be running")
+)
+
+// audience is whatever follows a call beside its journal: the logs, and the user.
+type audience interface {
+	// Ended is told of an attempt before its record is written, and may add to that.
+	Ended(o queue.Outcome, record *journal.Attempt)
+	Say(message string)
+	// Idle is called whenever the loop is about to wait.
+	Idle(state *engine.Engine)
+}
+
+// loop drives one call. It implements backend.Host, and all of it belongs to one goroutine.
+type loop struct {
+	*backend.Call
+	backend  backend.Backend
+	journal  *journal.Writer
+	audience audience
+	// owned returns an error once the call's files are no longer ours.
+	owned func() error
+	// plans has each variant's.
+	plans map[int]slurm.Plan
+	// stopPatience bounds the wait for stopped tasks to end, in case a node or the controller hangs.
+	stopPatience time.Duration
+	// mopsUp says that the call is stopped already, so that the end of a context has the loop return at once.
+	mopsUp bool
+	// used says that a task has been handed over.
+	used bool
+
+	results
+	noticed  map[backend.Topic]bool
+	giveUpAt time.Time
+	failure  error
+	endLife  context.CancelFunc
+}
+
+func newLoop(job *queue.Job, began time.Time, files resultFiles) *loop {
+	l := &loop{
+		plans: map[int]slurm.Plan{}, noticed: map[backend.Topic]bool{}, stopPatience: job.OwnGrace() + 9*time.Second,
+		owned: func() error { return nil }, results: results{files: files, known: map[queue.RunID]runFiles{}},
+	}
+	life, end := context.WithCancel(context.Background())
+	l.Call, l.endLife = backend.NewCall(life, engine.New(job, began), l, job), end
+	return l
+}
+
+// run gives every task its verdict. When ctx ends, tasks are stopped and still get theirs.
+func (l *loop) run(ctx context.Context) error {
+	for {
+		if err := l.heed(ctx); err != nil {
+			return err
+		}
+		patience := engine.Patient
+		if !l.giveUpAt.IsZero() && !time.Now().Before(l.giveUpAt) {
+			patience = engine.Forced
+		}
+		l.review(patience)
+		if l.Done() {
+			return l.failure
+		}
+		if l.Stopping() && l.giveUpAt.IsZero() {
+			l.giveUpAt = time.Now().Add(l.stopPatience)
+			_ = l.files.Stop() // the backend cancels them in any case
+		}
+		due, err := l.backend.Advance(l.Call)
+		if err != nil && !l.Stopping() {
+			l.fail(err)
+			continue
+		}
+		if err := l.Commit(); err != nil && !errors.Is(err, folder.ErrReplaced) {
+			l.Notice("journal", err.Error()+"; still waiting for the tasks, and will try again")
+		}
+		l.audience.Idle(l.Engine)
+		interrupted := ctx.Done()
+		if l.Stopping() && !l.mopsUp {
+			interrupted = nil
+		}
+		if !l.changed {
+			l.wait(interrupted, queue.Earliest(due, l.Due(), l.giveUpAt, l.scanDue()))
+		}
+	}
+}
+
+// heed stops the call once ctx has ended, or returns why we are to leave it as it is.
+func (l *loop) heed(ctx context.Context) error {
+	switch cause := context.Cause(ctx); {
+	case cause == nil:
+	case l.mopsUp:
+		return cause
+	case errors.Is(cause, folder.ErrReplaced):
+		l.Passive = true
+		return cause
+	case errors.Is(cause, ErrHangUp) && l.Job.Detach && !l.Stopping() && (l.used || len(l.Launches()) > 0):
+		return ErrDetached
+	default:
+		l.Tell(engine.Stopped{Why: cause.Error()})
+	}
+	return nil
+}
+
+func (l *loop) fail(err error) {
+	l.failure = err
+	l.Tell(engine.Stopped{Why: "the call could not go on"})
+}
+
+// wait returns at the deadline, or when something has happened.
+func (l *loop) wait(interrupted <-chan struct{}, deadline time.Time) {
+	timer := time.NewTimer(time.Until(deadline))
+	defer timer.Stop()
+	select {
+	case <-interrupted:
+	case <-timer.C:
+	case <-l.Woken:
+		l.woken = true
+	case do := <-l.Posted:
+		do()
+	}
+	for range len(l.Posted) {
+		(<-l.Posted)()
+	}
+}
+
+// inquire asks about all that an earlier client left, and starts or cancels nothing.
+func (l *loop) inquire(ctx context.Context) error {
+	l.Passive = true
+	for {
+		due, err := l.backend.Advance(l.Call)
+		if err != nil || l.backend.Informed() {
+			l.refresh() // after asking, so that a task which Slurm calls finished has its result
+			return err
+		}
+		if l.wait(ctx.Done(), queue.Earliest(due, time.Now().Add(time.Second))); ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// live lists the units that, by the last that was heard, have not ended.
+func (l *loop) live() (units []*engine.Unit) {
+	for u := range l.Units() {
+		if u.Status().Phase < queue.Over {
+			units = append(units, u)
+		}
+	}
+	return units
+}
+
+// close ends the backend. It comes after all that the loop has decided is in the journal.
+func (l *loop) close() error {
+	_ = l.Commit() // closing the journal tries again, and reports it
+	l.audience.Idle(l.Engine)
+	l.endLife()
+	if left := l.backend.Close(l.Call); left != nil {
+		return fmt.Errorf("%w: %w", ErrLeftRunning, left)
+	}
+	return nil
+}
+
+// Notice implements backend.Host.
+func (l *loop) Notice(topic backend.Topic, message string) {
+	if !l.noticed[topic] {
+		l.noticed[topic] = true
+		l.audience.Say(message)
+	}
+}
+
+// Plan implements backend.Host.
+func (l *loop) Plan(request queue.Resources) slurm.Plan {
+	plan := l.plans[request.Variant]
+	plan.Dir = l.Job.Dir
+	return plan
+}

@@ -1,0 +1,171 @@
+package call
+
+import (
+	"context"
+	"errors"
+	"io/fs"
+	"os"
+	"strconv"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/engine"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/slurm"
+	"kaldiq/queue/tasklog"
+	"kaldiq/queue/ui"
+)
+
+// Listener is whoever a call reports to.
+type Listener struct {
+	Display *ui.Display
+	// Describe names a task in a message. If nil, its number does.
+	Describe func(queue.Task) string
+	// Item, if set, is what a task of a map was given.
+	Item func(queue.Task) string
+	// Finished, if set, is told of each task that has succeeded, or failed by itself for good.
+	Finished func(queue.Outcome)
+	// More brings a growing call's tasks, until it is closed.
+	More <-chan Batch
+}
+
+// count adds a task's last attempt to a summary.
+func (l Listener) count(summary *ui.Summary, o queue.Outcome) {
+	summary.Add(o)
+	if l.Finished != nil && o.Cause != queue.Stopped {
+		l.Finished(o)
+	}
+}
+
+// recorder is the audience of a call that we own: it keeps the logs and the user up to date.
+type recorder struct {
+	Listener
+	loop     *loop
+	summary  *ui.Summary
+	slurm    *slurm.Client
+	follower *ui.Follower
+	// restored says that the logs' names come from a journal, and so may name anything.
+	restored bool
+	// quiet is for a call that is only being settled.
+	quiet bool
+	// keeps, if set, picks the last attempts whose logs are moved out of another call's way.
+	keeps func(queue.Outcome) bool
+
+	commands func(queue.Task) string
+	logs     folder.Listing
+}
+
+// Say implements audience.
+func (r *recorder) Say(message string) {
+	if !r.quiet {
+		r.Display.Say(message)
+	}
+}
+
+// Idle implements audience.
+func (r *recorder) Idle(state *engine.Engine) {
+	if r.quiet {
+		return
+	}
+	r.Display.Update(state.Progress())
+	if r.follower == nil {
+		return
+	}
+	for u := range state.Units() {
+		// Until a run has written when it started, the log may be an earlier one's.
+		if id, result := u.Run(); !result.Started.IsZero() && !u.Requeued() {
+			r.follower.Running(id, r.loop.Job.LogFile(id.Task))
+		}
+	}
+}
+
+// Ended implements audience.
+func (r *recorder) Ended(o queue.Outcome, record *journal.Attempt) {
+	job := r.loop.Job
+	if job.CommandTable != "" && !o.OK {
+		record.Command = r.commands(o.Task)
+	}
+	if r.Item != nil && !o.OK {
+		record.Item = r.Item(o.Task)
+	}
+	if o.Steps && o.Job != "" {
+		r.measureSteps(o.Job, record)
+	}
+	kept := r.closeLog(o)
+	if o.Began {
+		r.follower.Ended(o.RunID, job.LogFile(o.Task)+kept)
+	}
+	switch {
+	case o.Again == queue.Rerun:
+	case !o.Final() && kept != "" && !job.LogIsDevice():
+		r.Say(r.summary.Again(o) + "; that attempt's log is " + job.LogOf(o.Task) + kept)
+	case !o.Final():
+		r.Say(r.summary.Again(o))
+	default:
+		r.count(r.summary, o)
+		if !o.OK && o.Cause != queue.Stopped && !r.quiet {
+			r.summary.WarnEarly(r.Display, o)
+		}
+	}
+	if o.OK && o.Warned && job.Warn.Signal != "" {
+		r.loop.Notice("warned", r.summary.Name(o)+" exited 0 after its warning, so it may have saved with its work half done; --continue N runs it again")
+	}
+}
+
+// measureSteps asks accounting for what the runner could not see.
+func (r *recorder) measureSteps(job string, record *journal.Attempt) {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	peak, cpu := r.slurm.StepUsage(ctx, job)
+	if record.PeakMemory = max(record.PeakMemory, peak); cpu > 0 {
+		record.CPUSeconds = new(cpu.Seconds())
+	}
+}
+
+// closeLog gives a failed attempt's log its verdict, and returns the suffix under which that is kept, if it is.
+func (r *recorder) closeLog(o queue.Outcome) (kept string) {
+	job := r.loop.Job
+	keep := !o.Final() || r.keeps != nil && r.keeps(o)
+	if o.OK && !keep || job.LogIsDevice() && job.Spool == "" || r.loop.owned() != nil {
+		return ""
+	}
+	path := job.LogFile(o.Task)
+	switch {
+	case o.Superseded: // the runner has moved it
+		if n := tasklog.LastKept(path); n > 0 {
+			return "." + strconv.Itoa(n)
+		}
+		return ""
+	case !o.Submitted:
+		// An earlier call's log of a task that this one did not get to would pass for this one's.
+		if r.loop.used && r.logs.Has(path) && r.mayTouch(path) {
+			_, _ = tasklog.Keep(path) // the task has its verdict in any case
+		}
+		return ""
+	case !r.mayTouch(path):
+		return ""
+	}
+	var err error
+	if !o.OK && (o.Cause != queue.Exited || !o.Began) { // the runner has written the same
+		err = tasklog.End(path, r.commands(o.Task), o)
+	}
+	if keep && err == nil {
+		kept, err = tasklog.Keep(path)
+	}
+	if err != nil && o.Fault != queue.NoLog {
+		r.loop.Notice("log", "cannot finish a log: "+err.Error())
+	}
+	if err != nil {
+		return ""
+	}
+	return kept
+}
+
+func (r *recorder) mayTouch(path string) bool {
+	if !r.restored {
+		return true
+	}
+	_, err := os.Lstat(path)
+	return errors.Is(err, fs.ErrNotExist) && !r.quiet || tasklog.IsLog(path)
+}

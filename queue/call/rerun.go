@@ -1,0 +1,117 @@
+package call
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"kaldiq/conf"
+	"kaldiq/queue"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/kaldi"
+	"kaldiq/queue/ui"
+)
+
+// Rerun is some tasks of an earlier call, to be run again.
+type Rerun struct {
+	Setup
+	Job   *queue.Job
+	Began time.Time
+}
+
+// PlanReruns prepares those of a journal's tasks, with these options in place of the call's: one Rerun
+// for each kind of request among them. It changes to the call's folder, whose rules apply.
+func PlanReruns(path string, tasks queue.TaskSet, changes kaldi.Options) (reruns []Rerun, err error) {
+	s, err := openStored(path)
+	switch {
+	case err != nil:
+		return nil, err
+	case !s.ours:
+		return nil, errors.New("it is another user's, and may hold any command")
+	case s.setup == nil:
+		return nil, errors.New("an older kaldiq wrote it, without its options; run the call again with --pick failed")
+	case !s.atHome:
+		return nil, errors.New("it was moved or copied, and its command names the old place; run the call again with --pick failed")
+	case !s.ended && ClientLives(context.Background(), path):
+		return nil, errors.New("its call is still running")
+	}
+	earlier := s.job()
+	if err := os.Chdir(earlier.Dir); err != nil {
+		return nil, err
+	}
+	_ = os.Setenv("PWD", earlier.Dir) // so that the folder keeps its spelling
+	groups, options, err := s.variantsOf(tasks)
+	for _, variant := range slices.Sorted(maps.Keys(groups)) {
+		setup, err := s.configureAgain(options[variant], changes)
+		if err != nil {
+			return nil, err
+		}
+		job := *earlier
+		job.Tasks, job.Growing = groups[variant], false
+		setup.complete(&job)
+		reruns = append(reruns, Rerun{setup, &job, s.call.Began.Time()})
+	}
+	return reruns, err
+}
+
+// variantsOf groups tasks by the options that their columns gave.
+func (s *stored) variantsOf(tasks queue.TaskSet) (groups map[int]queue.TaskSet, options map[int][]conf.Value, err error) {
+	reader, err := journal.Open(s.work.Journal())
+	if err != nil {
+		return nil, nil, err
+	}
+	defer reader.Close()
+	groups, options = map[int]queue.TaskSet{}, map[int][]conf.Value{}
+	add := func(variant int, some queue.TaskSet) {
+		for task := range some.Shared(tasks).All() {
+			group := groups[variant]
+			group.Add(task)
+			groups[variant] = group
+		}
+	}
+	add(0, s.call.Tasks)
+	return groups, options, reader.Scan(func(record journal.Record) {
+		if added := record.Added; added != nil {
+			add(added.Request.Variant, added.Tasks)
+			options[added.Request.Variant] = append(options[added.Request.Variant], added.Options...)
+		}
+	})
+}
+
+// configureAgain starts from the settings that the call had, wherever they came from.
+func (s *stored) configureAgain(own []conf.Value, changes kaldi.Options) (Setup, error) {
+	options := kaldi.Options{Short: slices.Concat(s.setup.Short, changes.Short), Resources: changes.Resources}
+	for _, value := range slices.Concat(s.setup.Options, own) {
+		if _, changed := changes.Last(value.Name); !changed || value.Name == "sbatch" {
+			options.Values = append(options.Values, value)
+		}
+	}
+	options.Values = append(options.Values, changes.Values...)
+	alias := NoAlias
+	if _, elsewhere := changes.Last("backend"); s.setup.NoRules && !elsewhere {
+		alias = RunPl
+	}
+	setup, err := configure(s.settings(), options, alias)
+	setup.Pick = queue.PickAll
+	return setup, err
+}
+
+// Run runs the tasks.
+func (r *Rerun) Run(ctx context.Context, display *ui.Display) (ui.Summary, error) {
+	return r.Setup.Run(ctx, r.Job, Listener{Display: display})
+}
+
+func (r *Rerun) String() string {
+	which := "tasks " + r.Job.Tasks.String() + " of "
+	switch {
+	case r.Job.Var == "":
+		which = ""
+	case r.Job.Tasks.Len() == 1:
+		which = "task " + r.Job.Tasks.String() + " of "
+	}
+	return fmt.Sprintf("%s%s, in %s:\n    %s", which, r.Job.Log, r.Job.Dir, r.Job.Command)
+}

@@ -1,0 +1,119 @@
+package call
+
+import (
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/engine"
+)
+
+// This file brings what the runs have written to the engine.
+
+// resultFiles is the call's work folder, as folder.Work keeps it.
+type resultFiles interface {
+	Scan() (hasEndFile map[queue.RunID]bool, err error)
+	Read(id queue.RunID, mayHaveEnded bool) queue.Result
+	Refresh()
+	Revoke(queue.RunID) bool
+	CutPool(launch, from int) int
+	Remove(id queue.RunID, hasEndFile bool)
+	Stop() error
+}
+
+type results struct {
+	files resultFiles
+	known map[queue.RunID]runFiles
+	// scanned is when the last scan began. A burst of results must not keep us scanning a large folder before rested.
+	scanned, rested time.Time
+	woken           bool
+
+	// What the engine has asked for, and the runs whose files may go once their verdicts are in the journal.
+	seals []engine.Seal
+	cuts  []engine.CutPool
+	spent []queue.RunID
+	// changed says that a task has changed its state since the last Tick.
+	changed bool
+}
+
+// runFiles is how much of a run's files has been read.
+type runFiles struct{ started, ended, hasEndFile bool }
+
+func (l *loop) scanDue() time.Time {
+	if l.woken {
+		return l.rested
+	}
+	return l.scanned.Add(l.Job.Poll)
+}
+
+// review looks for results if that is due, and has the engine judge all that it can.
+func (l *loop) review(patience engine.Patience) {
+	rested := !time.Now().Before(l.rested)
+	if !time.Now().Before(l.scanDue()) {
+		l.scan()
+	}
+	l.judge(patience)
+	if rested && l.AwaitsResult() {
+		l.refresh()
+		l.judge(patience)
+	}
+}
+
+func (l *loop) judge(patience engine.Patience) {
+	for again := true; again; {
+		l.Tell(engine.Tick{Patience: patience})
+		l.drain()
+		seals, cuts := l.seals, l.cuts
+		again = len(seals)+len(cuts) > 0 || l.changed && patience != engine.Patient
+		l.seals, l.cuts, l.changed = nil, nil, false
+		for _, cut := range cuts {
+			l.Tell(engine.PoolCut{Launch: cut.Launch, Position: l.files.CutPool(cut.Launch.Number, cut.From)})
+		}
+		if len(seals) > 0 {
+			l.refresh() // a pack may have gone on further than a seal looks
+		}
+		for _, seal := range seals {
+			for _, id := range seal.Runs {
+				if !l.files.Revoke(id) {
+					l.read(id, true, true)
+				}
+			}
+			l.Tell(engine.Sealed{Unit: seal.Unit})
+		}
+	}
+}
+
+func (l *loop) refresh() {
+	if len(l.Launches()) > 0 {
+		l.files.Refresh()
+		l.scan()
+	}
+}
+
+func (l *loop) scan() {
+	l.scanned, l.woken = time.Now(), false
+	if len(l.Launches()) == 0 {
+		return
+	}
+	runs, _ := l.files.Scan() // the owner notices a folder that has gone
+	for id, hasEndFile := range runs {
+		known, seenBefore := l.known[id]
+		if known.ended || known.started && !hasEndFile {
+			continue
+		}
+		// The run before a requeue has noted why it ended, even if it was killed before its result.
+		if before := (queue.RunID{Task: id.Task, Launch: id.Launch, Restart: id.Restart - 1}); !seenBefore && id.Restart > 0 {
+			l.read(before, true, false)
+		}
+		l.read(id, hasEndFile, false)
+	}
+	l.rested = time.Now().Add(min(4*time.Since(l.scanned), l.Job.Poll))
+}
+
+// read tells the engine what a run has written. One that is known to have begun counts even if its file cannot be read.
+func (l *loop) read(id queue.RunID, mayHaveEnded, hasBegun bool) {
+	result := l.files.Read(id, mayHaveEnded)
+	if result.Began = result.Began || hasBegun; result.Began {
+		l.known[id] = runFiles{!result.Started.IsZero(), result.Ended, mayHaveEnded}
+		l.Tell(engine.Seen{Run: id, Result: result})
+	}
+}

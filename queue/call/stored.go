@@ -1,0 +1,143 @@
+package call
+
+import (
+	"context"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"kaldiq/conf"
+	"kaldiq/queue"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/journal"
+)
+
+// stored is a call as its journal's first lines describe it.
+type stored struct {
+	call journal.Call
+	// setup is nil in a journal of the first release.
+	setup *journal.Setup
+	work  *folder.Work
+	// ours says that the user wrote the journal, and atHome that it is where it was written.
+	ours, atHome, ended bool
+}
+
+func openStored(path string) (*stored, error) {
+	if !filepath.IsAbs(path) {
+		here, err := os.Getwd()
+		if err != nil {
+			return nil, err
+		}
+		path = here + "/" + path
+	}
+	reader, err := journal.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer reader.Close()
+	end, err := reader.End()
+	if err != nil {
+		return nil, err
+	}
+	s := &stored{call: reader.Call, setup: reader.Setup(), ours: reader.Ours(), ended: end != nil}
+	s.work = &folder.Work{Dir: strings.TrimSuffix(path, folder.JournalSuffix) + folder.WorkSuffix}
+	// Tasks know their work folder by the spelling that they were given.
+	if home := folder.Of(s.call.Home, s.call.ID); sameFile(home.Journal(), path) {
+		s.work, s.atHome = home, true
+	}
+	return s, nil
+}
+
+// openUnended returns nil for a call that has ended, or that was copied with its experiment: its jobs are the original's.
+func openUnended(path string) (*stored, error) {
+	s, err := openStored(path)
+	if err != nil || s.ended || !s.atHome && exists(folder.Of(s.call.Home, s.call.ID).Dir) {
+		return nil, err
+	}
+	return s, nil
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
+}
+
+func sameFile(a, b string) bool {
+	first, errFirst := os.Stat(a)
+	second, errSecond := os.Stat(b)
+	return errFirst == nil && errSecond == nil && os.SameFile(first, second)
+}
+
+func (s *stored) queueDir() string {
+	dir, _ := filepath.Split(s.work.Dir)
+	return strings.TrimSuffix(dir, "/")
+}
+
+// canGoOn reports whether more may be started for the call. Any other can only be waited for, or ended.
+func (s *stored) canGoOn() bool { return s.ours && s.atHome && s.setup != nil }
+
+// client returns the call's latest owner, and whether that is still there.
+func (s *stored) client(ctx context.Context, patient bool) (folder.Client, bool) {
+	client := s.work.Client(folder.Client{Host: s.call.Host, PID: s.call.PID})
+	return client, s.work.Lives(ctx, client, patient)
+}
+
+// driver is client, once anyone who is only settling the call has let go.
+func (s *stored) driver(ctx context.Context) (folder.Client, bool) {
+	for {
+		if client, lives := s.client(ctx, true); !lives || !client.Passing || !queue.Sleep(ctx, 50*time.Millisecond) {
+			return client, lives
+		}
+	}
+}
+
+// ClientLives reports whether the call of a journal has a client. One that died on another host counts as alive for up to 30 s.
+func ClientLives(ctx context.Context, path string) bool {
+	s, _ := openUnended(path)
+	if s == nil {
+		return false
+	}
+	_, lives := s.client(ctx, false)
+	return lives
+}
+
+func (s *stored) settings() conf.Settings {
+	if s.setup == nil || s.setup.Settings.Poll <= 0 {
+		return conf.Defaults()
+	}
+	return s.setup.Settings
+}
+
+// job is the call's work, as far as the journal has it.
+func (s *stored) job() *queue.Job {
+	job := jobAt(s.queueDir(), &s.call)
+	job.Policy = s.settings().Policy
+	if s.setup == nil {
+		job.Pack = s.call.Pack
+		return job
+	}
+	plan := s.setup.Plan
+	job.Request, job.Whole, job.Growing = s.setup.Request, hull(s.setup.Whole), s.setup.Growing
+	job.Signal, job.JobName = plan.Warning(), plan.Flags.Value("job-name")
+	if s.canGoOn() {
+		job.Dir, job.Log, job.Files = s.call.Dir, s.setup.Log, s.setup.Files
+		if exact := strings.Split(string(s.setup.Exact), "\x00"); len(exact) == 4 {
+			job.Dir, job.Log, job.Command = exact[0], exact[1], exact[2]
+		}
+	}
+	return job
+}
+
+// jobAt is what a journal's first line says, with the logs where they are now.
+func jobAt(queueDir string, call *journal.Call) *queue.Job {
+	job := &queue.Job{
+		Dir: queueDir, QueueDir: queueDir, Tasks: call.Tasks, Whole: hull(call.Tasks), Var: call.Var, Log: call.Log, Command: call.Command,
+		Request: queue.Resources{Threads: call.Threads, GPUs: call.GPUs, MemoryPerCPU: call.MemoryPerCPU},
+	}
+	for strings.HasPrefix(job.Log, "../") && job.Dir != "" {
+		dir, _ := filepath.Split(job.Dir)
+		job.Dir, job.Log = strings.TrimSuffix(dir, "/"), job.Log[len("../"):]
+	}
+	return job
+}

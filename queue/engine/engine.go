@@ -1,0 +1,225 @@
+// Package engine is a call as a state machine. It is the only code that changes
+// a task's state or judges it, and it touches no file, clock or process: events
+// go in through Apply, and what is to be stored or done comes out of Drain.
+package engine
+
+import (
+	"fmt"
+	"slices"
+	"time"
+
+	"kaldiq/queue"
+)
+
+// Engine is one call's state.
+type Engine struct {
+	job      *queue.Job
+	staged   backlog
+	launches []*Launch // those with work left, in order
+	lastUsed int       // the highest launch number
+	history  map[queue.Task]history
+	progress queue.Progress
+
+	growing, orphaned bool
+	// stopping is why the call is ending early, or empty.
+	stopping string
+
+	now, due time.Time
+	out      Output
+}
+
+// history is kept only for tasks that run again.
+type history struct {
+	attempts, retries, continuations int
+	last                             queue.Verdict
+	lastTime                         time.Duration
+}
+
+// New returns the state of a call that began at this time, with all of its tasks staged.
+func New(job *queue.Job, began time.Time) *Engine {
+	e := &Engine{job: job, history: map[queue.Task]history{}, growing: job.Growing, now: began}
+	e.add(job.Tasks, job.Request)
+	return e
+}
+
+// Apply changes the state. It passes over what does not fit it, as a damaged journal may hold.
+func (e *Engine) Apply(now time.Time, event Event) {
+	e.now = now
+	if recalled, ok := event.(Recalled); ok && len(recalled.Tasks) == 0 {
+		return
+	}
+	if stored, ok := event.(Fact); ok {
+		e.commit(stored)
+		return
+	}
+	switch event := event.(type) {
+	case Seen:
+		e.see(event.Run, event.Result)
+	case Reported:
+		event.Unit.report(event.Status, event.Asked)
+	case Sealed:
+		event.Unit.seal = sealed
+	case PoolCut:
+		e.cut(event.Launch, event.Position)
+	case Refused:
+		e.refuse(event.Launch, event.Reason)
+	case Shrunk:
+		e.shrink(event.Launch)
+	case Hopeless:
+		e.abandon(e.Staged().Alike, queue.Verdict{Cause: queue.Stuck, Fact: "Slurm says " + event.Reason + "; given up"})
+	case Stopped:
+		e.stop(event.Why)
+	case Orphaned:
+		e.orphaned, e.growing = true, false
+	case InputEnded:
+		e.growing = false
+	case Tick:
+		e.settle(event.Patience)
+	}
+}
+
+// Drain returns what has gathered since the last time.
+func (e *Engine) Drain() Output {
+	out := e.out
+	e.out = Output{}
+	return out
+}
+
+// commit is the one way in which a task changes its state, live or in a replay.
+func (e *Engine) commit(stored Fact) {
+	e.out.Facts = append(e.out.Facts, stored)
+	switch stored := stored.(type) {
+	case Added:
+		e.add(stored.Tasks, stored.Request)
+	case Launched:
+		e.launch(stored)
+	case Recalled:
+		for task := range stored.Tasks.All() {
+			if l := e.release(task); l != nil {
+				e.staged.add(task, l.wish, e.now)
+				l.recalled(task)
+			}
+		}
+	case Judged:
+		e.record(stored.Outcome)
+	}
+}
+
+func (e *Engine) add(tasks queue.TaskSet, request queue.Resources) {
+	for task := range tasks.All() {
+		e.staged.add(task, wish{Request: request}, e.now)
+		e.progress.Total++
+	}
+}
+
+func (e *Engine) launch(launched Launched) {
+	l := &Launch{Number: launched.Number, Layout: launched.Layout, Continuations: e.job.Continue}
+	for task := range launched.Tasks.All() {
+		if from, found := e.staged.remove(task); found {
+			l.wish, l.queued = from.wish, from.since
+			l.open.Add(task)
+		}
+		l.tasks = append(l.tasks, task)
+		l.Continuations = min(l.Continuations, e.job.Continue-e.history[task].continuations)
+	}
+	l.shareOut()
+	if len(e.launches) == cap(e.launches) { // a replay has no Tick to do this
+		e.launches = slices.DeleteFunc(e.launches, (*Launch).Done)
+	}
+	i, _ := e.place(l.Number)
+	e.launches, e.lastUsed = slices.Insert(e.launches, i, l), max(e.lastUsed, l.Number)
+}
+
+// release takes a task out of the launch that has it, and returns that.
+func (e *Engine) release(task queue.Task) *Launch {
+	for _, l := range slices.Backward(e.launches) {
+		if l.release(task) {
+			return l
+		}
+	}
+	return nil
+}
+
+func (e *Engine) record(o queue.Outcome) {
+	if o.InPlace {
+		e.remember(o)
+		if l := e.Launch(o.Launch); l != nil {
+			l.supersede(o.RunID)
+		}
+		return
+	}
+	var from wish
+	if l := e.release(o.Task); l != nil {
+		from = l.wish
+		l.judged(o)
+	} else if group, found := e.staged.remove(o.Task); found {
+		from = group.wish
+	} else {
+		return
+	}
+	switch {
+	case !o.Final():
+		e.remember(o)
+		e.staged.add(o.Task, wish{o.Next, from.Retry || o.Again != queue.Rerun}, e.now)
+		return
+	case o.OK:
+		e.progress.Done++
+	default:
+		e.progress.Failed++
+		if e.job.FailFast {
+			e.stop(fmt.Sprintf("cancelled by --fail-fast (task %d failed)", o.Task))
+		}
+	}
+	delete(e.history, o.Task)
+}
+
+func (e *Engine) remember(o queue.Outcome) {
+	past := e.history[o.Task]
+	past.attempts, past.last, past.lastTime = o.Attempt, o.Verdict, o.Request.Time
+	switch o.Again {
+	case queue.Retry:
+		past.retries++
+	case queue.Continuation:
+		past.continuations++
+	default:
+	}
+	e.history[o.Task] = past
+}
+
+// judged numbers an attempt, and commits it.
+func (e *Engine) judged(o queue.Outcome) {
+	o.Attempt = e.history[o.Task].attempts + 1
+	e.commit(Judged{Outcome: o})
+}
+
+func (e *Engine) stop(why string) {
+	if e.stopping == "" {
+		e.stopping, e.growing = why, false
+	}
+}
+
+func (e *Engine) refuse(l *Launch, reason string) {
+	for task := range slices.Clone(l.open).All() {
+		verdict := e.history[task].last
+		verdict.Fact, verdict.Advice = verdict.Message()+"; the retry was refused: "+reason, ""
+		e.judged(queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: true, Request: l.Request})
+	}
+}
+
+// shrink is not stored: a restored call is refused again, and shrinks again.
+func (e *Engine) shrink(l *Launch) {
+	l.Request.Time = e.TimeBefore(l)
+	e.commit(Recalled{Tasks: slices.Clone(l.open)})
+}
+
+// abandon ends the first n staged tasks with a verdict.
+func (e *Engine) abandon(n int, verdict queue.Verdict) {
+	verdict.Fact += " " + queue.NeverStarted
+	for range n {
+		first := e.staged.groups[0]
+		task := first.tasks[0].First
+		// A task that was waiting for a retry has had its log moved aside, and needs a new one.
+		_, ranBefore := e.history[task]
+		e.judged(queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: ranBefore, Request: first.Request})
+	}
+}

@@ -1,0 +1,76 @@
+package engine
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"kaldiq/queue"
+)
+
+// Decide says whether a task runs again after an attempt, and what it then asks
+// for. retries and continuations are those that it has had.
+func Decide(o queue.Outcome, retries, continuations int, policy queue.Policy) (next queue.Resources, again queue.Again) {
+	next = o.Request
+	switch {
+	case o.OK, o.Cause == queue.Cancelled, o.Cause == queue.Stopped, o.Cause == queue.Stuck:
+		return queue.Resources{}, queue.NotAgain
+	case o.Cause == queue.Requeued:
+		return next, queue.Rerun
+	case isContinued(o.Cause) && continuations < policy.Continue:
+		return next, queue.Continuation
+	case retries >= policy.Retries:
+		return queue.Resources{}, queue.NotAgain
+	}
+	switch o.Cause {
+	case queue.OutOfMemory, queue.MaybeMemory:
+		// Where nothing was granted, as on this machine, there is no limit to raise.
+		if !next.MemRule.Ignored && (o.Granted.Memory > 0 || o.Cause == queue.OutOfMemory) {
+			next.Memory = raise(next.Memory, doubledMemory(next, o.Granted), policy.MaxMemory)
+		}
+	case queue.TimeLimit:
+		next.Alone = next.Alone || policy.Pack > 1 && (next.Time == 0 || o.Granted.MostTime > 0)
+		next.Time = raise(next.Time, doubledTime(next, o.Granted), queue.Least(policy.MaxTime, o.Granted.MostTime))
+	case queue.NodeFailure:
+		if o.Node != "" && !slices.Contains(strings.Split(next.Avoid, ","), o.Node) {
+			next.Avoid = strings.TrimPrefix(next.Avoid+","+o.Node, ",")
+		}
+	default:
+	}
+	return next, queue.Retry
+}
+
+// isContinued reports whether --continue follows a cause.
+func isContinued(cause queue.Cause) bool {
+	return cause == queue.TimeLimit || cause == queue.Preempted || cause == queue.NodeFailure
+}
+
+// raise never goes past the ceiling, nor below what was asked for before.
+func raise[T ~int64](asked, doubled, ceiling T) T {
+	if ceiling > 0 && doubled > ceiling {
+		if asked == 0 && doubled/2 >= ceiling {
+			return 0 // the site's default is already as much as the ceiling
+		}
+		return max(asked, ceiling)
+	}
+	return max(asked, doubled)
+}
+
+// doubledMemory is twice what the attempt had, for each CPU if that is how it asked.
+func doubledMemory(request queue.Resources, granted queue.Grant) queue.Size {
+	if request.MemoryPerCPU {
+		granted.Memory /= queue.Size(cpusOf(request, granted))
+	}
+	return 2 * max(request.Memory, granted.Memory)
+}
+
+// doubledTime is twice what the attempt had. Slurm's limits are whole minutes.
+func doubledTime(request queue.Resources, granted queue.Grant) time.Duration {
+	return 2 * max(cmp.Or(request.Time, granted.Time), min(granted.Time, time.Minute))
+}
+
+// cpusOf allows for Slurm granting more than were asked for, such as both threads of a core.
+func cpusOf(request queue.Resources, granted queue.Grant) int {
+	return max(granted.CPUs, request.Threads, 1)
+}

@@ -1,0 +1,133 @@
+package folder
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"kaldiq/queue"
+)
+
+// This file finds the calls that may write a job's logs, however their paths are spelt.
+
+// Real returns an absolute path as the kernel sees it. What does not exist yet is left as it is.
+func Real(path string) string {
+	if resolved, err := filepath.EvalSymlinks(path); err == nil {
+		return resolved
+	}
+	dir, name := filepath.Split(strings.TrimRight(path, "/"))
+	if dir == "" {
+		return filepath.Clean(path)
+	}
+	return filepath.Join(Real(dir), name)
+}
+
+// Reals remembers real folders, for many logs in a few.
+type Reals map[string]string
+
+// Of returns a file's path with a real folder.
+func (r Reals) Of(path string) string {
+	dir, name := filepath.Split(path)
+	if _, known := r[dir]; !known {
+		r[dir] = strings.TrimSuffix(Real(dir), "/") + "/"
+	}
+	return r[dir] + name
+}
+
+// QueueDir chooses a job's q folder. It finds another place for one that is someone else's, as /tmp/q may be, or that cannot be made.
+func QueueDir(job *queue.Job) string {
+	usual := job.UsualQueueDir()
+	refused := unix.Access(usual, unix.W_OK)
+	if errors.Is(refused, fs.ErrNotExist) {
+		refused = unix.Access(strings.TrimSuffix(usual, "q"), unix.W_OK)
+	}
+	if !errors.Is(refused, fs.ErrPermission) || job.LogIsDevice() {
+		return usual
+	}
+	return fmt.Sprintf("%sq-%d/q", sharedLogDir(job), os.Getuid())
+}
+
+// sharedLogDir is the last folder that all of a job's logs are in, and ends in /.
+func sharedLogDir(job *queue.Job) string {
+	dir, _ := filepath.Split(queue.FixedStart(job.Log, job.Var))
+	return job.Path(dir)
+}
+
+// meetingPlace is the q folder that a job would have if its logs were named with no link.
+func meetingPlace(job *queue.Job) string {
+	dir := sharedLogDir(job)
+	if job.Whole.Len() == 1 {
+		dir, _ = filepath.Split(Real(job.LogFile(job.Whole.First)))
+	}
+	return queue.QueueDirOf(Real(dir) + "/")
+}
+
+// Announce leaves a link to the work folder where calls that spell the logs in another way will look. It returns how to remove it.
+func (w *Work) Announce(job *queue.Job) (withdraw func()) {
+	place := meetingPlace(job)
+	if job.LogIsDevice() || Real(place) == Real(job.QueueDir) {
+		return func() {}
+	}
+	link := place + "/" + filepath.Base(w.Dir)
+	_ = errors.Join(mkdir(place), os.Symlink(w.Dir, link)) // calls that spell it as we do still see us
+	return func() { _, _ = unix.Unlink(link), unix.Rmdir(place) }
+}
+
+// mostLevels is how far above a log's folder the variable of another call may be.
+const mostLevels = 4
+
+// Neighbours lists the work folders of the calls that have not ended, and may share a log with a job.
+func Neighbours(job *queue.Job) (found []*Work) {
+	searched, known := map[string]bool{}, map[string]bool{}
+	search := func(queueDir string) {
+		if queueDir = Real(queueDir); searched[queueDir] {
+			return
+		}
+		searched[queueDir] = true
+		for _, name := range names(queueDir) {
+			if !strings.HasSuffix(name, WorkSuffix) {
+				continue
+			}
+			dir := queueDir + "/" + name
+			if target, err := os.Readlink(dir); err == nil {
+				dir = target
+			}
+			if !known[name] && filepath.Base(dir) == name {
+				known[name], found = true, append(found, &Work{Dir: dir})
+			}
+		}
+	}
+	search(job.QueueDir)
+	climbed := map[string]bool{}
+	climb := func(dir string) {
+		// No q folder of ours is where we may not write, and asking for one could start an automounter.
+		for level := 0; level <= mostLevels && !climbed[dir] && !errors.Is(unix.Access(dir, unix.W_OK), fs.ErrPermission); level++ {
+			climbed[dir] = true
+			search(queue.QueueDirOf(dir + "/"))
+			dir = filepath.Dir(dir)
+		}
+	}
+	search(meetingPlace(job))
+	climb(Real(sharedLogDir(job)))
+	if dir, _ := filepath.Split(job.Log); job.Var != "" && strings.Contains(dir, job.Var) {
+		for task := range job.Tasks.All() {
+			climb(Real(job.Path(queue.Fill(dir, job.Var, task))))
+		}
+	}
+	return found
+}
+
+// Journals lists the journals in a q folder whose names pass a test.
+func Journals(queueDir string, wanted func(id string) bool) (paths []string) {
+	for _, name := range names(queueDir) {
+		if id, isJournal := strings.CutSuffix(name, JournalSuffix); isJournal && wanted(id) {
+			paths = append(paths, queueDir+"/"+name)
+		}
+	}
+	return paths
+}

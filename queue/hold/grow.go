@@ -1,0 +1,195 @@
+package hold
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/backend/slot"
+	"kaldiq/queue/slurm"
+)
+
+// This file asks for holders when the slots do not suffice, and tells each caller what to expect.
+
+// growAfter keeps tasks that wait for only a moment from costing a holder.
+const growAfter = 100 * time.Millisecond
+
+func (m *Machine) grow() {
+	wanted := map[*Holder]bool{}
+	unpromised := map[*Holder]slurm.Amount{}
+	for _, h := range m.Holders {
+		unpromised[h] = h.Size
+	}
+	var lacking []*caller
+	for _, c := range m.callers {
+		if c.Slots <= c.has {
+			c.unmetSince = time.Time{}
+		} else if c.unmetSince.IsZero() {
+			c.unmetSince = m.now
+		}
+		for _, h := range m.Holders {
+			if !h.waits() || !h.serves(c.demand, m.now) || c.lacks() <= c.expected {
+				continue
+			}
+			size, n := c.demand.in(h.Size), c.lacks()-c.expected
+			if !h.Foreign {
+				n = min(n, fit(unpromised[h], size))
+			}
+			unpromised[h], c.expected, wanted[h] = plus(unpromised[h], -n, size), c.expected+n, wanted[h] || n > 0
+			if n > 0 && h.firstInLine.IsZero() {
+				c.awaits = queue.Latest(c.awaits, h.Submitted.Add(startPatience))
+			}
+		}
+		if c.lacks() > c.expected && m.refusalOf(c.demand) == nil {
+			lacking = append(lacking, c)
+		}
+	}
+	for _, h := range m.Holders {
+		m.keepIfWanted(h, wanted[h])
+	}
+	if len(lacking) > 0 {
+		m.addHolder(lacking)
+	}
+	// Idle holders may have the very CPUs that a caller's batch jobs wait for.
+	if slices.ContainsFunc(m.callers, func(c *caller) bool { return c.Blocked }) {
+		for _, h := range m.Holders {
+			if h.State == Running && !h.Foreign && !m.isWanted(h) {
+				m.Release(h)
+			}
+		}
+	}
+}
+
+// keepIfWanted makes sure that no holder starts for nobody.
+func (m *Machine) keepIfWanted(h *Holder, wanted bool) {
+	switch {
+	case h.Foreign || h.State != Pending && h.State != Paused:
+	case wanted:
+		m.enter(h, Pending)
+		h.changed = m.now
+	case h.State == Pending && (len(m.callers) == 0 || m.after(h.changed.Add(unwantedPatience))):
+		m.enter(h, Paused)
+		m.age(h)
+	}
+}
+
+// addHolder submits one for the first of the callers that may have it, with room for those that ask for the same.
+func (m *Machine) addHolder(lacking []*caller) {
+	submitting := slices.ContainsFunc(m.Holders, func(h *Holder) bool { return h.State == Submitting })
+	for _, c := range lacking {
+		served := slices.ContainsFunc(m.Holders, func(h *Holder) bool { return h.serves(c.demand, m.now) })
+		if c.Allocation != "" {
+			if !served {
+				h := &Holder{Name: m.NewName(), Key: c.Key, State: Submitting, Job: c.Allocation, Foreign: true, Policy: c.Policy, Submitted: m.now}
+				m.Holders = append(m.Holders, h)
+				m.act(Survey{h, c.id})
+			}
+			continue
+		}
+		n := 0
+		for _, other := range lacking {
+			if other.demand == c.demand {
+				n += other.lacks() - other.expected
+			}
+		}
+		t := m.terms[c.Key]
+		if n = min(n, t.widest(c.demand), m.spare(c, n)); n == 0 || m.now.Before(t.noRoomUntil) && n*c.demand.CPUs >= t.noRoomFor {
+			continue
+		}
+		c.awaits = queue.Latest(c.awaits, c.unmetSince.Add(startPatience))
+		if !submitting && (!served || m.after(c.unmetSince.Add(growAfter))) {
+			submitting = true
+			m.submit(c, t, n)
+		}
+	}
+}
+
+// spare is how many more of a caller's slots its caps allow. Idle holders that are no use to anyone make way.
+func (m *Machine) spare(c *caller, wanted int) int {
+	left := func() int {
+		free := slurm.Amount{CPUs: c.Policy.CPUs, GPUs: c.Policy.GPUs}
+		for _, h := range m.Holders {
+			if h.State != Ended && !h.Foreign {
+				free = plus(free, -1, h.Size)
+			}
+		}
+		return fit(free, slurm.Amount{CPUs: c.demand.CPUs, GPUs: c.demand.GPUs})
+	}
+	for _, h := range m.Holders {
+		// One with no GPUs is in the way only if CPUs are what is lacking.
+		if before := left(); before < wanted && h.State != Ended && !h.Foreign && !m.isWanted(h) {
+			state := h.State
+			h.State = Ended
+			helps := left() > before || before == 0 && (c.demand.GPUs == 0 || h.Size.GPUs > 0)
+			if h.State = state; helps {
+				m.Release(h)
+			}
+		}
+	}
+	return left()
+}
+
+func (m *Machine) submit(c *caller, t *terms, n int) {
+	h := &Holder{
+		Name: m.NewName(), Key: c.Key, State: Submitting, Size: plus(slurm.Amount{}, n, c.demand.Amount),
+		Policy: c.Policy, For: c.demand, Submitted: m.now, changed: m.now,
+	}
+	if c.demand.time > 0 {
+		h.Limit = queue.WholeMinutes(c.Policy.Open + c.demand.time)
+	}
+	if t.maxTime > 0 && h.Limit > t.maxTime {
+		h.Limit, h.Capped = t.maxTime, true
+	}
+	m.Holders = append(m.Holders, h)
+	m.act(Submit{h, c.id, t.request(h)})
+}
+
+// answer tells each caller what has changed for it.
+func (m *Machine) answer() {
+	for _, c := range m.callers {
+		outlook := m.outlook(c)
+		outlook.Turn = c.Turn
+		outlook.Yield = slices.ContainsFunc(m.callers, func(other *caller) bool {
+			return other.lacks() > 0 && !other.Patient && other.cpus < c.cpus && other.Key == c.Key
+		})
+		if c.told != nil && *c.told == outlook {
+			continue
+		}
+		c.told = new(outlook)
+		// A recipe makes thousands of calls, and is told once.
+		if t := m.terms[c.Key]; outlook.Prospect == slot.Never && outlook.Reason != "" && c.Allocation == "" {
+			if t.told {
+				outlook.Reason = ""
+			}
+			t.told = true
+		}
+		m.act(Tell{c.id, outlook})
+	}
+}
+
+func (m *Machine) outlook(c *caller) Outlook {
+	var serving *Holder
+	for _, h := range m.Holders {
+		if h.serves(c.demand, m.now) {
+			serving = cmp.Or(serving, h)
+		}
+	}
+	refused := m.refusalOf(c.demand)
+	switch {
+	case c.Slots <= c.has:
+		return Outlook{}
+	case refused != nil && (serving == nil || refused.CPUs == 0):
+		return Outlook{Prospect: refused.prospect, Reason: refused.reason, Forbidden: refused.forbidden}
+	case serving != nil && serving.Foreign && serving.State == Running && len(m.usable(c, m.rooms())) == 0:
+		return Outlook{Prospect: slot.Never, Reason: neverFits(serving, c.demand)}
+	case c.Allocation != "":
+		return Outlook{Reason: fmt.Sprintf("a step is slow to start; still waiting (squeue -s -j %s shows what else is using the allocation)", c.Allocation)}
+	case !m.after(c.awaits):
+		return Outlook{}
+	case serving == nil || serving.waits() && c.coming+c.has == 0:
+		return Outlook{Prospect: slot.Never}
+	}
+	return Outlook{Prospect: slot.Busy}
+}

@@ -1,0 +1,287 @@
+package hold
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"kaldiq/queue"
+	"kaldiq/queue/backend/slot"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/slurm"
+)
+
+// keeper runs a Machine. All of its state belongs to one goroutine.
+type keeper struct {
+	Machine
+	stem, recipeDir string
+
+	peers map[int]*peer
+	jobs  map[*Holder]*job
+	steps map[*Slot]*step
+	// working counts the Slurm commands that are under way, and that we should not exit before.
+	working int
+	// lingerUntil keeps us for a recipe that has been refused a holder, so that it is not told again.
+	lingerUntil time.Time
+	quitting    bool
+
+	posted chan func()
+}
+
+// peer is a connection.
+type peer struct {
+	*wire
+	id int
+	hello
+	slurm *slurm.Client
+	plan  slurm.Plan
+	// wish is one that waits for us to learn about the site.
+	wish     *Wish
+	uses     map[*Holder]State
+	leaving  bool
+	learning bool
+}
+
+// Descriptors that a keeper is started with.
+const (
+	listenerFD = 3
+	lockFD     = 4
+)
+
+// Keep is the keeper's main function. It returns when nothing is held, open or wanted.
+func Keep(stem, recipeDir string) {
+	closeInherited()
+	k := &keeper{
+		Machine: Machine{NewName: newName}, stem: stem, recipeDir: recipeDir, posted: make(chan func(), 256),
+		peers: map[int]*peer{}, jobs: map[*Holder]*job{}, steps: map[*Slot]*step{}, lingerUntil: time.Now().Add(time.Second),
+	}
+	stale, _ := filepath.Glob(stem + ".slot.*")
+	for _, path := range stale {
+		_ = os.Remove(path)
+	}
+	signals := make(chan os.Signal, 1)
+	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
+	go k.accept()
+	timer := time.NewTimer(time.Hour)
+	for {
+		due := k.decide()
+		if k.Empty() && len(k.peers)+k.working == 0 {
+			if k.quitting || !time.Now().Before(k.lingerUntil) {
+				break
+			}
+			due = k.lingerUntil
+		}
+		timer.Reset(time.Until(queue.Earliest(due, time.Now().Add(time.Hour))))
+		select {
+		case do := <-k.posted:
+			k.At(time.Now())
+			do()
+		case <-signals:
+			k.At(time.Now())
+			k.inspect(inspection{All: true})
+		case <-timer.C:
+		}
+	}
+	_, _ = os.Remove(stem+".sock"), os.Remove(stem+".lock") // the next keeper replaces them in any case
+}
+
+// closeInherited closes what the first call had open, such as a pipe whose reader waits for it to end.
+func closeInherited() {
+	entries, _ := os.ReadDir("/dev/fd")
+	for _, entry := range entries {
+		fd, _ := strconv.Atoi(entry.Name())
+		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > lockFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
+			_ = syscall.Close(fd)
+		}
+	}
+	syscall.CloseOnExec(listenerFD)
+	syscall.CloseOnExec(lockFD)
+}
+
+// do runs slow work on another goroutine, and then what it returns on the keeper's own.
+func (k *keeper) do(work func(context.Context) (finish func())) {
+	k.working++
+	go func() {
+		finish := work(context.Background())
+		k.posted <- func() {
+			k.working--
+			finish()
+		}
+	}()
+}
+
+func (k *keeper) accept() {
+	for id := 1; ; id++ {
+		fd, _, err := syscall.Accept(listenerFD)
+		if err != nil {
+			time.Sleep(10 * time.Millisecond) // a signal, or a shortage of descriptors
+			continue
+		}
+		syscall.CloseOnExec(fd)
+		p := &peer{wire: newWire(fd), id: id, uses: map[*Holder]State{}}
+		k.posted <- func() { k.peers[p.id] = p }
+		go func() {
+			for {
+				var r request
+				if p.decoder.Decode(&r) != nil {
+					k.posted <- func() { k.drop(p) }
+					return
+				}
+				k.posted <- func() { k.hear(p, r) }
+			}
+		}()
+	}
+}
+
+func (k *keeper) drop(p *peer) {
+	k.Left(p.id, false)
+	p.wish = nil
+	delete(k.peers, p.id)
+	_ = p.file.Close()
+}
+
+func (k *keeper) hear(p *peer, r request) {
+	if r.Hello != nil {
+		p.hello, p.slurm = *r.Hello, slurm.New(r.Hello.Slurm)
+		k.lingerUntil, k.quitting = time.Time{}, false
+		k.checkHolders()
+	}
+	if r.Plan != nil {
+		p.plan = *r.Plan
+		p.plan.Dir = k.recipeDir
+	}
+	switch {
+	case r.Wish != nil && p.slurm != nil:
+		p.wish = r.Wish
+		k.passOnWish(p)
+	case r.Return != nil:
+		k.Returned(p.id, r.Return.Slot, r.Return.Spent, r.Return.Broken)
+	case r.Bye:
+		k.Left(p.id, true)
+		p.wish, p.leaving = nil, true
+	case r.Inspect != nil:
+		report := k.inspect(*r.Inspect)
+		k.lingerUntil = time.Time{}
+		send(p.wire, reply{Report: &report})
+	}
+}
+
+func (k *keeper) passOnWish(p *peer) {
+	switch wish := p.wish; {
+	case wish == nil || p.learning:
+	case k.Knows(wish.Key):
+		k.Wished(p.id, *wish)
+		if t := k.terms[wish.Key]; t.told || len(t.refusals) > 0 {
+			k.lingerUntil = time.Now().Add(wish.Policy.Idle)
+		}
+	case wish.Allocation != "":
+		k.Learn(wish.Key, slurm.Site{Config: slurm.Config{Propagated: "ALL"}}, "")
+		k.passOnWish(p)
+	default:
+		k.learn(p, *wish)
+	}
+}
+
+// learn asks about the site, once for all the calls that start together.
+func (k *keeper) learn(p *peer, wish Wish) {
+	client := p.slurm
+	for _, other := range k.peers {
+		if other.learning {
+			client = other.slurm
+		}
+	}
+	p.learning = true
+	partition := p.plan.Flags.Value("partition")
+	k.do(func(ctx context.Context) func() {
+		site, err := client.Site(ctx, "")
+		return func() {
+			if p.learning = false; err == nil {
+				k.Learn(wish.Key, site, partition)
+				k.passOnWish(p)
+			} else if p.wish != nil {
+				send(p.wire, reply{Outlook: &Outlook{Turn: p.wish.Turn, Prospect: slot.Never, Reason: "cannot ask about the cluster (" + err.Error() + ")"}})
+			}
+		}
+	})
+}
+
+// decide carries out what the machine wants, and returns when it next has something to do.
+func (k *keeper) decide() time.Time {
+	actions, due := k.At(time.Now()).Decide()
+	for _, action := range actions {
+		switch action := action.(type) {
+		case Submit:
+			k.submit(action)
+		case Survey:
+			k.jobs[action.Holder] = &job{slurm: k.peers[action.Caller].slurm}
+			k.survey(action.Holder)
+		case Pause:
+			k.pause(action.Holder)
+		case End:
+			k.end(action)
+		case Open:
+			k.open(action.Slot, k.peers[action.Caller])
+		case Close:
+			k.close(action.Slot)
+		case Lend:
+			k.lend(action)
+		case Tell:
+			p := k.peers[action.Caller]
+			if send(p.wire, reply{Outlook: &action.Outlook}); action.Prospect == slot.Never && action.Reason != "" && p.wish.Allocation == "" {
+				k.lingerUntil = time.Now().Add(p.wish.Policy.Idle)
+			}
+		}
+	}
+	// A call may end once no holder could start after it, unless another call wants that.
+	unsettled := len(k.callers) == 0 && slices.ContainsFunc(k.Holders, func(h *Holder) bool { return h.State == Submitting || k.jobs[h].pausing })
+	for _, p := range k.peers {
+		if p.leaving && !unsettled {
+			p.leaving = false
+			send(p.wire, reply{Bye: true})
+		}
+	}
+	return due
+}
+
+// announce has a call write a holder in its journal.
+func (k *keeper) announce(p *peer, h *Holder) {
+	if p == nil || h.Foreign || p.uses[h] == h.State {
+		return
+	}
+	p.uses[h] = h.State
+	record := &journal.Holder{Job: h.Job, Token: string(slurm.NewToken(h.Name))}
+	if !h.waits() {
+		record.Started, record.CPUs, record.GPUs, record.IdleSeconds = journal.At(h.Started), h.Size.CPUs, h.Size.GPUs, h.Policy.Idle.Seconds()
+	}
+	send(p.wire, reply{Uses: record})
+}
+
+func (k *keeper) lend(l Lend) {
+	p, h, s := k.peers[l.Caller], l.Slot.Holder, k.steps[l.Slot]
+	k.announce(p, h)
+	s.grace = p.Grace
+	lent := &offer{
+		Slot: l.Slot.ID, Pipes: s.pipes, Job: h.Job, Step: s.id, Node: l.Slot.Node, Size: l.Slot.Size,
+		Request: l.Request, Limit: l.Limit, Limits: k.terms[h.Key].site.Config,
+	}
+	if !h.Foreign {
+		lent.Holder = h.Name
+	}
+	send(p.wire, reply{Offer: lent})
+}
+
+// asError finds Slurm's own error.
+func asError(err error) *slurm.Error {
+	if failure, ok := errors.AsType[*slurm.Error](err); ok {
+		return failure
+	}
+	return &slurm.Error{Kind: slurm.Permanent, Text: err.Error()}
+}

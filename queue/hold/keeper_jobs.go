@@ -1,0 +1,169 @@
+package hold
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/slurm"
+)
+
+// This file is what a keeper does about holders.
+
+// job is what it takes to do that for one.
+type job struct {
+	slurm    *slurm.Client
+	queueDir string
+	stop     context.CancelFunc
+	// paused is what Slurm has last been told, and pausing says that it is being.
+	paused, pausing bool
+}
+
+func (k *keeper) place(h *Holder) place { return placeOf(k.recipeDir, h.Name) }
+
+func (k *keeper) submit(s Submit) {
+	h, p := s.Holder, k.peers[s.Caller]
+	j, where := &job{slurm: p.slurm, queueDir: p.QueueDir}, k.place(h)
+	k.jobs[h] = j
+	plan, script := p.plan.ForHolder(), where.script(h.Policy.Idle, !p.plan.ExportsAll())
+	order := slurm.Order{Name: JobName, Token: slurm.NewToken(h.Name), Request: s.Request}
+	if plan.Flags.Value("comment") != "" { // the token then has no other place
+		order.Output = string(where) + "/holder"
+	}
+	k.do(func(ctx context.Context) func() {
+		id, err := slurm.JobID{}, where.create()
+		if err == nil {
+			id, err = j.slurm.Submit(ctx, plan, order, script)
+		}
+		if err != nil && asError(err).MayBeQueued() {
+			where.remove()
+			strays, _ := j.slurm.Find(ctx, nil, order.Token) // one that we miss ends as soon as it starts
+			for _, stray := range strays {
+				_ = j.slurm.Cancel(ctx, "", stray.ID)
+			}
+		}
+		if err != nil {
+			return func() { k.Refused(h, asError(err)) }
+		}
+		_ = os.WriteFile(string(where)+"/job", []byte(id.ID), 0o600) // it is only for kaldiq status
+		return func() {
+			k.jobs[h] = j
+			if k.Submitted(h, id.ID); h.State != Ended {
+				k.announce(k.peers[s.Caller], h)
+				k.watch(h, j)
+			}
+		}
+	})
+}
+
+// watch waits for a holder to start. Its file says so at once, and only Slurm knows why it does not.
+func (k *keeper) watch(h *Holder, j *job) {
+	var ctx context.Context
+	ctx, j.stop = context.WithCancel(context.Background())
+	where, began, id := k.place(h), time.Now(), slurm.JobID{ID: h.Job}
+	go func() {
+		for queue.Sleep(ctx, min(10*time.Millisecond+time.Since(began)/200, 500*time.Millisecond)) {
+			if runs, _, err := where.ready(); err != nil {
+				k.posted <- func() { k.Lost(h) }
+				return
+			} else if runs {
+				j.stop()
+				k.posted <- func() { k.survey(h) }
+				return
+			}
+		}
+	}()
+	go func() {
+		poll := slurm.Poll{Jobs: []slurm.Watched{{JobID: id, Indices: []int{slurm.NoIndex}}}, Who: slurm.Identity{Token: slurm.NewToken(h.Name), Name: JobName}}
+		for due := began.Add(time.Second); queue.Sleep(ctx, time.Until(due)); {
+			poll.After, poll.Urgent = queue.Latest(began, time.Now().Add(-time.Second)), time.Since(began) < startPatience
+			answer := j.slurm.Poll(ctx, poll)
+			if due = answer.RetryAt; !due.IsZero() {
+				continue
+			}
+			due = time.Now().Add(min(max(time.Since(began)/10, time.Second), 10*time.Second))
+			if elements := answer.Jobs[0]; ctx.Err() == nil && (elements.Complete || elements.ByIndex[slurm.NoIndex] != nil) {
+				k.posted <- func() { k.Observed(h, elements.ByIndex[slurm.NoIndex]) }
+			}
+		}
+	}()
+}
+
+// survey asks what a holder that runs has been given.
+func (k *keeper) survey(h *Holder) {
+	j, id := k.jobs[h], h.Job
+	if j == nil {
+		return
+	}
+	k.do(func(ctx context.Context) func() {
+		allocation, err := j.slurm.Allocation(ctx, id)
+		if err == nil && (len(allocation.Shares) == 0 || allocation.Status().Phase != queue.Active) {
+			err = fmt.Errorf("job %s has no nodes; has it ended?", id)
+		}
+		return func() {
+			if err != nil {
+				k.Refused(h, asError(err))
+			} else {
+				k.Started(h, allocation)
+			}
+		}
+	})
+}
+
+// checkHolders notices those that have ended while they had no slot.
+func (k *keeper) checkHolders() {
+	for _, h := range k.Holders {
+		if _, err := os.Stat(string(k.place(h)) + "/ready"); err != nil && !h.Foreign && h.State == Running {
+			k.Lost(h)
+		}
+	}
+}
+
+// pause brings Slurm level with the holder's state, one command at a time.
+func (k *keeper) pause(h *Holder) {
+	j, paused, id := k.jobs[h], h.State == Paused, h.Job
+	if j == nil || j.pausing || j.paused == paused || !h.waits() {
+		return
+	}
+	j.pausing = true
+	k.do(func(ctx context.Context) func() {
+		err := j.slurm.Pause(ctx, id, paused)
+		return func() {
+			if j.pausing, j.paused = false, paused; err != nil && h.waits() {
+				k.Release(h)
+			}
+			k.pause(h)
+		}
+	})
+}
+
+func (k *keeper) end(e End) {
+	h, j := e.Holder, k.jobs[e.Holder]
+	if delete(k.jobs, h); j == nil || h.Foreign {
+		return
+	}
+	if j.stop != nil {
+		j.stop()
+	}
+	where, name, id, ran := k.place(h), h.Name, h.Job, !h.Started.IsZero()
+	// After a long time, its id may have gone to another job.
+	recent := time.Since(queue.Latest(h.LastUsed, h.Submitted)) < time.Minute
+	k.do(func(ctx context.Context) func() {
+		if ran {
+			_ = os.WriteFile(EndFile(j.queueDir, name), fmt.Appendln(nil, time.Now().Unix()), 0o666) // or else its end is estimated
+		}
+		if e.Cancel && id != "" {
+			found := []slurm.Found{{JobID: slurm.JobID{ID: id}}}
+			if !recent {
+				found, _ = j.slurm.Find(ctx, nil, slurm.NewToken(name))
+			}
+			for _, job := range found {
+				_ = j.slurm.Cancel(ctx, "", job.ID) // without its folder, it ends by itself
+			}
+		}
+		where.remove()
+		return func() {}
+	})
+}

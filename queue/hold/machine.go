@@ -1,0 +1,370 @@
+package hold
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/backend/slot"
+	"kaldiq/queue/slurm"
+)
+
+// Machine is the state of one keeper's holders, slots and callers. Its methods are
+// the events, and each is followed by Decide, which returns what is to be done.
+type Machine struct {
+	// NewName names a holder.
+	NewName func() string
+	Holders []*Holder
+
+	slots   []*Slot
+	callers []*caller
+	terms   map[string]*terms // by key
+	lastID  int
+
+	now, due time.Time
+	actions  []Action
+}
+
+// Slot is one step.
+type Slot struct {
+	ID     int
+	Holder *Holder
+	Node   string
+	Size   slurm.Amount
+
+	state    slotState
+	since    time.Time
+	borrower *caller
+	lentFor  queue.Resources
+}
+
+type slotState int
+
+const (
+	opening slotState = iota
+	idle
+	lent
+	closing // until its srun has ended
+)
+
+// Wish is what a call wants.
+type Wish struct {
+	slot.Need
+	// Turn rises whenever the request changes, so that an answer to an earlier one can be told.
+	Turn int
+	Key  string
+	// CPUs is all that a batch job would get for the request.
+	CPUs   int
+	Policy Policy
+	// Allocation is the user's own job, if that is where the slots are to be.
+	Allocation string
+}
+
+// Outlook is a keeper's word on a Wish.
+type Outlook struct {
+	Turn     int
+	Prospect slot.Prospect
+	Reason   string
+	Yield    bool
+	// Forbidden says that the site does not let this host start steps.
+	Forbidden bool
+}
+
+type caller struct {
+	id int
+	Wish
+	demand demand
+	// lastServed orders callers that have as much as each other.
+	lastServed, unmetSince time.Time
+	told                   *Outlook
+
+	// These are of the pass that is under way: the slots that it has, that are opening for it and that a holder will bring.
+	has, coming, expected int
+	cpus                  int
+	passed                bool
+	awaits                time.Time
+}
+
+// Action is something that the keeper is to do.
+type Action interface{ isAction() }
+
+// The actions. Those that take time are answered by the event of the same name.
+type (
+	// Submit is answered by Submitted or Refused.
+	Submit struct {
+		Holder  *Holder
+		Caller  int
+		Request queue.Resources
+	}
+	// Survey asks about the user's own allocation. It is answered by Started or Refused.
+	Survey struct {
+		Holder *Holder
+		Caller int
+	}
+	// Pause keeps a holder from starting, or lets it again.
+	Pause struct {
+		Holder *Holder
+		Paused bool
+	}
+	// End lets a holder go. Without Cancel it ends by itself, once its slots have.
+	End struct {
+		Holder *Holder
+		Cancel bool
+	}
+	// Open is answered by Opened, and in the end by Exited.
+	Open struct {
+		Slot   *Slot
+		Caller int
+	}
+	// Close has a slot end, and with it any task that it has.
+	Close struct{ Slot *Slot }
+	// Lend gives a slot to a caller. Limit is the time that each task may have.
+	Lend struct {
+		Slot    *Slot
+		Caller  int
+		Request queue.Resources
+		Limit   time.Duration
+	}
+	// Tell answers a caller.
+	Tell struct {
+		Caller int
+		Outlook
+	}
+)
+
+func (Submit) isAction() {}
+func (Survey) isAction() {}
+func (Pause) isAction()  {}
+func (End) isAction()    {}
+func (Open) isAction()   {}
+func (Close) isAction()  {}
+func (Lend) isAction()   {}
+func (Tell) isAction()   {}
+
+func (m *Machine) act(action Action) { m.actions = append(m.actions, action) }
+
+// At sets the time of the events that follow.
+func (m *Machine) At(now time.Time) *Machine {
+	m.now = now
+	return m
+}
+
+// after reports whether a time has come, and otherwise has the machine woken then.
+func (m *Machine) after(t time.Time) bool {
+	if m.now.Before(t) {
+		m.due = queue.Earliest(m.due, t)
+	}
+	return !m.now.Before(t)
+}
+
+// Knows reports whether Learn has been called for a key.
+func (m *Machine) Knows(key string) bool { return m.terms[key] != nil }
+
+// Learn gives the machine the site, as the holders of a key see it.
+func (m *Machine) Learn(key string, site slurm.Site, partition string) {
+	if m.terms == nil {
+		m.terms = map[string]*terms{}
+	}
+	m.terms[key] = cmp.Or(m.terms[key], newTerms(site, partition))
+}
+
+// Wished is a caller's latest wish, whose key must be known.
+func (m *Machine) Wished(id int, wish Wish) {
+	i := slices.IndexFunc(m.callers, func(c *caller) bool { return c.id == id })
+	if i < 0 {
+		i, m.callers = len(m.callers), append(m.callers, &caller{id: id, lastServed: m.now})
+	}
+	m.callers[i].Wish = wish
+}
+
+// Left says that a caller has gone. If it said so, a slot that it has not returned is one whose
+// offer crossed its goodbye. Otherwise that may have a task running.
+func (m *Machine) Left(id int, saidSo bool) {
+	for _, s := range m.slots {
+		m.Returned(id, s.ID, !saidSo, false)
+	}
+	m.callers = slices.DeleteFunc(m.callers, func(c *caller) bool { return c.id == id })
+}
+
+// Returned gives a slot back. One that is spent has ended, or will; with broken, so has its holder's use.
+func (m *Machine) Returned(caller, id int, spent, broken bool) {
+	i := slices.IndexFunc(m.slots, func(s *Slot) bool { return s.ID == id })
+	if i < 0 || m.slots[i].borrower == nil || m.slots[i].borrower.id != caller {
+		return
+	}
+	s := m.slots[i]
+	s.Holder.LastUsed = m.now
+	if s.state, s.borrower = idle, nil; spent || s.Holder.State != Running {
+		m.close(s)
+	}
+	if broken && !s.Holder.Foreign {
+		m.Lost(s.Holder)
+	}
+}
+
+func (m *Machine) close(s *Slot) {
+	if s.state != closing {
+		s.state, s.since, s.borrower = closing, m.now, nil
+		m.act(Close{s})
+	}
+}
+
+// Submitted says that Slurm has accepted a holder.
+func (m *Machine) Submitted(h *Holder, job string) {
+	if h.Job = job; h.State == Ended {
+		m.act(End{Holder: h, Cancel: true})
+	} else if h.State == Submitting {
+		m.enter(h, Pending)
+	}
+}
+
+// Refused says that Slurm has not accepted a holder, or cannot tell us about the user's own.
+func (m *Machine) Refused(h *Holder, failure *slurm.Error) {
+	switch {
+	case h.Foreign:
+		m.enter(h, Ended)
+		m.failForeign(h, slurm.Unreachable(failure), failure.Text)
+	case failure.Kind == slurm.Permanent:
+		m.shrink(h, failure.Topic, failure.Text)
+	default:
+		m.enter(h, Ended)
+		m.refuse(h.For, "cannot hold an allocation just now ("+failure.Text+")")
+	}
+}
+
+func (m *Machine) failForeign(h *Holder, away bool, said string) {
+	r := &refusal{prospect: slot.Never, until: m.now.Add(2 * time.Second),
+		reason: fmt.Sprintf("cannot run steps in job %s: %s; --backend slurm submits jobs of their own", h.Job, said)}
+	if away {
+		r.prospect, r.reason = slot.Away, "cannot reach Slurm's controller ("+said+")"
+	}
+	m.terms[h.Key].refusals = append(m.terms[h.Key].refusals, r)
+}
+
+// Observed is Slurm's record of a holder that has not started, or nil if it has none.
+func (m *Machine) Observed(h *Holder, record *slurm.Record) { m.observe(h, record) }
+
+// Started says that a holder runs, and what it was given.
+func (m *Machine) Started(h *Holder, allocation slurm.Allocation) {
+	if !h.waits() {
+		return
+	}
+	asked := h.Size
+	h.Rooms, h.Size = allocation.Shares, slurm.Amount{}
+	for _, room := range h.Rooms {
+		h.Size = plus(h.Size, 1, room.Amount)
+	}
+	m.enter(h, Running)
+	if h.Foreign {
+		return
+	}
+	if granted := allocation.Granted.Time; granted > 0 && (h.Limit == 0 || granted < h.Limit) {
+		h.Limit, h.Capped = granted, true
+	}
+	h.Started = m.now.Add(-allocation.RunTime)
+	t := m.terms[h.Key]
+	if h.For.asked.Memory == 0 && h.Size.Memory < asked.Memory && h.Size.CPUs > 0 { // the default is not what the site showed
+		t.memory = slurm.DefaultMemory{PerCPU: h.Size.Memory / queue.MiB / queue.Size(h.Size.CPUs) * queue.MiB}
+	} else if !h.serves(h.For, m.now) {
+		m.enter(h, Ended)
+		m.refuse(h.For, "a held allocation got only "+describe(h.Size))
+	}
+}
+
+// Lost says that a holder has ended, or is of no more use.
+func (m *Machine) Lost(h *Holder) {
+	if h.waits() {
+		m.observe(h, nil)
+		return
+	}
+	h.urgent = true
+	m.enter(h, Draining)
+	if t := m.terms[h.Key]; !h.proven() && h.steps > 0 && !h.full {
+		if h.full, t.losses = true, t.losses+1; t.losses >= mostLosses {
+			m.refuse(h.For, "steps do not start in held allocations")
+		}
+	}
+}
+
+// Release ends a holder unless a call is using it, and reports whether it did.
+func (m *Machine) Release(h *Holder) bool {
+	if slices.ContainsFunc(m.slotsOf(h), func(s *Slot) bool { return s.state == lent }) {
+		return false
+	}
+	h.urgent = true
+	m.enter(h, Ended)
+	return true
+}
+
+// Opened says that a slot is ready.
+func (m *Machine) Opened(s *Slot) {
+	if s.state == opening {
+		s.state, s.Holder.lastOpened, m.terms[s.Holder.Key].losses = idle, m.now, 0
+	}
+}
+
+// Exited says that a slot's srun has ended. If the slot never opened, said is what it printed.
+func (m *Machine) Exited(s *Slot, failure slurm.StepFailure, said string) {
+	m.slots = slices.DeleteFunc(m.slots, func(other *Slot) bool { return other == s })
+	switch h := s.Holder; {
+	case s.state != opening:
+	case h.Foreign:
+		m.failForeign(h, failure == slurm.ControllerAway, said)
+	case failure == slurm.ControllerAway:
+		m.terms[h.Key].refusals = append(m.terms[h.Key].refusals, &refusal{prospect: slot.Away, until: m.now.Add(startPatience)})
+	case failure == slurm.StepsForbidden && !h.proven():
+		m.forbid(h, said)
+	default:
+		m.Lost(h)
+	}
+}
+
+// forbid tells the callers that the site does not allow steps. They keep that in mind for later calls.
+func (m *Machine) forbid(h *Holder, said string) {
+	m.Release(h)
+	t := m.terms[h.Key]
+	t.refusals = append(t.refusals, &refusal{prospect: slot.Never, reason: said, until: m.now.Add(time.Second), forbidden: true})
+}
+
+func (m *Machine) slotsOf(h *Holder) (slots []*Slot) {
+	for _, s := range m.slots {
+		if s.Holder == h {
+			slots = append(slots, s)
+		}
+	}
+	return slots
+}
+
+// Busy counts a holder's slots, and those of them that a call is using.
+func (m *Machine) Busy(h *Holder) (slots, busy int) {
+	for _, s := range m.slotsOf(h) {
+		if slots++; s.state == lent {
+			busy++
+		}
+	}
+	return slots, busy
+}
+
+// Empty reports whether nothing is held, open or wanted.
+func (m *Machine) Empty() bool { return len(m.Holders)+len(m.slots)+len(m.callers) == 0 }
+
+// Decide returns what is to be done now, and when it wants to be called again, if ever.
+func (m *Machine) Decide() ([]Action, time.Time) {
+	m.due = time.Time{}
+	for _, c := range m.callers {
+		c.demand = m.terms[c.Key].demand(c.Wish)
+	}
+	for _, h := range m.Holders {
+		m.age(h)
+	}
+	m.abandonSlowSlots()
+	m.share()
+	m.grow()
+	m.answer()
+	m.Holders = slices.DeleteFunc(m.Holders, func(h *Holder) bool { return h.State == Ended })
+	actions := m.actions
+	m.actions = nil
+	return actions, m.due
+}

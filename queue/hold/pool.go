@@ -1,0 +1,251 @@
+package hold
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/backend"
+	"kaldiq/queue/backend/slot"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/private"
+	"kaldiq/queue/slurm"
+)
+
+// Options is what a Pool is made from.
+type Options struct {
+	Call   *backend.Call
+	Work   *folder.Work
+	Slurm  *slurm.Client
+	Policy Policy
+	// Allocation is the user's own job, if that is where the slots are to be.
+	Allocation string
+}
+
+// Pool implements slot.Pool, by way of a keeper.
+type Pool struct {
+	Options
+	recipeDir string
+	overlap   bool
+	line      *line
+	// connections counts those that we have made. A keeper may be killed, or be exiting as we call.
+	connections int
+	// broken is why there will be no slots at all.
+	broken *slot.Supply
+
+	// These are about the request that was last asked for.
+	wish       Wish
+	asked      time.Time
+	unholdable string
+	outlook    *Outlook
+	offers     []slot.Slot
+	callers    map[callerKey]*callerOnce
+}
+
+// line is one connection.
+type line struct {
+	*wire
+	bye chan struct{}
+}
+
+// New returns the pool of one call. It does nothing until slots are wanted.
+func New(options Options) *Pool {
+	// The ids of the batch script and of salloc's shell are at the top of the range.
+	step, notStep := strconv.ParseUint(slurm.Getenv(options.Slurm.Env, "SLURM_STEP_ID"), 10, 32)
+	return &Pool{
+		Options: options, recipeDir: folder.Real(options.Call.Job.Dir), callers: map[callerKey]*callerOnce{},
+		overlap: options.Allocation != "" && notStep == nil && step < 0xfffffff0,
+	}
+}
+
+// cpusPerTask counts all that a batch job would get.
+func cpusPerTask(plan slurm.Plan, request queue.Resources) int {
+	return max(request.Threads, 1) * max(plan.Flags.Count("ntasks"), plan.Flags.Count("ntasks-per-node"))
+}
+
+// Unholdable says why tasks must go to sbatch, or returns "" if a holder may serve them.
+func Unholdable(job *queue.Job, plan slurm.Plan, request queue.Resources, policy Policy) string {
+	flag, special := plan.JobOnly()
+	switch {
+	case request.GPUs > 0 && policy.GPUs == 0:
+		return "it asks for GPUs"
+	case request.GPUs > policy.GPUs:
+		return "it asks for more GPUs than --hold-gpus"
+	case job.Continue > 0 || job.Warn.Signal != "":
+		return "--continue and --warn need a job of their own"
+	case special:
+		return flag + " needs a job of its own"
+	case cpusPerTask(plan, request) > policy.CPUs:
+		return "it asks for more CPUs than --hold-cpus"
+	case request.Avoid != "":
+		return "it must avoid a node"
+	case strings.Contains(job.Command, "run") && regexp.MustCompile(`\b(srun|mpirun)\b`).MatchString(job.Command):
+		return "its command starts steps of its own"
+	}
+	return ""
+}
+
+// cannotStep says why tasks cannot run in the user's own allocation, or returns "".
+func (p *Pool) cannotStep(plan slurm.Plan, request queue.Resources) string {
+	switch {
+	case plan.Flags.Count("nodes") > 1:
+		return "a task with several nodes cannot run as a step; use --backend slurm for it"
+	case p.overlap && request.GPUs > 0:
+		return "from inside a step, such as srun --pty's, Slurm would give every task the same GPU; call kaldiq from salloc or sbatch"
+	}
+	return ""
+}
+
+// key is the same for calls that may share a holder.
+func (p *Pool) key(plan slurm.Plan) string {
+	if p.Allocation != "" {
+		return p.Allocation
+	}
+	words := plan.Shared()
+	for _, pair := range p.Slurm.Env {
+		if strings.HasPrefix(pair, "SBATCH_") || strings.HasPrefix(pair, "SLURM_ACCOUNT=") {
+			words = append(words, pair)
+		}
+	}
+	slices.Sort(words[len(plan.Shared()):])
+	return private.Key(words...)
+}
+
+const (
+	mostConnections = 5
+	// answerPatience is for a keeper that has been suspended, or whose controller is away.
+	answerPatience = 8 * time.Second
+	// mostSlots keeps a long call from telling the keeper of each task that it finishes.
+	mostSlots = 4096
+)
+
+// Supply implements slot.Pool.
+func (p *Pool) Supply(need slot.Need) slot.Supply {
+	wish, message := p.wish, request{}
+	wish.Need, wish.Policy, wish.Allocation = need, p.Policy, p.Allocation
+	if need.Slots == 0 && wish.Turn > 0 {
+		wish.Request = p.wish.Request
+	} else if need.Request != p.wish.Request || wish.Turn == 0 {
+		plan := p.Call.Plan(need.Request)
+		wish.Turn, wish.Key, wish.CPUs, message.Plan = wish.Turn+1, p.key(plan), cpusPerTask(plan, need.Request), &plan
+		if p.unholdable = Unholdable(p.Call.Job, plan, need.Request, p.Policy); p.Allocation != "" {
+			p.unholdable = p.cannotStep(plan, need.Request)
+		}
+		p.outlook, p.asked = nil, time.Now()
+	}
+	if wish.Slots = min(wish.Slots, mostSlots, cmp.Or(p.Policy.CPUs, mostSlots)+1); p.unholdable != "" || p.broken != nil {
+		wish.Slots = 0
+	}
+	if p.line == nil && (wish.Slots > 0 || wish.Blocked && !p.wish.Blocked) && p.broken == nil {
+		message.Hello, message.Plan = p.connect(wish.Slots > 0), new(p.Call.Plan(wish.Request))
+	}
+	if p.line != nil && (wish != p.wish || message.Hello != nil) {
+		message.Wish = &wish
+		send(p.line.wire, message)
+	}
+	p.wish = wish
+	return p.supply()
+}
+
+func (p *Pool) supply() (s slot.Supply) {
+	switch {
+	case p.broken != nil:
+		s = *p.broken
+	case p.unholdable != "" && p.Allocation != "":
+		s.Prospect, s.Reason = slot.Never, p.unholdable
+	case p.unholdable != "":
+		s.Prospect = slot.Never
+	case p.outlook != nil:
+		s.Prospect, s.Reason, s.Yield = p.outlook.Prospect, p.outlook.Reason, p.outlook.Yield
+	case p.Allocation == "" && time.Since(p.asked) > answerPatience:
+		s.Prospect = slot.Never
+	}
+	s.Slots, p.offers = p.offers, nil
+	return s
+}
+
+// connect returns what to say first, if it has reached a keeper.
+func (p *Pool) connect(orStart bool) *hello {
+	if p.Allocation == "" && stepsAreForbidden(p.recipeDir) {
+		p.broken = &slot.Supply{Prospect: slot.Never}
+		return nil
+	}
+	stem, err := stemOf(p.recipeDir, p.Slurm.Env)
+	var w *wire
+	switch p.connections++; {
+	case err != nil:
+	case p.connections > mostConnections:
+		err = errors.New("the process that keeps slots open keeps ending")
+	case orStart:
+		w, err = dialOrStart(stem, p.recipeDir)
+	default:
+		p.connections--
+		w, _ = dial(stem) // with no keeper, nothing is in the way
+	}
+	if err != nil {
+		p.broken = &slot.Supply{Prospect: slot.Never, Reason: fmt.Sprintf("cannot keep track of slots (%v)", err)}
+	}
+	if w == nil {
+		return nil
+	}
+	p.line, p.asked = &line{w, make(chan struct{})}, time.Now()
+	go p.listen(p.line)
+	options := p.Slurm.Options
+	options.Env = unmarked(options.Env)
+	return &hello{Slurm: options, QueueDir: p.Call.Job.QueueDir, Overlap: p.overlap, Grace: p.Call.Job.OwnGrace()}
+}
+
+func (p *Pool) listen(l *line) {
+	defer close(l.bye)
+	for {
+		var r reply
+		if err := l.decoder.Decode(&r); err != nil {
+			p.Call.Post(func() { p.line, p.outlook = nil, nil })
+			return
+		}
+		if r.Bye {
+			return
+		}
+		p.Call.Post(func() { p.hear(l, r) })
+	}
+}
+
+func (p *Pool) hear(l *line, r reply) {
+	switch {
+	case r.Uses != nil:
+		p.Call.Record(journal.Record{Holder: r.Uses})
+	case r.Offer != nil:
+		p.offers = append(p.offers, &borrowed{pool: p, line: l, offer: *r.Offer, caller: p.callerFor(r.Offer)})
+	case r.Outlook != nil && r.Outlook.Forbidden:
+		rememberForbidden(p.recipeDir)
+		p.broken = &slot.Supply{Prospect: slot.Never}
+		if r.Outlook.Reason != "" {
+			p.broken.Reason = fmt.Sprintf("cannot run job steps from this host (%s), so --hold is off in this folder for a day, or until you remove %s", r.Outlook.Reason, stateFolder)
+		}
+	case r.Outlook != nil && r.Outlook.Turn == p.wish.Turn:
+		p.outlook = r.Outlook
+	}
+}
+
+// byePatience is for the keeper's last word with Slurm about a holder that we no longer want.
+const byePatience = 2 * time.Second
+
+// Close implements slot.Pool.
+func (p *Pool) Close() {
+	if p.line == nil {
+		return
+	}
+	send(p.line.wire, request{Bye: true})
+	select {
+	case <-p.line.bye:
+	case <-time.After(byePatience):
+	}
+	_ = p.line.file.Close()
+}

@@ -1,0 +1,212 @@
+package hold
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/slurm"
+)
+
+// This file shares the slots out. Slurm wakes waiting sruns late and unfairly, so one is started only where there is room.
+
+const (
+	// mostOpening keeps a wide call from flooding the controller. Its tasks go to whichever slots are ready.
+	mostOpening = 8
+	// stepsSpare leaves a few of MaxStepCount unused, such as for someone's own srun.
+	stepsSpare = 2
+	// openPatience is for a step whose node cannot connect back to this host.
+	openPatience = 30 * time.Second
+)
+
+// room is one node of a holder, during a pass.
+type room struct {
+	holder *Holder
+	slurm.Node
+	// free is what no slot has, and freeing what closing slots will give back.
+	free, freeing slurm.Amount
+	// slots are those that are idle or opening, and that nobody has been promised.
+	slots []*Slot
+	// kept says that it is being emptied for a caller that has nothing.
+	kept bool
+}
+
+func (m *Machine) rooms() (rooms []*room) {
+	for _, h := range m.Holders {
+		for _, node := range h.Rooms {
+			r := &room{holder: h, Node: node, free: node.Amount}
+			for _, s := range m.slots {
+				if s.Holder != h || s.Node != node.Name {
+					continue
+				}
+				switch r.free = plus(r.free, -1, s.Size); s.state {
+				case closing:
+					r.freeing = plus(r.freeing, 1, s.Size)
+				case idle, opening:
+					r.slots = append(r.slots, s)
+				case lent:
+				}
+			}
+			if h.State == Running {
+				rooms = append(rooms, r)
+			}
+		}
+	}
+	return rooms
+}
+
+func (c *caller) lacks() int { return c.Slots - c.has - c.coming }
+
+// share serves the caller that has least, again and again, so that all end up with equal shares.
+func (m *Machine) share() {
+	for _, c := range m.callers {
+		c.has, c.coming, c.expected, c.cpus, c.passed, c.awaits = 0, 0, 0, 0, false, time.Time{}
+	}
+	for _, s := range m.slots {
+		if c := s.borrower; c != nil {
+			if c.cpus += s.Size.CPUs; s.lentFor == c.Request {
+				c.has++
+			}
+		}
+	}
+	for rooms := m.rooms(); ; {
+		var poorest *caller
+		for _, c := range m.callers {
+			if c.lacks() > 0 && !c.passed && (poorest == nil || goesBefore(c, poorest)) {
+				poorest = c
+			}
+		}
+		if poorest == nil {
+			return
+		}
+		if poorest.passed = !m.serve(poorest, rooms); !poorest.passed {
+			poorest.cpus += poorest.demand.CPUs
+		}
+	}
+}
+
+func goesBefore(a, b *caller) bool {
+	if a.Patient != b.Patient {
+		return b.Patient
+	}
+	return cmp.Or(cmp.Compare(a.cpus, b.cpus), a.lastServed.Compare(b.lastServed)) < 0
+}
+
+// usable lists the rooms that could have one of a caller's slots, the best first.
+func (m *Machine) usable(c *caller, rooms []*room) []*room {
+	rooms = slices.DeleteFunc(slices.Clone(rooms), func(r *room) bool {
+		return !r.holder.serves(c.demand, m.now) || fit(r.Amount, c.demand.in(r.Amount)) == 0 || slices.Contains(strings.Split(c.Request.Avoid, ","), r.Name)
+	})
+	// Of our own holders the largest, so that the others fall idle and end. Of the user's nodes, the emptiest.
+	slices.SortStableFunc(rooms, func(a, b *room) int {
+		if a.holder.Foreign {
+			return cmp.Compare(fit(b.free, c.demand.in(b.Amount)), fit(a.free, c.demand.in(a.Amount)))
+		}
+		return cmp.Compare(b.CPUs, a.CPUs)
+	})
+	return rooms
+}
+
+// serve finds one more slot for a caller, now or soon.
+func (m *Machine) serve(c *caller, all []*room) bool {
+	usable := m.usable(c, all)
+	rooms := slices.DeleteFunc(slices.Clone(usable), func(r *room) bool { return r.kept })
+	for _, state := range []slotState{idle, opening} {
+		for _, r := range rooms {
+			if i := slices.IndexFunc(r.slots, func(s *Slot) bool { return s.state == state && s.Size == c.demand.in(r.Amount) }); i >= 0 {
+				m.give(c, r.slots[i])
+				r.slots = slices.Delete(r.slots, i, i+1)
+				return true
+			}
+		}
+	}
+	if r := m.refusalOf(c.demand); r != nil && r.CPUs == 0 {
+		return false
+	}
+	rooms = slices.DeleteFunc(rooms, func(r *room) bool { return r.holder.full })
+	for _, mayClose := range []bool{false, true} {
+		for _, r := range rooms {
+			if size := c.demand.in(r.Amount); fit(r.free, size) > 0 || mayClose && m.makeRoom(r, size) {
+				m.open(c, r, size)
+				return true
+			}
+		}
+	}
+	// Or small tasks could starve a large one.
+	if c.cpus == 0 && !c.Patient && len(rooms) > 0 {
+		rooms[0].kept = true
+	}
+	return false
+}
+
+func (m *Machine) give(c *caller, s *Slot) {
+	h := s.Holder
+	if s.state == opening {
+		c.coming++
+		c.awaits = queue.Latest(c.awaits, s.since.Add(startPatience))
+		return
+	}
+	s.state, s.borrower, s.lentFor = lent, c, c.Request
+	c.has++
+	c.lastServed, h.LastUsed, h.Policy.Idle = m.now, m.now, c.Policy.Idle
+	limit := c.demand.time
+	if h.Foreign {
+		limit = c.Request.Time
+	}
+	m.act(Lend{s, c.id, c.Request, queue.WholeMinutes(limit)})
+}
+
+// makeRoom closes idle slots of other sizes, if that is enough.
+func (m *Machine) makeRoom(r *room, size slurm.Amount) bool {
+	possible := plus(r.free, 1, r.freeing)
+	for _, s := range r.slots {
+		possible = plus(possible, 1, s.Size)
+	}
+	if fit(possible, size) == 0 {
+		return false
+	}
+	for ; fit(plus(r.free, 1, r.freeing), size) == 0; r.slots = r.slots[1:] {
+		m.close(r.slots[0])
+		r.freeing = plus(r.freeing, 1, r.slots[0].Size)
+	}
+	return true
+}
+
+// open starts a slot if it can now, and in any case keeps the room for it.
+func (m *Machine) open(c *caller, r *room, size slurm.Amount) {
+	h, starting := r.holder, 0
+	for _, s := range m.slots {
+		if s.state == opening {
+			starting++
+		}
+	}
+	if fit(r.free, size) > 0 && starting < mostOpening {
+		m.lastID++
+		s := &Slot{ID: m.lastID, Holder: h, Node: r.Name, Size: size, since: m.now}
+		m.slots = append(m.slots, s)
+		m.act(Open{s, c.id})
+		h.steps++
+		most := m.terms[h.Key].site.MaxSteps
+		h.full = most > 0 && h.steps >= most-stepsSpare
+	}
+	r.free = plus(r.free, -1, size)
+	c.coming++
+	c.awaits = queue.Latest(c.awaits, cmp.Or(c.unmetSince, m.now).Add(startPatience))
+}
+
+// abandonSlowSlots gives up on steps that do not start. In the user's own allocation, they wait for the user's own steps.
+func (m *Machine) abandonSlowSlots() {
+	for _, s := range m.slots {
+		h := s.Holder
+		if s.state != opening || h.Foreign || !m.after(queue.Latest(s.since, h.lastOpened).Add(openPatience)) {
+			continue
+		}
+		if m.close(s); h.proven() {
+			h.full = true
+		} else {
+			m.forbid(h, "one has not started in "+queue.Clock(openPatience))
+		}
+	}
+}

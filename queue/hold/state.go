@@ -1,0 +1,117 @@
+package hold
+
+import (
+	"bytes"
+	"crypto/rand"
+	_ "embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"kaldiq/queue/folder"
+	"kaldiq/queue/private"
+	"kaldiq/queue/runner"
+	"kaldiq/queue/slurm"
+)
+
+// This file is .kaldiq/ in the recipe's folder, which the nodes and other login nodes can see.
+
+const (
+	stateFolder  = ".kaldiq"
+	holderPrefix = "hold."
+	// JobName is that of every holder, and stepName of every slot.
+	JobName  = "kaldiq-hold"
+	stepName = "kaldiq-slot"
+)
+
+//go:embed holder.bash
+var holderScript string
+
+func newName() string { return holderPrefix + strings.ToLower(rand.Text()[:12]) }
+
+// NameOf is the name of the holder with this token, or "" if that is none of ours. A journal may say anything.
+func NameOf(token string) string {
+	id := slurm.Token(token).ID()
+	if id == "" || strings.Trim(id, "abcdefghijklmnopqrstuvwxyz0123456789") != "" {
+		return ""
+	}
+	return holderPrefix + id
+}
+
+// place is one holder's folder.
+type place string
+
+func placeOf(recipeDir, name string) place { return place(recipeDir + "/" + stateFolder + "/" + name) }
+
+// create makes the file that the holder fills once it runs. It exists before the job, because NFS would
+// remember for a minute that it did not. The folder is private, because the file will hold an environment.
+func (p place) create() error {
+	return errors.Join(os.MkdirAll(filepath.Dir(string(p)), 0o777), os.Mkdir(string(p), 0o700), os.WriteFile(string(p)+"/ready", nil, 0o600))
+}
+
+func (p place) script(idle time.Duration, withEnv bool) string {
+	return fmt.Sprintf("#!%s -p\ndir=%s idle=%d with_env=%s\n%s",
+		runner.Bash, runner.Quote(string(p)), (idle+time.Second-1)/time.Second, map[bool]string{true: "1"}[withEnv], holderScript)
+}
+
+// ready reports whether the holder runs, with its environment if that was asked for. An error means that it has ended.
+func (p place) ready() (runs bool, env []string, err error) {
+	if info, err := os.Lstat(string(p)); err != nil || !info.IsDir() || !private.Ours(info) {
+		return false, nil, fs.ErrNotExist
+	}
+	content, err := folder.ReadFresh(string(p) + "/ready")
+	if errors.Is(err, fs.ErrNotExist) {
+		return false, nil, err
+	}
+	body, whole := bytes.CutSuffix(append([]byte{0}, content...), []byte("\x00end\x00"))
+	return whole, strings.Split(string(body), "\x00")[1:], nil
+}
+
+// remove has the holder end, once it has no slot.
+func (p place) remove() {
+	if info, err := os.Lstat(string(p)); err == nil && info.IsDir() && private.Ours(info) {
+		_, _ = os.RemoveAll(string(p)), os.Remove(filepath.Dir(string(p))) // what is left does no harm
+	}
+}
+
+// Jobs lists the user's holders of a recipe, whichever login node they are kept from.
+func Jobs(recipeDir string) (jobs []string) {
+	entries, _ := os.ReadDir(recipeDir + "/" + stateFolder) // most recipes have none
+	for _, entry := range entries {
+		p := placeOf(recipeDir, entry.Name())
+		if _, _, err := p.ready(); err == nil && strings.HasPrefix(entry.Name(), holderPrefix) {
+			if job, _ := folder.ReadFresh(string(p) + "/job"); len(job) > 0 && len(bytes.Trim(job, "0123456789")) == 0 {
+				jobs = append(jobs, string(job))
+			}
+		}
+	}
+	return jobs
+}
+
+// EndFile is where a holder's end is noted, beside the journal of the call that asked for it. kaldiq usage counts its idle time up to then.
+func EndFile(queueDir, name string) string { return queueDir + "/" + name + ".ended" }
+
+// forbiddenFor is how long a site's refusal of steps is remembered: long enough for a recipe to be told only once.
+const forbiddenFor = 24 * time.Hour
+
+func forbiddenFile(recipeDir string) string {
+	host, _ := os.Hostname()
+	return fmt.Sprintf("%s/%s/no-steps.%d.%s", recipeDir, stateFolder, os.Getuid(), host)
+}
+
+func stepsAreForbidden(recipeDir string) bool {
+	info, err := os.Lstat(forbiddenFile(recipeDir))
+	return err == nil && private.Ours(info) && time.Since(info.ModTime()) < forbiddenFor
+}
+
+func rememberForbidden(recipeDir string) {
+	path := forbiddenFile(recipeDir)
+	_, _ = os.Mkdir(filepath.Dir(path), 0o777), os.Remove(path) // without the file, the next call is only told again
+	if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
+		_ = file.Close()
+	}
+}

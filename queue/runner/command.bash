@@ -1,0 +1,73 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# Starts a task's command, in a bash of its own.
+
+# Sets kq_task_log, _command, _stdin and _stdout.
+kq_describe_task() {
+  local n
+  kq_task_log=$kq_log kq_task_command=$kq_command kq_task_stdin=${kq_stdin:-/dev/null} kq_task_stdout=$kq_stdout
+  [[ ! $kq_var ]] || kq_task_command=${kq_command//$kq_var/$kq_task}
+  [[ ! $kq_log_var ]] || kq_task_log=${kq_log//$kq_log_var/$kq_task}
+  [[ $kq_task_log != */ ]] || kq_task_log+=$kq_task
+  [[ $kq_task_stdin != */ ]] || kq_task_stdin+=$kq_task
+  [[ $kq_task_stdout != */ ]] || kq_task_stdout+=$kq_task
+  [[ $kq_table ]] || return 0
+  for ((n = (kq_task - 1) % kq_table_block; n >= 0; n--)); do
+    IFS= read -r -d '' kq_task_command || return
+  done <"$kq_table/$(((kq_task - 1) / kq_table_block))"
+}
+
+# Gives a task the variables of an element of one plain array, however it was submitted.
+kq_describe_array() {
+  [[ $kq_var ]] || return
+  # With another index, this would name another task's job.
+  [[ ${SLURM_ARRAY_TASK_ID-} == "$kq_task" ]] || unset SLURM_ARRAY_JOB_ID
+  export SLURM_ARRAY_TASK_ID=$kq_task SLURM_ARRAY_TASK_MIN=$kq_first SLURM_ARRAY_TASK_MAX=$kq_last \
+    SLURM_ARRAY_TASK_COUNT=$((kq_last - kq_first + 1)) SLURM_ARRAY_TASK_STEP=1
+}
+
+# Becomes the command's bash, inside the wrapper that the arguments name.
+kq_exec() {
+  local text=$kq_task_command name=bash
+  # A table holds argument lists, whose first word must not be taken for a builtin such as eval.
+  [[ ! $kq_table ]] || text="exec -- $text"
+  if ((${#text} > 100000)); then # too long for an argument
+    printf '%s\n' "$text" >"$kq_run.command" || exit
+    printf -v text '. %q' "$kq_run.command"
+  fi
+  [[ ! -f path.sh ]] || name=$kq_work/runner.sh
+  export SLURM_KALDIQ_RUN=$kq_run # srun passes on a name like this, whatever --export says
+  ((${#kq_put_aside[@]} == 0)) || export "${kq_put_aside[@]}"
+  exec "$@" /bin/bash --norc -c "$kq_prelude" "$name" "$kq_run" "$text"
+}
+
+# Runs in the background, and so with SIGINT ignored until we say otherwise.
+kq_start_command() {
+  trap - INT QUIT
+  kq_describe_array
+  exec <"$kq_task_stdin" || exit
+  [[ $kq_task_stdout ]] || kq_exec "${kq_wrapper[@]}"
+  trap : TERM USR1 USR2 ${kq_warning:+"$kq_warning"}
+  # Through a pipe, or a program that opens /dev/stdout would empty the file.
+  {
+    trap : TERM USR1 USR2 ${kq_warning:+"$kq_warning"}
+    (kq_exec "${kq_wrapper[@]}")
+    kq_code=$?
+    kq_sweep $kq_code >/dev/null # or a child that has the pipe would keep cat waiting
+    exit $kq_code
+  } | (
+    trap '' TERM USR1 USR2 ${kq_warning:+"$kq_warning"}
+    command -p cat >"$kq_task_stdout"
+  )
+  kq_statuses=("${PIPESTATUS[@]}")
+  ((kq_statuses[1] == 0)) || return 1
+  # cat read to the end, so a broken pipe was the command's own doing, as in "sort | head".
+  [[ ! $kq_table && ${kq_statuses[0]} == 141 ]] || return "${kq_statuses[0]}"
+}
+
+# Some path.sh start the job's script again, inside a container. That takes up the task where it was.
+kq_enter_again() {
+  kq_run=$1 kq_task=${1##*/} kq_task=${kq_task%%.*}
+  [[ $kq_run == "$kq_work"/* ]] && kq_describe_task && kq_exec
+  echo "kaldiq: this script runs only as part of its call" >&2
+  exit 1
+}

@@ -1,0 +1,142 @@
+# shellcheck shell=bash disable=SC2034,SC2154
+# A batch job: it finds its tasks, runs them in turn, and goes on after a requeue.
+# Its submission's permit has set kq_launch, kq_spans, kq_pack and the like.
+
+# One job gets the submission: the one that sbatch named, or one that started before
+# that. A client that gave up on this sbatch has put a folder there, and submitted again.
+kq_claim_submission() {
+  local owner tries
+  for ((tries = 0; tries < 50; tries++)); do
+    set -C
+    { echo "$1 ${SLURM_CLUSTER_NAME-}" >"$kq_stem.claim"; } 2>/dev/null
+    set +C
+    { read -r owner _ <"$kq_stem.claim"; } 2>/dev/null && break
+    [[ ! -d $kq_stem.claim ]] || exit 0
+    kq_sleep 0.1
+  done
+  [[ $owner != "$1" ]] || return 0
+  [[ $owner ]] || echo "kaldiq: cannot write in $kq_work on $kq_node; is there room?" >&2
+  exit 1
+}
+
+# Sets kq_task to the one at a position. Positions only rise.
+kq_task_at() {
+  while ((kq_span < ${#kq_spans[@]} && $1 - kq_span_start > kq_spans[kq_span + 1] - kq_spans[kq_span])); do
+    ((kq_span_start += kq_spans[kq_span + 1] - kq_spans[kq_span] + 1, kq_span += 2))
+  done
+  kq_task=$((kq_spans[kq_span] + $1 - kq_span_start))
+}
+
+# Takes the pool's next free position, from kq_position on. Those that are taken
+# come first, so it skips them in ever longer strides. A folder ends the pool.
+kq_take_from_pool() {
+  local stride
+  while ((kq_position < kq_count)); do
+    for ((stride = 1; ; stride *= 2)); do
+      [[ -f $kq_stem.pool/$((kq_position + stride - 1)) ]] || break
+      kq_position=$((kq_position + stride))
+    done
+    if ((stride > 1)); then continue; fi
+    set -C
+    { : >"$kq_stem.pool/$kq_position"; } 2>/dev/null && set +C && return
+    set +C
+    [[ -f $kq_stem.pool/$kq_position ]] || return
+  done
+  kq_cancel_unneeded
+  return 1
+}
+
+# Sets kq_last_start, if the job has an end. A task must have all of its --time, or without one three quarters of the job's.
+kq_find_last_start() {
+  kq_clock
+  local now=${kq_now%.*} end=${SLURM_JOB_END_TIME:-0}
+  ((end || !kq_job_seconds)) || end=$((now + kq_job_seconds - 5))
+  kq_last_start=$((!end ? 0 : kq_limit_ms ? end - kq_limit_ms / 1000 - 2 : now + (end - now) / 4))
+}
+
+# Cancels the jobs of a pool that have yet to start, in case there is no client to. One that was requeued has a task to go on with.
+kq_cancel_unneeded() {
+  local file index highest=$SLURM_ARRAY_TASK_ID last=$((kq_first_index + kq_jobs - 1))
+  [[ $kq_first_index ]] && command -p mkdir "$kq_stem.drained" || return
+  : <"$kq_work/slurm"
+  for file in "$kq_stem".*.at; do
+    index=${file%.at} index=${index##*.}
+    [[ $index != [0-9]* ]] || ((index <= highest)) || highest=$index
+  done
+  ((highest >= last)) || scancel --state=PENDING --user="$UID" "${SLURM_ARRAY_JOB_ID}_[$((highest + 1))-$last]"
+} 2>/dev/null
+
+# Notes where a requeued job is to go on: at a position, which with $2 it has begun. It does not
+# empty the file first, so that a kill cannot leave it so.
+kq_mark_place() { printf '%10d %d %10d\n' "$1" "$2" "$kq_continued" 1<>"$kq_place"; }
+
+# Has Slurm run the job again, for --continue. If it will not, a live client submits another.
+kq_ask_to_continue() {
+  if ((kq_continued >= kq_continuations)) || [[ $kq_asked ]] || ! kq_call_goes_on; then return; fi
+  kq_asked=1 kq_continued=$((kq_continued + 1))
+  kq_mark_place "$kq_position" 1
+  kq_note "continued=$1"
+  [[ $1 == time && ! $kq_terminated ]] || scontrol requeue "$kq_job" 2>/dev/null
+}
+
+kq_continue_after_kill() {
+  kq_slurm_is_killing || return
+  case $kq_slurm_says in
+    *'DUE TO TIME LIMIT'*) kq_ask_to_continue time ;;
+    *'DUE TO PREEMPTION'*) kq_ask_to_continue preemption ;;
+  esac
+}
+
+kq_run_job() {
+  local array=$SLURM_JOB_ID index=0 end begun=0 passed
+  kq_job=$SLURM_JOB_ID kq_stem=$kq_work/slurm/$kq_launch kq_notes=$kq_work/slurm/$kq_launch.out kq_restart=${SLURM_RESTART_COUNT:-0}
+  kq_span=0 kq_span_start=0 kq_continued=0 kq_asked='' kq_resumed=''
+  if [[ $kq_first_index ]]; then
+    array=$SLURM_ARRAY_JOB_ID index=$((SLURM_ARRAY_TASK_ID - kq_first_index))
+    kq_job=${array}_$SLURM_ARRAY_TASK_ID kq_notes=$kq_stem.$SLURM_ARRAY_TASK_ID.out
+  fi
+  kq_place=${kq_notes%.out}.at kq_element=$((index + 1)) kq_position=$((index * kq_pack))
+  end=$((kq_pack && kq_position + kq_pack < kq_count ? kq_position + kq_pack : kq_count))
+  kq_claim_submission "$array"
+  if ((kq_restart)); then
+    : <"$kq_work/slurm"
+    # Requeueing an array also runs its finished elements again, whose verdicts stand.
+    command -p grep -qsx "${SLURM_ARRAY_TASK_ID-}" "$kq_stem.done" && exit 0
+    [[ ! -s $kq_place ]] || read -r kq_position begun kq_continued <"$kq_place"
+  fi
+  # From 22.05 to 23.02, an srun would not otherwise know how many CPUs its task has.
+  [[ ${SLURM_TRES_PER_TASK-} || ! ${SLURM_CPUS_PER_TASK-} ]] || export SRUN_CPUS_PER_TASK=${SRUN_CPUS_PER_TASK-$SLURM_CPUS_PER_TASK}
+  kq_prepare_runner
+  kq_find_last_start
+  while ((begun || kq_pack ? kq_position < end : 1)) && { ((begun || kq_pack)) || kq_take_from_pool; }; do
+    kq_task_at "$kq_position"
+    ((!begun)) || kq_resumed=$kq_task
+    kq_mark_place "$kq_position" 1
+    kq_run_task || exit 1
+    passed=0
+    if [[ $kq_terminated ]]; then
+      kq_continue_after_kill
+    elif [[ $kq_unfinished ]]; then
+      kq_ask_to_continue time
+    elif ((kq_position + 1 < end)) || [[ $kq_code$kq_fault == 0 && $kq_noted != *steps=1* ]]; then
+      passed=1 kq_position=$((kq_position + 1))
+      kq_mark_place "$kq_position" 0
+    fi
+    { times && echo "passed=$passed$kq_newline$kq_result"; } >"$kq_run.end" || exit
+    # A SIGTERM that was a cancel looks like a warning, and a requeue would undo it.
+    if [[ $kq_asked && ! $kq_terminated && $(squeue -h -j "$SLURM_JOB_ID" -o '%i %T') == *"$kq_job RUNNING"* ]]; then
+      scontrol requeue "$kq_job" 2>/dev/null
+    fi
+    if ((!passed)) || [[ $kq_terminated ]]; then break; fi
+    # A warning means that time is short. The client submits the rest of a pack
+    # again, and sooner if we fail; but after a SIGTERM, that would read as a cancel.
+    if [[ $kq_warned && $kq_warning ]] && ((kq_position < end)); then
+      [[ $kq_warning == TERM ]]
+      exit
+    fi
+    ((kq_pack || !kq_last_start || ${kq_now%.*} < kq_last_start)) || break
+    begun=0
+  done
+  if [[ $kq_terminated ]] && ((kq_code == 0)); then kq_code=143; fi
+  exit "$kq_code"
+}

@@ -1,0 +1,227 @@
+package tasklog
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"errors"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/folder"
+)
+
+// tailSize is how much of a log's end is read to find its ending.
+const tailSize = 16 << 10
+
+// Open refuses a device or a pipe, which might never end.
+func Open(path string, flags int) (*os.File, error) {
+	log, err := folder.OpenPlain(path, flags)
+	if err != nil {
+		return nil, err
+	}
+	if info, err := log.Stat(); err != nil || !info.Mode().IsRegular() {
+		return nil, errors.Join(cmp.Or(err, error(&fs.PathError{Op: "open", Path: path, Err: errNotRegular})), log.Close())
+	}
+	return log, nil
+}
+
+var errNotRegular = errors.New("it is not a regular file")
+
+// Tail returns up to size bytes of a log's end, and where they start.
+func Tail(log *os.File, size int64) (tail string, offset int64, err error) {
+	end, err := log.Seek(0, io.SeekEnd)
+	if err != nil {
+		return "", 0, err
+	}
+	offset = max(end-size, 0)
+	content := make([]byte, end-offset)
+	n, err := log.ReadAt(content, offset)
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return string(content[:n]), offset, err
+}
+
+// End makes a failed attempt's log end with its verdict. The runner may have
+// died before its ending, or written it knowing less than we do. If the
+// attempt never began, the file is at most an old call's, and is replaced.
+func End(path, command string, o queue.Outcome) error {
+	dir, _ := filepath.Split(path)
+	if err := os.MkdirAll(dir+".", 0o777); err != nil {
+		return err
+	}
+	folder.Freshen(path) // with a size from the cache, we would cut the log short
+	flags := os.O_RDWR | os.O_CREATE
+	if !o.Began {
+		flags |= os.O_TRUNC
+	}
+	log, err := Open(path, flags)
+	if err != nil {
+		return err
+	}
+	tail, offset, err := Tail(log, tailSize)
+	if err == nil {
+		kept, text, _ := cutEnding(tail)
+		if offset == 0 && tail == "" {
+			text = Header(cmp.Or(o.Node, "no node"), time.Time{}, command)
+		}
+		if all := kept + text; all != "" && !strings.HasSuffix(all, "\n") {
+			text += "\n"
+		}
+		text += Ending(o)
+		if _, err = log.WriteAt([]byte(text), offset+int64(len(kept))); err == nil {
+			err = log.Truncate(offset + int64(len(kept)+len(text)))
+		}
+	}
+	return errors.Join(err, log.Close())
+}
+
+// LastLines returns up to n of the last lines that a command wrote to its log, as a terminal would have left them.
+func LastLines(path, command string, n int) []string {
+	folder.Freshen(path)
+	log, err := Open(path, os.O_RDONLY)
+	if err != nil {
+		return nil
+	}
+	defer log.Close()
+	tail, _, _ := Tail(log, tailSize)
+	output := strings.TrimRight(Output(tail, command), "\n")
+	if output == "" {
+		return nil
+	}
+	lines := strings.Split(output, "\n")
+	lines = lines[max(len(lines)-n, 0):]
+	for i, line := range lines {
+		// A progress bar rewrites its line, and only the last version was meant to be seen.
+		line = strings.TrimRight(line, "\r")
+		lines[i] = line[strings.LastIndexByte(line, '\r')+1:]
+	}
+	return lines
+}
+
+// Keep moves an attempt's log to the first free name of LOG.1, LOG.2... and returns
+// that suffix. It must not end in .log: recipes sum over acc.*.log.
+func Keep(path string) (suffix string, err error) {
+	suffix = "." + strconv.Itoa(LastKept(path)+1)
+	return suffix, os.Rename(path, path+suffix)
+}
+
+// LastKept is the number of the newest of those.
+func LastKept(path string) (n int) {
+	for ; ; n++ {
+		if _, err := os.Lstat(path + "." + strconv.Itoa(n+1)); err != nil {
+			return n
+		}
+	}
+}
+
+// firstLine returns what a log says after "Running on".
+func firstLine(path string) (where string, found bool) {
+	log, err := Open(path, os.O_RDONLY)
+	if err != nil {
+		return "", false
+	}
+	defer log.Close()
+	line, _, _ := bufio.NewReader(log).ReadLine()
+	return strings.CutPrefix(string(line), runningOn)
+}
+
+// IsLog reports whether a file is one that kaldiq or one of Kaldi's launchers wrote.
+func IsLog(path string) bool {
+	_, found := firstLine(path)
+	return found || Read(path).Complete
+}
+
+// Restore gives a job's log its name back, if a recipe has rotated it: ESPnet makes train.log train.1.log.
+// It keeps the new name too.
+func Restore(path, job string) {
+	if _, err := os.Lstat(path); err == nil || job == "" {
+		return
+	}
+	dir, name := filepath.Split(path)
+	entries, _ := os.ReadDir(dir + ".") // without them, the log keeps only its new name
+	for _, entry := range entries {
+		if !strings.HasPrefix(entry.Name(), strings.TrimSuffix(name, filepath.Ext(name))+".") {
+			continue
+		}
+		if where, _ := firstLine(dir + entry.Name()); strings.HasSuffix(where, " as Slurm job "+job) && !Read(dir+entry.Name()).Failed() {
+			_ = os.Link(dir+entry.Name(), path)
+			return
+		}
+	}
+}
+
+// Past is how a log says that its task ended.
+type Past struct {
+	// Complete is false if the task did not get that far.
+	Complete bool
+	Status   int
+	// Ours says that the log ends as kaldiq's do.
+	Ours bool
+}
+
+// Failed reports whether the task ran to an end, and failed.
+func (p Past) Failed() bool { return p.Complete && p.Status != 0 }
+
+var endings = sync.OnceValues(func() (ended, finished *regexp.Regexp) {
+	return regexp.MustCompile(`# Ended \(code (\d+)(?:; signal (\d+))?\)`),
+		regexp.MustCompile(`# Finished .*with status (\d+)\s*$`)
+})
+
+// Read finds how the task that wrote a log ended, whether kaldiq, run.pl or slurm.pl ran it.
+func Read(path string) Past {
+	log, err := Open(path, os.O_RDONLY)
+	if err != nil {
+		return Past{}
+	}
+	defer log.Close()
+	endedLine, finishedLine := endings()
+	var ended, finished [][]byte
+	cutShort := false
+	for lines := bufio.NewReaderSize(log, 64<<10); ; {
+		line, _, err := lines.ReadLine() // an overlong line comes in pieces, which is fine
+		if err != nil {
+			break
+		}
+		if len(bytes.TrimSpace(line)) > 0 {
+			finished = nil
+		}
+		if !bytes.Contains(line, []byte("# ")) {
+			continue
+		}
+		line = bytes.Clone(line)
+		if match := endedLine.FindSubmatch(line); match != nil {
+			ended = match
+		}
+		finished = finishedLine.FindSubmatch(line)
+		if bytes.HasPrefix(line, []byte(errorPrefix)) {
+			cutShort = bytes.HasPrefix(line, []byte(errorPrefix+stopped)) || bytes.Contains(line, []byte(queue.NeverStarted))
+		}
+	}
+	past := Past{Ours: ended != nil && finished != nil}
+	if ended == nil {
+		ended = finished
+	}
+	if ended == nil || cutShort {
+		return past
+	}
+	past.Complete = true
+	past.Status, err = strconv.Atoi(string(ended[1]))
+	if len(ended) > 2 && ended[2] != nil { // run.pl's way of saying that bash itself was killed
+		signal, _ := strconv.Atoi(string(ended[2]))
+		past.Status = queue.StatusSignalBase + signal
+	}
+	if err != nil || past.Status > 255 {
+		past.Status = 1
+	}
+	return past
+}
