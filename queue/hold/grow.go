@@ -20,6 +20,9 @@ func (m *Machine) grow() {
 	wanted := map[*Holder]bool{}
 	unpromised := map[*Holder]slurm.Amount{}
 	for _, h := range m.Holders {
+		if h.full && !m.inUse(h) { // its idle slots suit nobody, and it can have no others
+			m.enter(h, Ended)
+		}
 		unpromised[h] = h.Size
 	}
 	var lacking []*caller
@@ -38,7 +41,7 @@ func (m *Machine) grow() {
 				n = min(n, fit(unpromised[h], size))
 			}
 			unpromised[h], c.expected, wanted[h] = plus(unpromised[h], -n, size), c.expected+n, wanted[h] || n > 0
-			if n > 0 && h.firstInLine.IsZero() {
+			if h.firstInLine.IsZero() { // even if others come first, its slots will be shared
 				c.awaits = queue.Latest(c.awaits, h.Submitted.Add(startPatience))
 			}
 		}

@@ -5,6 +5,7 @@
 package hold
 
 import (
+	"slices"
 	"time"
 
 	"kaldiq/queue"
@@ -124,10 +125,7 @@ const (
 
 // age moves a holder on as time passes.
 func (m *Machine) age(h *Holder) {
-	inUse := false
-	for _, s := range m.slotsOf(h) {
-		inUse = inUse || s.state == lent || s.state == opening && len(m.callers) > 0
-	}
+	inUse := m.inUse(h)
 	if inUse {
 		h.LastUsed = m.now
 	}
@@ -137,7 +135,7 @@ func (m *Machine) age(h *Holder) {
 			m.enter(h, Ended)
 		}
 	case Running:
-		if !h.Foreign && (m.after(h.Started.Add(h.Policy.Open)) || h.Limit > 0 && m.after(h.Started.Add(h.Limit)) || h.full && len(m.slotsOf(h)) == 0) {
+		if !h.Foreign && (m.after(h.Started.Add(h.Policy.Open)) || h.Limit > 0 && m.after(h.Started.Add(h.Limit))) {
 			m.enter(h, Draining)
 			m.age(h)
 		} else if !inUse && m.after(h.LastUsed.Add(h.Policy.Idle)) && !m.isWanted(h) {
@@ -149,6 +147,10 @@ func (m *Machine) age(h *Holder) {
 		}
 	default:
 	}
+}
+
+func (m *Machine) inUse(h *Holder) bool {
+	return slices.ContainsFunc(m.slotsOf(h), func(s *Slot) bool { return s.state == lent || s.state == opening && len(m.callers) > 0 })
 }
 
 func (m *Machine) isWanted(h *Holder) bool {
