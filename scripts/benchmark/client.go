@@ -17,14 +17,14 @@ func gated(l *lab, argv []string, meanwhile func(*process) error) (*process, err
 	if err := l.write("gate", gate); err != nil {
 		return nil, err
 	}
-	p := l.command(argv...)
-	if err := p.background(); err != nil {
+	p, err := l.start(argv...)
+	if err != nil {
 		return nil, err
 	}
 	if _, err := l.await(p.alive, "waiting"); err != nil {
 		return nil, err
 	}
-	err := meanwhile(p)
+	err = meanwhile(p)
 	return p, errors.Join(err, l.write("go", ""), p.outcome())
 }
 
@@ -51,7 +51,7 @@ func (b bench) client() *measure {
 			"Waiting is the first %v of 4 running tasks, when polls are most frequent; sruns are not counted.", window),
 		trials: []*trial{explain, start("kaldiq version", b.kaldiq, "version"), start("/bin/true", "/bin/true"), batch, held},
 		targets: []target{
-			atMost(explain, elapsed, 0.01),
+			atMost(explain, elapsed, 0.003),
 			atMost(batch, peakMemory, 20), atMost(batch, totalCPU, 1),
 			atMost(held, peakMemory, 20), atMost(held, totalCPU, 1),
 		},
@@ -64,7 +64,7 @@ func (b bench) scale() *measure {
 	enter := func(tasks int) *trial {
 		c := b.onSlurm("--pack", strconv.Itoa(pack))
 		c.name = fmt.Sprintf("%d tasks", tasks)
-		return c.trial(1, func(l *lab, c launcher) error { return runAtScale(l, c, tasks, window) })
+		return b.lengthy(c.trial(1, func(l *lab, c launcher) error { return runAtScale(l, c, tasks, window) }))
 	}
 	small, large := enter(most/10), enter(most)
 	return &measure{
@@ -74,7 +74,7 @@ func (b bench) scale() *measure {
 			"A call that has run for over a minute also asks scontrol less often.", pack, window),
 		trials: []*trial{small, large},
 		targets: []target{
-			atMost(large, peakMemory, 100), within(large, small, elapsed, linear), within(large, small, peakMemory, 10),
+			atMost(large, peakMemory, 64), within(large, small, elapsed, linear), within(large, small, peakMemory, 10),
 			within(large, small, ownCPU, 2),
 		},
 	}

@@ -5,11 +5,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"kaldiq/queue/slurm/slurmtest"
@@ -20,6 +24,7 @@ const patience = 15 * time.Minute
 
 // lab is a trial's own folder and, if it needs one, its own cluster.
 type lab struct {
+	bench
 	ctx     context.Context
 	cancel  context.CancelFunc
 	trial   *trial
@@ -27,11 +32,15 @@ type lab struct {
 	env     []string
 	cluster *slurmtest.Cluster
 	calls   atomic.Int64
+	// user is who runs the commands, if we do not.
+	user *syscall.Credential
+	// background counts the processes that end with the lab.
+	background sync.WaitGroup
 }
 
-func (l *lab) open(work string) (err error) {
+func (l *lab) open() (err error) {
 	l.ctx, l.cancel = context.WithTimeout(l.ctx, patience)
-	if l.dir, err = os.MkdirTemp(work, ""); err != nil {
+	if l.dir, err = os.MkdirTemp(l.work, ""); err != nil {
 		return err
 	}
 	// slurm.pl needs a path.sh, and sleeps for 5 s if it has to make q/.
@@ -40,12 +49,12 @@ func (l *lab) open(work string) (err error) {
 	}
 	l.env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "KALDIQ_") })
 	if l.trial.slurm {
-		if l.cluster, err = slurmtest.Open(); err != nil {
+		if l.cluster, err = slurmtest.Open(l.trial.settings...); err != nil {
 			return err
 		}
 		l.env = l.cluster.Env()
 	}
-	l.env = append(l.env, "XDG_CONFIG_HOME="+l.dir, "LC_ALL=C")
+	l.env = append(l.env, "XDG_CONFIG_HOME="+l.dir, "KALDIQ_RUNTIME_DIR="+l.path("runtime"), "LC_ALL=C")
 	if l.trial.slurm {
 		// A new controller is slow to start its first job.
 		if err := l.run("srun", "true"); err != nil {
@@ -60,10 +69,37 @@ func (l *lab) open(work string) (err error) {
 
 func (l *lab) close() (err error) {
 	l.cancel()
+	l.background.Wait()
 	if l.cluster != nil {
-		err = l.cluster.Close()
+		err = errors.Join(l.releaseHolders(), l.cluster.Close())
 	}
 	return errors.Join(err, os.RemoveAll(l.dir))
+}
+
+// releaseHolders ends the processes that keep slots open, which would otherwise outlive their cluster.
+func (l *lab) releaseHolders() (err error) {
+	l.ctx, l.cancel = context.WithTimeout(context.Background(), time.Minute)
+	defer l.cancel()
+	recipes, _ := filepath.Glob(l.dir + "/*/exp")
+	for _, exp := range append(recipes, l.path("exp")) {
+		if _, notHeld := os.Stat(exp + "/../.kaldiq"); notHeld == nil {
+			p := l.command(l.kaldiq, "cancel")
+			p.Dir = filepath.Dir(exp)
+			err = errors.Join(err, p.explain(p.Run()))
+		}
+	}
+	return err
+}
+
+// nobody is an ordinary user, to whom Slurm's limits apply.
+const nobody = 65534
+
+// leaveRoot has all further commands run as nobody.
+func (l *lab) leaveRoot() error {
+	l.user = &syscall.Credential{Uid: nobody, Gid: nobody}
+	return errors.Join(os.Chmod(filepath.Dir(l.cluster.Conf), 0o755), filepath.WalkDir(l.dir, func(path string, _ fs.DirEntry, err error) error {
+		return errors.Join(err, os.Chown(path, nobody, nobody))
+	}))
 }
 
 func (l *lab) path(name string) string { return filepath.Join(l.dir, name) }
@@ -102,6 +138,15 @@ func pause(ctx context.Context, d time.Duration) error {
 	case <-time.After(d):
 		return nil
 	}
+}
+
+// awaitNumber is await for a line that is a number.
+func (l *lab) awaitNumber(ctx context.Context, name string) (float64, error) {
+	line, err := l.await(ctx, name)
+	if err != nil {
+		return 0, err
+	}
+	return strconv.ParseFloat(line, 64)
 }
 
 // together runs work(0) to work(n-1) at once.

@@ -55,9 +55,8 @@ func recordWake(l *lab, name string, tasks int, stamp string) error {
 	}
 	var ends []float64
 	for task := 1; task <= tasks; task++ {
-		line, errRead := l.await(l.ctx, fmt.Sprintf("%s.%d.end", name, task))
-		end, errParse := strconv.ParseFloat(line, 64)
-		if err := errors.Join(errRead, errParse); err != nil {
+		end, err := l.awaitNumber(l.ctx, fmt.Sprintf("%s.%d.end", name, task))
+		if err != nil {
 			return err
 		}
 		ends = append(ends, end)
@@ -72,35 +71,49 @@ func recordWake(l *lab, name string, tasks int, stamp string) error {
 func (b bench) kill() *measure {
 	calls := b.size(7, 2)
 	round := func(l *lab, c launcher) error {
-		if err := l.write("task", "#!/bin/bash\necho $SLURM_JOB_ID >$1\nsleep 600\n"); err != nil {
+		if err := l.write("sleeper", sleeper); err != nil {
 			return err
 		}
-		return together(calls, func(i int) error { return killOne(l, c, time.Second+time.Duration(i)*2150*time.Millisecond) })
+		return together(calls, func(i int) error {
+			call, err := startSleeper(l, c)
+			if err != nil {
+				return err
+			}
+			return call.kill(l, time.Second+time.Duration(i)*2150*time.Millisecond)
+		})
 	}
-	kaldiq, slurmPl := b.onSlurm().trial(1, round), idle(kaldiLauncher("slurm.pl").trial(1, round))
-	if b.quick {
-		slurmPl.missing = errors.New("it takes minutes, so --quick leaves it out")
-	}
+	kaldiq := b.onSlurm().trial(1, round)
 	return &measure{
 		name: "kill", title: "task killed → caller told",
 		method: fmt.Sprintf("%d calls at once. Each one's job gets SIGKILL, script and all, "+
 			"at a different moment of its first 15 s.", calls),
-		trials:  []*trial{kaldiq, slurmPl, idle(sbatchWait().trial(1, round))},
+		trials:  []*trial{kaldiq, b.lengthy(idle(kaldiLauncher("slurm.pl").trial(1, round))), idle(sbatchWait().trial(1, round))},
 		targets: []target{atMost(kaldiq, elapsed, 2)},
 	}
 }
 
-func killOne(l *lab, c launcher, after time.Duration) error {
+// sleeper is a task that says which job it is in, and then waits to be killed.
+const sleeper = "#!/bin/bash\necho $SLURM_JOB_ID >$1\nsleep 600\n"
+
+// sleepingCall is a call whose one task is a sleeper.
+type sleepingCall struct {
+	*process
+	idFile string
+}
+
+func startSleeper(l *lab, c launcher) (sleepingCall, error) {
 	name := l.newName()
-	p := l.command(c.argv(1, logOf(name), "./task "+name+".id")...)
-	if err := p.background(); err != nil {
-		return err
-	}
-	job, err := l.await(p.alive, name+".id")
+	p, err := l.start(c.argv(1, logOf(name), "./sleeper "+name+".id")...)
+	return sleepingCall{p, name + ".id"}, err
+}
+
+// kill lets the task run for a time, and records how long the call takes to notice its death.
+func (c sleepingCall) kill(l *lab, after time.Duration) error {
+	job, err := l.await(c.alive, c.idFile)
 	if err != nil {
 		return err
 	}
-	if err := pause(p.alive, after); err != nil {
+	if err := pause(c.alive, after); err != nil {
 		return fmt.Errorf("it returned while its task ran: %w", err)
 	}
 	return l.timed(func() error {
@@ -108,7 +121,7 @@ func killOne(l *lab, c launcher, after time.Duration) error {
 		if err := l.run("scancel", "--batch", "--signal=KILL", job); err != nil {
 			return err
 		}
-		if p.outcome() == nil {
+		if c.outcome() == nil {
 			return errors.New("it reported success for a killed task")
 		}
 		return l.ctx.Err()

@@ -57,6 +57,16 @@ func trivialArray(tasks int) func(*lab, launcher) error {
 	}
 }
 
+// warmed enters the launcher for trivial arrays, after one that is not counted.
+func (c launcher) warmed(tasks, rounds int) *trial {
+	t := c.trial(rounds, trivialArray(tasks))
+	t.prepare = func(l *lab) error {
+		_, err := c.array(l, tasks, "true")
+		return err
+	}
+	return t
+}
+
 // expectLogs keeps a launcher from winning by not running its tasks.
 func (l *lab) expectLogs(name string, tasks int) error {
 	for task := 1; task <= tasks; task++ {
@@ -77,6 +87,10 @@ func kaldiForm(cmd ...string) func(int, string, string) []string {
 func (b bench) onSlurm(options ...string) launcher {
 	cmd := append([]string{b.kaldiq}, options...)
 	return launcher{name: strings.TrimSpace("kaldiq " + strings.Join(options, " ")), slurm: true, argv: kaldiForm(cmd...)}
+}
+
+func (b bench) locally() launcher {
+	return launcher{name: "kaldiq --backend local", argv: kaldiForm(b.kaldiq, "--backend", "local")}
 }
 
 func (b bench) held() launcher { return b.onSlurm("--hold", "60s") }
@@ -117,7 +131,8 @@ func withoutInotify(c launcher) launcher {
 	const view = `set -e
 		dir=$PWD real=$(mktemp -d "$PWD.XXXXXX")
 		mount --bind "$dir" "$real"
-		bindfs -o nonempty,attr_timeout=0,entry_timeout=0,negative_timeout=0 "$real" "$dir"
+		uncached=attr_timeout=0,entry_timeout=0,negative_timeout=0
+		bindfs -o $uncached "$real" "$dir" 2>/dev/null || bindfs -o nonempty,$uncached "$real" "$dir" # for libfuse2
 		trap 'cd /; umount -l "$dir" "$real"' EXIT
 		cd "$dir"
 		"$@"`

@@ -19,9 +19,8 @@ func printSetting(w io.Writer, quick bool) {
 			cpu = strings.TrimSpace(model)
 		}
 	}
-	// sbatch will not tell its version without a cluster.
-	if version, err := exec.Command("sh", "-c", "PATH=$PATH:/usr/sbin slurmd -V").Output(); err == nil {
-		slurm = strings.TrimSpace(string(version)) + " from scripts/cluster, with no SchedulerParameters"
+	if version := slurmVersion(); version != "" {
+		slurm = "Slurm " + version + " from scripts/cluster, with no SchedulerParameters"
 	}
 	load, _ := os.ReadFile("/proc/loadavg")
 	lastMinute, _, _ := strings.Cut(string(load), " ")
@@ -30,6 +29,13 @@ func printSetting(w io.Writer, quick bool) {
 	if quick {
 		fmt.Fprintln(w, "A quick run: the sizes are not those that the targets are set for.")
 	}
+}
+
+// slurmVersion is such as 24.11.5, or empty. sbatch will not tell it without a cluster.
+func slurmVersion() string {
+	output, _ := exec.Command("sh", "-c", "PATH=$PATH:/usr/sbin slurmd -V").Output()
+	_, version, _ := strings.Cut(strings.TrimSpace(string(output)), " ")
+	return version
 }
 
 // printFigures prints a measure's table, and returns how many of its trials failed.

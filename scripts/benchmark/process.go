@@ -23,7 +23,7 @@ type process struct {
 func (l *lab) command(argv ...string) *process {
 	p := &process{Cmd: exec.CommandContext(l.ctx, argv[0], argv[1:]...)}
 	p.Dir, p.Env, p.Stdout, p.Stderr = l.dir, l.env, &p.stdout, &p.stderr
-	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true, Credential: l.user}
 	p.Cancel = func() error { return syscall.Kill(-p.Process.Pid, syscall.SIGTERM) }
 	p.WaitDelay = 10 * time.Second
 	return p
@@ -49,14 +49,16 @@ func (l *lab) run(argv ...string) error {
 	return err
 }
 
-func (p *process) background() error {
+// start runs a command in the background, at most until the lab closes.
+func (l *lab) start(argv ...string) (*process, error) {
+	p := l.command(argv...)
 	if err := p.Start(); err != nil {
-		return err
+		return nil, err
 	}
 	alive, end := context.WithCancelCause(context.Background())
 	p.alive = alive
-	go func() { end(cmp.Or(p.explain(p.Wait()), errSucceeded)) }()
-	return nil
+	l.background.Go(func() { end(cmp.Or(p.explain(p.Wait()), errSucceeded)) })
+	return p, nil
 }
 
 var errSucceeded = errors.New("the call has succeeded")

@@ -54,19 +54,22 @@ func (b bench) recipe() *measure {
 			},
 		}
 	}
-	rounds := b.size(2, 1)
+	rounds := 1
+	if b.long {
+		rounds = 3
+	}
 	held, runPl := enter(rounds, b.kaldiq, "--hold", "60s"), enter(rounds, "run.pl")
-	trials := []*trial{held, runPl, idle(enter(1, b.kaldiq)), idle(enter(1, "slurm.pl"))}
+	trials := []*trial{held, runPl, b.lengthy(idle(enter(1, b.kaldiq))), b.lengthy(idle(enter(1, "slurm.pl")))}
 	return &measure{
 		name: "recipe", title: "Kaldi's monophone recipe",
 		method: "scripts/recipe: Kaldi's own make_mfcc.sh, compute_cmvn_stats.sh and train_mono.sh with --nj 4. " +
 			"A trial fails if its final.mdl differs from the others' by a byte.",
 		trials: trials,
-		targets: []target{within(held, runPl, elapsed, 1.5), {"the same final.mdl from all four", func() (string, verdict) {
+		targets: []target{within(held, runPl, elapsed, 0.95), {"the same final.mdl from all", func() (string, verdict) {
 			switch {
 			case slices.ContainsFunc(trials, func(t *trial) bool { return t.failure != nil }):
 				return "", missed
-			case slices.ContainsFunc(trials, func(t *trial) bool { return t.missing != nil }):
+			case held.missing != nil || runPl.missing != nil:
 				return "", notMeasured
 			}
 			return fmt.Sprintf("%.12s", first.model), met

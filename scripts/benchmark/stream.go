@@ -26,7 +26,7 @@ func (b bench) stream() *measure {
 	onSlurm := enter("kaldiq map", true, b.kaldiq, "map", "--shards", "8", "--", "cat")
 	local := enter("kaldiq map --backend local", false, b.kaldiq, "map", "--backend", "local", "--shards", "8", "--", "cat")
 	return &measure{
-		name: "map", title: fmt.Sprintf("%d MB through map", megabytes),
+		name: "stream", title: fmt.Sprintf("%d MB through map", megabytes),
 		method: "Numbered lines go from a pipe through `--shards 8 -- cat`, and must come out the same. " +
 			"The memory shown for cat is the least that this method can show.",
 		trials:  []*trial{onSlurm, local, enter("cat", false, "cat")},

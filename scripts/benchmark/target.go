@@ -1,24 +1,29 @@
 package main
 
-import "fmt"
+import (
+	"fmt"
+	"strings"
+)
 
 // quantity is something that a trial records.
 type quantity struct{ name, unit string }
 
 var (
-	elapsed    = quantity{"time", "s"}
-	peakMemory = quantity{"peak memory", "MB"}
-	ownCPU     = quantity{"CPU while waiting", "%"}
-	totalCPU   = quantity{"the same, with its scontrol calls", "%"}
+	elapsed      = quantity{"time", "s"}
+	peakMemory   = quantity{"peak memory", "MB"}
+	ownCPU       = quantity{"CPU while waiting", "%"}
+	totalCPU     = quantity{"the same, with its scontrol calls", "%"}
+	firstQueries = quantity{"queries in the first minute", ""}
+	laterQueries = quantity{"queries in the second", ""}
 
-	quantities = []quantity{elapsed, peakMemory, ownCPU, totalCPU}
+	quantities = []quantity{elapsed, peakMemory, ownCPU, totalCPU, firstQueries, laterQueries}
 )
 
 func (q quantity) format(value float64) string {
 	if q == elapsed && value < 0.1 {
 		return significant(value*1000) + " ms"
 	}
-	return significant(value) + " " + q.unit
+	return strings.TrimSpace(significant(value) + " " + q.unit)
 }
 
 func significant(value float64) string {

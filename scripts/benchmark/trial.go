@@ -25,6 +25,8 @@ type trial struct {
 	// missing says why the trial cannot be made on this machine.
 	missing error
 	slurm   bool
+	// settings are lines for its cluster's slurm.conf.
+	settings []string
 	// idle trials spend nearly all their time waiting, so they run together, before the others.
 	idle bool
 	// prepare, if set, runs once and is not measured.
@@ -56,24 +58,24 @@ func (t *trial) figure(q quantity) (float64, bool) {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2, true
 }
 
-func runIdleTrials(ctx context.Context, work string, measures []*measure) {
+func (b bench) runIdleTrials(ctx context.Context, measures []*measure) {
 	var group sync.WaitGroup
 	for _, m := range measures {
 		for _, t := range m.trials {
 			if t.idle {
-				group.Go(func() { takeTurns(ctx, work, m.name, []*trial{t}) })
+				group.Go(func() { b.takeTurns(ctx, m.name, []*trial{t}) })
 			}
 		}
 	}
 	group.Wait()
 }
 
-func runBusyTrials(ctx context.Context, work string, m *measure) {
-	takeTurns(ctx, work, m.name, slices.DeleteFunc(slices.Clone(m.trials), func(t *trial) bool { return t.idle }))
+func (b bench) runBusyTrials(ctx context.Context, m *measure) {
+	b.takeTurns(ctx, m.name, slices.DeleteFunc(slices.Clone(m.trials), func(t *trial) bool { return t.idle }))
 }
 
 // takeTurns runs one round of each trial in turn, so that a drift in the machine's speed hits all alike.
-func takeTurns(ctx context.Context, work, measureName string, trials []*trial) {
+func (b bench) takeTurns(ctx context.Context, measureName string, trials []*trial) {
 	var labs []*lab
 	rounds := 1
 	for _, t := range trials {
@@ -84,8 +86,8 @@ func takeTurns(ctx context.Context, work, measureName string, trials []*trial) {
 			continue
 		}
 		fmt.Fprintf(os.Stderr, "bench: %s: %s\n", measureName, t.name)
-		l := &lab{ctx: ctx, trial: t}
-		t.failure = l.open(work)
+		l := &lab{bench: b, ctx: ctx, trial: t}
+		t.failure = l.open()
 		labs, rounds = append(labs, l), max(rounds, t.rounds)
 	}
 	for round := range rounds {

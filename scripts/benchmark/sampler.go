@@ -1,0 +1,63 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+	"time"
+)
+
+func (b bench) sampler() *measure {
+	crowd, window := b.size(3000, 100), time.Duration(b.size(10, 2))*time.Second
+	enter := func(others int) *trial {
+		c := b.onSlurm()
+		c.name = fmt.Sprintf("beside %d other processes", others)
+		t := c.trial(1, func(l *lab, c launcher) error { return watchSampler(l, c, others, window) })
+		t.settings = noGathering
+		return t
+	}
+	crowded := enter(crowd)
+	return &measure{
+		name: "sampler", title: "the cost of measuring a task's memory",
+		method:  fmt.Sprintf("The CPU of all of a batch job's processes over %v, while its task sleeps.", window),
+		trials:  []*trial{crowded, enter(0)},
+		targets: []target{atMost(crowded, ownCPU, 0.3)},
+	}
+}
+
+func watchSampler(l *lab, c launcher, others int, window time.Duration) error {
+	if err := l.write("task", "#!/bin/bash\necho $SLURM_TASK_PID >script\nexec sleep 600\n"); err != nil {
+		return err
+	}
+	crowd, errCrowd := l.start("bash", "-c", fmt.Sprintf("for ((i = 0; i < %d; i++)); do sleep 600 & done; echo >crowded; exec sleep 600", others))
+	call, errCall := l.start(c.argv(1, logOf("x"), "./task")...)
+	if err := errors.Join(errCrowd, errCall); err != nil {
+		return err
+	}
+	_, errCrowd = l.await(crowd.alive, "crowded")
+	script, errCall := l.awaitNumber(call.alive, "script")
+	// It samples more often in a task's first seconds.
+	if err := errors.Join(errCrowd, errCall, pause(call.alive, 3*time.Second)); err != nil {
+		return err
+	}
+	before, errBefore := cpuOfTree(int(script))
+	errPause := pause(call.alive, window)
+	after, errAfter := cpuOfTree(int(script))
+	l.trial.record(ownCPU, 100*(after-before).Seconds()/window.Seconds())
+	return errors.Join(errBefore, errPause, errAfter, crowd.Cancel(), call.Cancel())
+}
+
+// cpuOfTree is what a process and its descendants, living or dead, have used.
+func cpuOfTree(pid int) (time.Duration, error) {
+	used, errUsed := footprintOf(pid)
+	children, err := os.ReadFile(fmt.Sprintf("/proc/%d/task/%[1]d/children", pid))
+	total := used.own + used.children
+	for word := range strings.FieldsSeq(string(children)) {
+		child, _ := strconv.Atoi(word)
+		more, errChild := cpuOfTree(child)
+		total, err = total+more, errors.Join(err, errChild)
+	}
+	return total, errors.Join(errUsed, err)
+}
