@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"syscall"
@@ -58,11 +57,8 @@ func TestTasksMayStartStepsOfTheirOwn(t *testing.T) {
 // holderOf returns the job in which a task ran as a step.
 func (r *recipe) holderOf(log string) string {
 	r.Helper()
-	found := regexp.MustCompile(`(?m)Slurm job (\d+)\.\d+$`).FindStringSubmatch(r.read(log))
-	if found == nil {
-		r.Fatalf("%s did not run as a step:\n%s", log, r.read(log))
-	}
-	return found[1]
+	job, _, _ := strings.Cut(r.stepOf(log), ".")
+	return job
 }
 
 // holderFor makes a call, and returns the holder that served it.
@@ -117,10 +113,12 @@ func TestCallsShareAHolderFairly(t *testing.T) {
 	first := r.start("JOB=1:8", "log/a.JOB.log", "job", "JOB")
 	r.awaitFiles("at.1", "at.2", "at.3", "at.4")
 	second := r.start("log/b.log", "job", "99")
-	r.await("the second call to wait", func() bool {
-		return strings.Count(r.shell("cat .kaldiq/ledger*").want(0).stdout.String(), `"PID"`) == 2
-	})
-	r.write("end.1", "")
+	r.await("the second call to wait", func() bool { return len(r.glob("q/*.work/runner.sh")) == 2 })
+	// Nothing shows when the keeper has heard of it, so it may get only a later task's.
+	for task := 1; task <= 3 && len(r.glob("at.99")) == 0; task++ {
+		r.write(fmt.Sprint("end.", task), "")
+		r.await("the next task", func() bool { return len(r.glob("at.*")) == 4+task })
+	}
 	r.awaitFiles("at.99")
 	r.holderOf("log/b.log")
 	r.write("open", "")
@@ -160,11 +158,13 @@ func TestAHolderWithNoRoomDoesNotDelayItsTasks(t *testing.T) {
 
 func TestHeldTaskOutlivesItsNode(t *testing.T) {
 	r := onOwnCluster(t).holding()
-	call := r.start("log/x.log", "test", "-e", "at.1", "||", r.gate(), "1")
+	// The first attempt computes on, as it would on a node that only the controller cannot reach.
+	r.script("job", `[[ -e pid.1 ]] || { trap '' TERM; exec gate 1; }; ! grep -s VmRSS /proc/$(<pid.1)/status`)
+	r.gate()
+	call := r.start("log/x.log", "job")
 	r.awaitFiles("at.1")
 	r.slurm("scontrol", "update", "NodeName="+r.slurm("squeue", "-h", "-j", r.holderOf("log/x.log"), "-o", "%N"), "State=DOWN", "Reason=test")
 	call.want(0)
-	r.write("open", "")
 	r.wantAttempts("1:requeued 1:completed")
 }
 

@@ -24,6 +24,10 @@ type keeper struct {
 	Machine
 	stem, recipeDir string
 
+	// site is nil until we have asked, and learning says that we are.
+	site     *slurm.Site
+	learning bool
+
 	peers map[int]*peer
 	jobs  map[*Holder]*job
 	steps map[*Slot]*step
@@ -43,11 +47,10 @@ type peer struct {
 	hello
 	slurm *slurm.Client
 	plan  slurm.Plan
-	// wish is one that waits for us to learn about the site.
-	wish     *Wish
-	uses     map[*Holder]State
-	leaving  bool
-	learning bool
+	// wish is its latest, until it leaves.
+	wish    *Wish
+	uses    map[*Holder]State
+	leaving bool
 }
 
 // Descriptors that a keeper is started with.
@@ -84,6 +87,9 @@ func Keep(stem, recipeDir string) {
 		case do := <-k.posted:
 			k.At(time.Now())
 			do()
+			for range len(k.posted) { // one decision will do for all that has piled up
+				(<-k.posted)()
+			}
 		case <-signals:
 			k.At(time.Now())
 			k.inspect(inspection{All: true})
@@ -174,40 +180,42 @@ func (k *keeper) hear(p *peer, r request) {
 	}
 }
 
+// passOnWish gives the machine a call's latest wish, once we know the site.
 func (k *keeper) passOnWish(p *peer) {
-	switch wish := p.wish; {
-	case wish == nil || p.learning:
-	case k.Knows(wish.Key):
-		k.Wished(p.id, *wish)
-		if t := k.terms[wish.Key]; t.told || len(t.refusals) > 0 {
-			k.lingerUntil = time.Now().Add(wish.Policy.Idle)
-		}
-	case wish.Allocation != "":
-		k.Learn(wish.Key, slurm.Site{Config: slurm.Config{Propagated: "ALL"}}, "")
-		k.passOnWish(p)
-	default:
-		k.learn(p, *wish)
+	site := k.site
+	if p.wish.Allocation != "" {
+		site = &slurm.Site{Config: slurm.Config{Propagated: "ALL"}}
+	} else if site == nil {
+		k.learnSite(p.slurm)
+		return
+	}
+	k.Learn(p.wish.Key, *site, p.plan.Flags.Value("partition"))
+	k.Wished(p.id, *p.wish)
+	if t := k.terms[p.wish.Key]; t.told || len(t.refusals) > 0 {
+		k.lingerUntil = time.Now().Add(p.wish.Policy.Idle)
 	}
 }
 
-// learn asks about the site, once for all the calls that start together.
-func (k *keeper) learn(p *peer, wish Wish) {
-	client := p.slurm
-	for _, other := range k.peers {
-		if other.learning {
-			client = other.slurm
-		}
+// learnSite asks once for all the calls that start together, and they then get one holder.
+func (k *keeper) learnSite(client *slurm.Client) {
+	if k.learning {
+		return
 	}
-	p.learning = true
-	partition := p.plan.Flags.Value("partition")
+	k.learning = true
 	k.do(func(ctx context.Context) func() {
 		site, err := client.Site(ctx, "")
 		return func() {
-			if p.learning = false; err == nil {
-				k.Learn(wish.Key, site, partition)
-				k.passOnWish(p)
-			} else if p.wish != nil {
-				send(p.wire, reply{Outlook: &Outlook{Turn: p.wish.Turn, Prospect: slot.Never, Reason: "cannot ask about the cluster (" + err.Error() + ")"}})
+			if k.learning = false; err == nil {
+				k.site = &site
+			}
+			for _, p := range k.peers {
+				switch {
+				case p.wish == nil || p.wish.Allocation != "":
+				case err == nil:
+					k.passOnWish(p)
+				default:
+					send(p.wire, reply{Outlook: &Outlook{Turn: p.wish.Turn, Prospect: slot.Never, Reason: "cannot ask about the cluster (" + err.Error() + ")"}})
+				}
 			}
 		}
 	})

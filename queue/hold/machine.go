@@ -1,7 +1,6 @@
 package hold
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -159,15 +158,14 @@ func (m *Machine) after(t time.Time) bool {
 	return !m.now.Before(t)
 }
 
-// Knows reports whether Learn has been called for a key.
-func (m *Machine) Knows(key string) bool { return m.terms[key] != nil }
-
 // Learn gives the machine the site, as the holders of a key see it.
 func (m *Machine) Learn(key string, site slurm.Site, partition string) {
 	if m.terms == nil {
 		m.terms = map[string]*terms{}
 	}
-	m.terms[key] = cmp.Or(m.terms[key], newTerms(site, partition))
+	if m.terms[key] == nil {
+		m.terms[key] = newTerms(site, partition)
+	}
 }
 
 // Wished is a caller's latest wish, whose key must be known.

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -105,13 +106,30 @@ func socket() (int, error) {
 	return fd, err
 }
 
+// longestSocketPath is what fits in a socket's address on every system.
+const longestSocketPath = 103
+
+// atSocket binds or connects to a keeper's socket. A path that is too long goes by way of its open folder.
+func atSocket(stem string, fd int, act func(int, syscall.Sockaddr) error) error {
+	path := stem + ".sock"
+	if len(path) > longestSocketPath {
+		dir, err := os.Open(filepath.Dir(path))
+		if err != nil {
+			return err
+		}
+		defer dir.Close()
+		path = fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))
+	}
+	return act(fd, &syscall.SockaddrUnix{Name: path})
+}
+
 // dial reaches the keeper whose files start with stem.
 func dial(stem string) (*wire, error) {
 	fd, err := socket()
 	if err != nil {
 		return nil, err
 	}
-	if err := syscall.Connect(fd, &syscall.SockaddrUnix{Name: stem + ".sock"}); err != nil {
+	if err := atSocket(stem, fd, syscall.Connect); err != nil {
 		return nil, errors.Join(err, syscall.Close(fd))
 	}
 	return newWire(fd), nil
@@ -166,7 +184,7 @@ func start(stem, recipeDir string) error {
 	listener := os.NewFile(uintptr(fd), "listener")
 	defer listener.Close()
 	_ = os.Remove(stem + ".sock") // a killed keeper's
-	if err := errors.Join(syscall.Bind(fd, &syscall.SockaddrUnix{Name: stem + ".sock"}), syscall.Listen(fd, syscall.SOMAXCONN)); err != nil {
+	if err := errors.Join(atSocket(stem, fd, syscall.Bind), syscall.Listen(fd, syscall.SOMAXCONN)); err != nil {
 		return err
 	}
 	keeper := exec.Command(self, KeepFlag, stem, recipeDir)

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 )
@@ -22,6 +23,9 @@ func Path() string {
 // Dir makes the folder, and refuses one that anyone else could have written in.
 func Dir() (string, error) {
 	dir := Path()
+	if !filepath.IsAbs(dir) { // calls from other folders would not meet there
+		return "", fmt.Errorf("KALDIQ_RUNTIME_DIR is %q; give a whole path, from /", dir)
+	}
 	info, err := os.Lstat(dir)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err = os.Mkdir(dir, 0o700); err == nil || errors.Is(err, fs.ErrExist) {
