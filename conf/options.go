@@ -97,7 +97,7 @@ var Options = []Option{
 	{"detach", "true|false", "false", "leave batch jobs running on SIGHUP or SIGTERM, for the same call to take over",
 		func(s *Settings, v string) error { return boolean(&s.Detach, v) }},
 	{"wrapper", "WORDS", "", "a program that each whole task runs inside, such as a container",
-		func(s *Settings, v string) (err error) { s.Wrapper, err = Split(v); return err }},
+		func(s *Settings, v string) error { return program(&s.Wrapper, v) }},
 	{"poll", "DURATION", "1s", "how often to look for results and to ask Slurm",
 		func(s *Settings, v string) error { return duration(&s.Poll, v, 10*time.Millisecond) }},
 	{"queries-per-minute", "N", "60", "most queries of Slurm, for all of your calls on this host together",

@@ -163,12 +163,15 @@ func (r *Rules) noRuleFor(choice Choice) error {
 	return fmt.Errorf("%s: no rule for --%s %q; there are rules for %s", where, choice.Name, choice.Text, strings.Join(known, ", "))
 }
 
+// otherNames are what people call the options that have built-in rules.
+var otherNames = map[string]string{"memory": "mem", "threads": "num-threads", "nodes": "num-nodes"}
+
 // Misspelt warns of each option that went to a built-in rule, though the file has a line that looks meant for it.
 func (r *Rules) Misspelt(choices Choices) (warnings []string) {
 	for _, choice := range choices {
 		i := slices.IndexFunc(r.Options, func(rule Rule) bool {
 			name := strings.ToLower(strings.Trim(rule.Name, "-"))
-			return name == map[string]string{"mem": "memory", "num-threads": "threads", "num-nodes": "nodes"}[choice.Name] || text.Differ(name, choice.Name) <= 1
+			return otherNames[name] == choice.Name || text.Differ(name, choice.Name) <= 1
 		})
 		if i >= 0 && choice.Rule.IsBuiltin() && r != Builtin() {
 			warnings = append(warnings, fmt.Sprintf("warning: %s is no rule for --%s, so the built-in one is used; for that, start it \"option %s=\"",

@@ -113,3 +113,22 @@ func TestMaxJobsRun(t *testing.T) {
 		}
 	}
 }
+
+func TestARuleThatMissesItsOptionDrawsAWarning(t *testing.T) {
+	for _, c := range []struct{ rules, typed, want string }{
+		{"option --mem=* --mem=$0", "mem 2G", `warning: x.conf:1 is no rule for --mem, so the built-in one is used; for that, start it "option mem="`},
+		{"option Mem=* --mem=$0", "mem 2G", "no rule for --mem"},
+		{"option memory=* --mem=$0", "mem 2G", "no rule for --mem"},
+		{"\noption gpus=* -G $0", "gpu 1", "x.conf:2 is no rule for --gpu"},
+		{"option num_thread=* -c $0", "num-threads 2", `"option num_threads="`},
+		{"option memory=* --mem=$0", "memory 2G", ""},
+		{"option memory=* --mem=$0\noption mem=* --mem=$0", "mem 2G", ""},
+		{siteRules, "mem 2G name x num-nodes 2", ""},
+	} {
+		rules := mustParse(t, c.rules)
+		choices, err := rules.Resolve(values(strings.Fields(c.typed)...), &Settings{})
+		if got := strings.Join(rules.Misspelt(choices), "\n"); err != nil || !strings.Contains(got, c.want) || (got == "") != (c.want == "") {
+			t.Errorf("%q with %s: got %q, %v; want %q", c.rules, c.typed, got, err, c.want)
+		}
+	}
+}

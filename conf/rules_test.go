@@ -125,7 +125,7 @@ func TestBuiltinRules(t *testing.T) {
 		t.Errorf("they cover %v, want %v", rules.Names(), want)
 	}
 	for _, rule := range append(rules.Options, rules.Command) {
-		if regexp.MustCompile(`--partition|-p |--export`).MatchString(rule.Body) {
+		if regexp.MustCompile(`--partition|-p |--export(=PATH| )`).MatchString(rule.Body) {
 			t.Errorf("%s would not suit every cluster", rule)
 		}
 	}

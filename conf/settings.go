@@ -85,12 +85,18 @@ func variableOf(setting string) string {
 // MisspeltVariables warns of each variable that looks meant for a setting, and is none.
 func MisspeltVariables() (warnings []string) {
 	for _, pair := range os.Environ() {
-		variable, _, _ := strings.Cut(pair, "=")
+		variable, value, _ := strings.Cut(pair, "=")
 		rest, ours := strings.CutPrefix(variable, "KALDIQ_")
-		if name := Canonical(strings.ToLower(rest)); ours && !IsSetting(name) {
-			if nearest := text.Nearest(name, optionNames()); nearest != "" && text.Differ(name, nearest) <= 2 && len(name) > 3 {
-				warnings = append(warnings, fmt.Sprintf("warning: %s is no setting, and is ignored (did you mean %s?)", variable, variableOf(nearest)))
-			}
+		name := Canonical(strings.ToLower(rest))
+		if !ours || value == "" || IsSetting(name) && variable == variableOf(name) {
+			continue
+		}
+		ignored := "warning: " + variable + " is no setting, and is ignored"
+		switch nearest := text.Nearest(name, optionNames()); {
+		case Builtin().Has(name):
+			warnings = append(warnings, fmt.Sprintf("%s; use --%s", ignored, name))
+		case nearest != "" && text.Differ(name, nearest) <= 2 && len(name) > 3:
+			warnings = append(warnings, fmt.Sprintf("%s (did you mean %s?)", ignored, variableOf(nearest)))
 		}
 	}
 	return warnings
@@ -153,10 +159,13 @@ func (s *Settings) applyTOML(content string) error {
 // joinValues takes an item that is no flag as one word of the flag before it: ["--account", "x"].
 func joinValues(items []string) (lines []string) {
 	for _, item := range items {
-		if last := len(lines) - 1; last >= 0 && !strings.ContainsAny(lines[last], "= ") && strings.IndexAny(item, `-$"' `) != 0 {
-			lines[last] += " " + text.Quote(item)
-		} else {
+		switch last := len(lines) - 1; {
+		case last < 0 || strings.ContainsAny(lines[last], "= ") || item == "" || item[0] == '-':
 			lines = append(lines, item)
+		case strings.ContainsAny(item[:1], `$"' `): // it is written for the shell
+			lines[last] += " " + item
+		default:
+			lines[last] += " " + text.Quote(item)
 		}
 	}
 	return lines

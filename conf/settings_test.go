@@ -24,6 +24,7 @@ func TestDefaults(t *testing.T) {
 	want := Settings{
 		Policy: queue.Policy{Pack: 1, Poll: time.Second}, Backend: Auto, ExitStatus: TaskStatus, Progress: ProgressAuto,
 		StuckAfter: 2 * time.Minute, SubmitPatience: 15 * time.Minute, HoldCPUs: 32, HoldTime: 2 * time.Hour, Pick: queue.PickAll,
+		QueriesPerMinute: 60,
 	}
 	if !reflect.DeepEqual(got, want) || !reflect.DeepEqual(Defaults(), want) {
 		t.Errorf("got %+v, want %+v", Defaults(), want)
@@ -52,7 +53,7 @@ func TestPrecedence(t *testing.T) {
 		t.Errorf("got %v, want one from each source", got)
 	}
 	t.Setenv("KALDIQ_PACK", "0")
-	wantError(t, "KALDIQ_PACK=0", s.Load(), `KALDIQ_PACK: "0" is not a whole number from 1`)
+	wantError(t, "KALDIQ_PACK=0", s.Load(), `KALDIQ_PACK: "0" is not auto or a whole number from 1`)
 }
 
 func TestUserFolderDefaultsToHome(t *testing.T) {
@@ -95,7 +96,7 @@ func TestTOMLAsPeopleWriteIt(t *testing.T) {
 	} {
 		inFolder(t, map[string]string{"conf/kaldiq.toml": content})
 		var s Settings
-		if err := s.Load(); err != nil || s.Policy != (queue.Policy{Retries: 2, Pipefail: true, MaxMemory: queue.GiB}) {
+		if err := s.Load(); err != nil || !reflect.DeepEqual(s.Policy, queue.Policy{Retries: 2, Pipefail: true, MaxMemory: queue.GiB}) {
 			t.Errorf("%q: got %+v, %v", content, s.Policy, err)
 		}
 	}
@@ -142,10 +143,79 @@ func TestBadValuesGetAnExample(t *testing.T) {
 		{"max-mem", "like 4G", []string{"", "lots", "-4G"}},
 		{"pipefail", "true, false", []string{"", "yes", "1"}},
 		{"backend", "auto, slurm, step, local", []string{"sge"}},
+		{"warn", "like USR1@5m", []string{"", "USR1", "USR1@300", "USR1@0s", "USR1@19h", "5m"}},
+		{"warn", "use one of USR1", []string{"KILL@5m", "9@5m", "B:USR1@5m", "@5m", "999@5m"}},
+		{"grace", "like 90s", []string{"", "30", "-1s"}},
+		{"wrapper", "in quotes", []string{"a | b", "'a"}},
+		{"wrapper", "run no commands", []string{"env $(id)"}},
+		{"queries-per-minute", "from 1", []string{"0"}},
+		{"follow", "true, false", []string{"on"}},
 		{"config", "like conf/slurm.conf", []string{""}},
 	} {
 		for _, value := range c.values {
 			wantError(t, c.name+" "+value, new(Settings).Set(c.name, value), c.want)
+		}
+	}
+}
+
+func TestSettingsOfALongTraining(t *testing.T) {
+	t.Setenv("IMAGE", "x.sif")
+	warned := queue.Policy{Warn: queue.Warning{Signal: "TERM", Before: 5 * time.Minute}}
+	for content, want := range map[string]queue.Policy{
+		"detach = true\ncontinue = 10":     {Detach: true, Continue: 10},
+		`warn = "TERM@5m"`:                 warned,
+		`warn = "sigterm@0:05:00"`:         warned,
+		`warn = "15@300s"`:                 warned,
+		`warn = "off"`:                     {},
+		`grace = "auto"`:                   {},
+		`grace = "1m"`:                     {Grace: time.Minute},
+		`grace = 0`:                        {Grace: time.Millisecond},
+		`pack = "auto"`:                    {Pack: queue.PackAuto},
+		`wrapper = "run -B 'a b' $IMAGE"`:  {Wrapper: []string{"run", "-B", "a b", "x.sif"}},
+		`wrapper = ["run", "a b", "it's"]`: {Wrapper: []string{"run", "a b", "it's"}},
+		`wrapper = "off"`:                  {},
+	} {
+		var s Settings
+		if err := s.applyTOML(content); err != nil || !reflect.DeepEqual(s.Policy, want) {
+			t.Errorf("%s: got %+v, %v; want %+v", content, s.Policy, err, want)
+		}
+	}
+}
+
+func TestAFlagAndItsValueMayBeTwoItems(t *testing.T) {
+	t.Setenv("LAB", "speech")
+	for list, want := range map[string][][]string{
+		`["--account", "x"]`:                    {{"--account", "x"}},
+		`["-A", "x", "-H", "--comment", "a b"]`: {{"-A", "x"}, {"-H"}, {"--comment", "a b"}},
+		`["--constraint", "a|b"]`:               {{"--constraint", "a|b"}},
+		`["--account", "$LAB"]`:                 {{"--account", "speech"}},
+		`["--account=x", "-p short"]`:           {{"--account=x"}, {"-p", "short"}},
+		`["--exclusive", ""]`:                   {{"--exclusive"}, {}},
+	} {
+		var s Settings
+		err := s.applyTOML("sbatch = " + list)
+		if err != nil || !slices.EqualFunc(s.Sbatch, want, func(line string, want []string) bool {
+			words, _ := Split(line)
+			return slices.Equal(words, want)
+		}) {
+			t.Errorf("%s: got %q, %v; want %q", list, s.Sbatch, err, want)
+		}
+	}
+}
+
+func TestMisspeltVariables(t *testing.T) {
+	for variable, want := range map[string]string{
+		"KALDIQ_RETIRES": "(did you mean KALDIQ_RETRIES?)", "KALDIQ_retries": "(did you mean KALDIQ_RETRIES?)",
+		"KALDIQ_MAXMEM": "(did you mean KALDIQ_MAX_MEM?)", "KALDIQ_MEM": "; use --mem",
+		"KALDIQ_RETRIES": "", "KALDIQ_RUN": "", "KALDIQ_RUNTIME_DIR": "", "KALDIQ_LAB_ROOTS": "", "KALDI_ROOT": "",
+	} {
+		inFolder(t, nil)
+		t.Setenv(variable, "2")
+		if want != "" {
+			want = "warning: " + variable + " is no setting, and is ignored" + strings.Replace(want, "(", " (", 1)
+		}
+		if got := strings.Join(MisspeltVariables(), "\n"); got != want {
+			t.Errorf("%s: got %q, want %q", variable, got, want)
 		}
 	}
 }

@@ -54,7 +54,8 @@ func count(to *int, value string, least int) error {
 func isOff(value string) bool { return value == "off" || value == "none" }
 
 func size(to *queue.Size, value string) (err error) {
-	if *to = 0; !isOff(value) {
+	*to = 0
+	if !isOff(value) {
 		*to, err = queue.ParseSize(value)
 	}
 	return err
@@ -97,21 +98,33 @@ func parseDuration(value string) (time.Duration, bool) {
 }
 
 func optionalFile(to *string, value string) error {
-	if *to = ""; isOff(value) {
+	*to = ""
+	if isOff(value) {
 		return nil
 	}
 	return file(to, value)
 }
 
+func program(to *[]string, value string) (err error) {
+	*to = nil
+	if !isOff(value) {
+		*to, err = Split(value)
+	}
+	return err
+}
+
 func pack(to *int, value string) error {
-	if *to = queue.PackAuto; value != "auto" && count(to, value, 1) != nil {
+	if value == "auto" {
+		*to = queue.PackAuto
+	} else if count(to, value, 1) != nil {
 		return fmt.Errorf("%q is not auto or a whole number from 1; write it like 4", value)
 	}
 	return nil
 }
 
 func grace(to *time.Duration, value string) error {
-	if *to = 0; value == "auto" {
+	*to = 0
+	if value == "auto" {
 		return nil
 	}
 	err := duration(to, value, 0)
@@ -123,7 +136,8 @@ func grace(to *time.Duration, value string) error {
 const longestWarning = 65535 * time.Second
 
 func warning(to *queue.Warning, value string) error {
-	if *to = (queue.Warning{}); isOff(value) {
+	*to = queue.Warning{}
+	if isOff(value) {
 		return nil
 	}
 	name, lead, _ := strings.Cut(value, "@")
