@@ -49,3 +49,22 @@ func TestShorten(t *testing.T) {
 		}
 	}
 }
+
+func TestWidthsAreATerminals(t *testing.T) {
+	for _, c := range []struct {
+		line  string
+		width int
+		fits  string // in three columns
+	}{
+		{"", 0, ""},
+		{"abcd", 4, "abc"},
+		{"実験", 4, "実"},
+		{"abe\u0301d", 4, "abe\u0301"},
+		{"\u1112\u1161\u11ab글", 4, "\u1112\u1161\u11ab"},
+		{"👩\u200d🔬⌛", 4, "👩\u200d🔬"},
+	} {
+		if width, fits := Width(c.line), Fitting(c.line, 3); width != c.width || fits != c.fits {
+			t.Errorf("%q: got %d and %q, want %d and %q", c.line, width, fits, c.width, c.fits)
+		}
+	}
+}

@@ -3,6 +3,8 @@ package screen
 import (
 	"strings"
 	"testing"
+
+	"kaldiq/queue/text"
 )
 
 func draw(t *testing.T, width int, colour bool, content func(*Screen)) string {
@@ -70,7 +72,7 @@ func TestNothingIsWiderThanTheScreen(t *testing.T) {
 			s.Prose(Plain, "label: ", "some words\tand "+long)
 		})
 		for line := range strings.SplitSeq(got, "\n") {
-			if widthOf(line) > width {
+			if text.Width(line) > width {
 				t.Errorf("at %d columns: %q", width, line)
 			}
 		}

@@ -3,6 +3,8 @@ package screen
 import (
 	"cmp"
 	"strings"
+
+	"kaldiq/queue/text"
 )
 
 // Table is rows of figures, each with a name on its left.
@@ -52,16 +54,17 @@ func (l layout) width() int {
 // out it closes the gaps, shortens the titles, gives long names a line of their
 // own, and at last prints the columns in several parts.
 func (s *Screen) Table(t Table) {
-	nameWidth := widthOf(t.Title)
+	nameWidth := text.Width(t.Title)
 	for _, row := range t.Rows {
 		if len(row.Cells) > 0 {
-			nameWidth = max(nameWidth, widthOf(oneLine(row.Name)))
+			nameWidth = max(nameWidth, text.Width(oneLine(row.Name)))
 		}
 	}
 	var rest layout
 	for _, short := range []bool{false, true} {
 		for _, gap := range []int{2, 1} {
-			if rest = t.layout(short, gap); nameWidth+rest.width() <= s.width {
+			rest = t.layout(short, gap)
+			if nameWidth+rest.width() <= s.width {
 				s.printPart(t, rest, nameWidth)
 				return
 			}
@@ -69,7 +72,7 @@ func (s *Screen) Table(t Table) {
 	}
 	for len(rest.widths) > 0 {
 		n := len(rest.widths)
-		for n > 1 && widthOf(t.Title)+(layout{widths: rest.widths[:n]}).width() > s.width {
+		for n > 1 && text.Width(t.Title)+(layout{widths: rest.widths[:n]}).width() > s.width {
 			n--
 		}
 		part := layout{rest.first, rest.titles[:n], rest.widths[:n]}
@@ -88,10 +91,10 @@ func (t Table) layout(short bool, gap int) layout {
 		if short {
 			title = cmp.Or(column.Short, title)
 		}
-		width := widthOf(title)
+		width := text.Width(title)
 		for _, row := range t.Rows {
 			if len(row.Cells) > 0 {
-				width = max(width, widthOf(oneLine(row.Cells[i].Text)))
+				width = max(width, text.Width(oneLine(row.Cells[i].Text)))
 			}
 		}
 		l.titles, l.widths = append(l.titles, Cell{title, Bold}), append(l.widths, gap+width)
@@ -111,17 +114,17 @@ func (s *Screen) printPart(t Table, l layout, nameWidth int) {
 
 func (s *Screen) printRow(row Row, l layout, nameWidth int) {
 	name := oneLine(row.Name)
-	if len(row.Cells) == 0 || widthOf(name) > nameWidth {
+	if len(row.Cells) == 0 || text.Width(name) > nameWidth {
 		s.labelled(row.Style, "", wrap(name, s.width))
 		name = ""
 	}
 	if len(row.Cells) == 0 {
 		return
 	}
-	line := []string{s.paint(row.Style, name), strings.Repeat(" ", nameWidth-widthOf(name))}
+	line := []string{s.paint(row.Style, name), strings.Repeat(" ", nameWidth-text.Width(name))}
 	for i, cell := range row.Cells {
 		figure := oneLine(cell.Text)
-		line = append(line, strings.Repeat(" ", l.widths[i]-widthOf(figure)), s.paint(cell.Style, figure))
+		line = append(line, strings.Repeat(" ", l.widths[i]-text.Width(figure)), s.paint(cell.Style, figure))
 	}
 	s.println(strings.Join(line, ""))
 }
