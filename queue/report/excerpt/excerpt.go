@@ -2,13 +2,12 @@
 package excerpt
 
 import (
-	"errors"
 	"fmt"
-	"io"
 	"os"
 	"slices"
 	"strings"
-	"syscall"
+
+	"kaldiq/queue/tasklog"
 )
 
 // Limits on what is read and shown, whatever the log's size.
@@ -30,25 +29,13 @@ type Excerpt struct {
 
 // Read takes the excerpt of the log at path. The log's header quotes command.
 func Read(path, command string) (Excerpt, error) {
-	// Without O_NONBLOCK, opening a named pipe would wait for ever.
-	file, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	log, err := tasklog.Open(path, os.O_RDONLY)
 	if err != nil {
 		return Excerpt{}, err
 	}
-	defer file.Close()
-	info, err := file.Stat()
-	if err != nil {
-		return Excerpt{}, err
-	}
-	if !info.Mode().IsRegular() {
-		return Excerpt{}, errors.New("it is not a regular file")
-	}
-	tail := make([]byte, min(info.Size(), window))
-	n, err := file.ReadAt(tail, info.Size()-int64(len(tail)))
-	if err != nil && !errors.Is(err, io.EOF) {
-		return Excerpt{}, err
-	}
-	return Of(string(tail[:n]), command), nil
+	defer log.Close()
+	tail, _, err := tasklog.Tail(log, window)
+	return Of(tail, command), err
 }
 
 // Of takes the excerpt of a log's text.

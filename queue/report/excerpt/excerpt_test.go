@@ -48,10 +48,11 @@ func TestOf(t *testing.T) {
 	noise := func(lines int) string { return strings.Repeat("INFO step\n", lines) }
 	labelled := func(label string) string { return label + strings.ReplaceAll(traceback, "\n", "\n"+label) + "\n" }
 	for name, test := range map[string]struct{ output, want string }{
-		"nothing":             {"", ""},
-		"the last lines":      {noise(50) + "no such file\n\n", noise(9) + "no such file"},
-		"its own comment":     {"# mine\n", "# mine"},
-		"a chained traceback": {noise(50) + traceback + "\n", traceback},
+		"nothing":                 {"", ""},
+		"the last lines":          {noise(50) + "no such file\n\n", noise(9) + "no such file"},
+		"its own comment":         {"# mine\n", "# mine"},
+		"its own lines like ours": {footer + "# Finished at last\n", footer + "# Finished at last"},
+		"a chained traceback":     {noise(50) + traceback + "\n", traceback},
 		"each rank's traceback": {labelled("[rank0]: ") + labelled("[rank1]: "),
 			strings.TrimSpace(strings.ReplaceAll(labelled("[rank0]: "), ": \n", ":\n"))},
 		"Kaldi's stack":                {noise(50) + kaldiError + "\n", kaldiError},
@@ -67,6 +68,12 @@ func TestOf(t *testing.T) {
 		if got.Text != test.want {
 			t.Errorf("%s: got\n%s\nwant\n%s", name, got.Text, test.want)
 		}
+	}
+}
+
+func TestWhatFollowsTheEndingIsOutputToo(t *testing.T) {
+	if got := Of(header+"saving\n"+footer+"slurmstepd: error: Exceeded job memory limit\n", command).Text; got != "saving\nslurmstepd: error: Exceeded job memory limit" {
+		t.Errorf("got\n%s", got)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"kaldiq/queue/tasklog"
 	"kaldiq/queue/text"
 )
 
@@ -17,34 +18,16 @@ const (
 
 // outputLines is what the command itself printed, as a terminal would have left it.
 func outputLines(log, command string) []string {
+	log = tasklog.Output(log, command)
 	for excess := strings.Count(log, "\n") - maxLinesRead; excess > 0; excess-- {
 		_, log, _ = strings.Cut(log, "\n")
 	}
-	lines := withoutFooter(withoutHeader(strings.Split(log, "\n"), command))
+	lines := strings.Split(log, "\n")
 	for i, line := range lines {
 		lines[i] = clean(line)
 	}
 	lines = slices.CompactFunc(lines, func(a, b string) bool { return a == binaryMark && b == binaryMark })
 	return withoutBlankEnd(lines)
-}
-
-// withoutHeader drops the node, the time and the command, which the report gives anyway.
-func withoutHeader(lines []string, command string) []string {
-	if len(lines) < 3 || !strings.HasPrefix(lines[0], "# Running on ") || !strings.HasPrefix(lines[1], "# Started at ") {
-		return lines
-	}
-	longest := min(3+strings.Count(command, "\n"), len(lines))
-	return lines[skipWhile(lines[:longest], 2, func(line string) bool { return strings.HasPrefix(line, "#") }):]
-}
-
-func withoutFooter(lines []string) []string {
-	for {
-		lines = withoutBlankEnd(lines)
-		if len(lines) == 0 || !hasAnyPrefix(lines[len(lines)-1], "# Finished at ", "# Ended (code ", "# Accounting: ", "# kaldiq error: ") {
-			return lines
-		}
-		lines = lines[:len(lines)-1]
-	}
 }
 
 func withoutBlankEnd(lines []string) []string {
