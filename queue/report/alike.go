@@ -9,6 +9,7 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/report/excerpt"
+	"kaldiq/queue/text"
 )
 
 // Group is the tasks of one step that failed alike.
@@ -20,6 +21,7 @@ type Group struct {
 
 	nodes     []string // the first few
 	moreNodes bool
+	items     []string // the first few
 }
 
 // GroupCall is the tasks of a Group that belong to one call.
@@ -36,6 +38,7 @@ type GroupCall struct {
 const (
 	maxListedSpans = 200
 	maxListedNodes = 8
+	maxListedItems = 8
 	maxHeldBytes   = 8 << 20
 )
 
@@ -58,6 +61,15 @@ func (g *Group) Nodes() string {
 		nodes += " and others"
 	}
 	return nodes
+}
+
+// Items names what the group's tasks were given, if they are a map's.
+func (g *Group) Items() string {
+	items := strings.Join(g.items, ", ")
+	if more := g.Count - len(g.items); items != "" && more > 0 {
+		items += fmt.Sprintf(" and %d more", more)
+	}
+	return items
 }
 
 // Name is the step with its experiment: exp/mono/acc.
@@ -97,9 +109,13 @@ func (g *Group) add(f *Failure) {
 		last.unlisted++
 	}
 	if f.Node != nil && !slices.Contains(g.nodes, *f.Node) {
-		if g.moreNodes = len(g.nodes) == maxListedNodes; !g.moreNodes {
+		g.moreNodes = len(g.nodes) == maxListedNodes
+		if !g.moreNodes {
 			g.nodes = append(g.nodes, *f.Node)
 		}
+	}
+	if f.Item != nil && len(g.items) < maxListedItems {
+		g.items = append(g.items, text.Quote(text.Shorten(*f.Item, 60)))
 	}
 }
 
@@ -140,7 +156,7 @@ func (f *Failures) Groups() iter.Seq[*Group] {
 				const groupBytes = 1000
 				groupOf[like] = &Group{First: failure}
 				held = append(held, groupOf[like])
-				heldBytes += groupBytes + len(Show(failure.Command)) + 2*len(Show(failure.Trace))
+				heldBytes += groupBytes + len(Show(failure.Command)) + len(Show(failure.Item)) + 2*len(Show(failure.Trace))
 			}
 			groupOf[like].add(&failure)
 		}

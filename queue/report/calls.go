@@ -34,27 +34,16 @@ type tasksIn struct {
 	set   queue.TaskSet
 }
 
-// logPattern is the log's path from the folder searched, with the variable still in it.
-func (c *call) logPattern() string {
-	return (&journal.Call{Log: c.log}).LogOf(c.queueDir, 0)
-}
-
-// logOf is the path of a task's log from the folder searched.
-func (c *call) logOf(task queue.Task) string {
-	return (&journal.Call{Log: c.log, Var: c.variable}).LogOf(c.queueDir, task)
-}
-
-// logIsDevice reports whether the log is one like /dev/null, which keeps nothing.
-func (c *call) logIsDevice() bool { return filepath.IsAbs(c.log) }
-
 // calls reads each journal's first line and its tasks' states. The result is
 // sorted by experiment, and then from the oldest call to the newest.
-func (t *Tree) calls() []*call {
-	calls := make([]*call, len(t.Journals))
-	problems := make([]error, len(t.Journals))
-	inParallel(len(calls), func(i int) { calls[i], problems[i] = readCall(&t.Journals[i]) })
+func (t *Tree) calls() []*call { return t.read(t.Journals) }
+
+func (t *Tree) read(journals []Journal) []*call {
+	calls := make([]*call, len(journals))
+	problems := make([]error, len(journals))
+	inParallel(len(calls), func(i int) { calls[i], problems[i] = readCall(&journals[i]) })
 	for i, err := range problems {
-		t.warnAbout(&t.Journals[i], err)
+		t.warnAbout(&journals[i], err)
 	}
 	calls = slices.DeleteFunc(calls, func(c *call) bool { return c == nil })
 	slices.SortStableFunc(calls, func(a, b *call) int {
@@ -63,7 +52,10 @@ func (t *Tree) calls() []*call {
 	return calls
 }
 
-// readCall may return a call together with a damageError error.
+// unasked is the tree for reading journals that the pattern left out, whose faults are of no interest.
+func (t *Tree) unasked() *Tree { return &Tree{warn: func(error) {}} }
+
+// readCall may return a call together with a damageError.
 func readCall(j *Journal) (*call, error) {
 	reader, err := journal.Open(j.Path)
 	if err != nil {

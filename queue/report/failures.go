@@ -3,7 +3,6 @@ package report
 import (
 	"cmp"
 	"iter"
-	"path/filepath"
 	"slices"
 
 	"kaldiq/queue"
@@ -30,6 +29,8 @@ type Failure struct {
 	Attempts *int    `json:"attempts"`
 	// Trace is the part of the log that matters, safe to print.
 	Trace *string `json:"trace"`
+	// Item is what a task of a map was given.
+	Item *string `json:"item"`
 	// NoTrace says why Trace is nil or empty.
 	NoTrace string `json:"-"`
 
@@ -63,6 +64,22 @@ func (t *Tree) Failures() *Failures {
 	return f
 }
 
+// Unsuccessful yields the path of each journal that has such tasks, with those tasks: by experiment, the oldest call first.
+func (t *Tree) Unsuccessful() iter.Seq2[string, queue.TaskSet] {
+	return func(yield func(string, queue.TaskSet) bool) {
+		for _, c := range t.Failures().calls {
+			var failed []queue.Task
+			for _, tasks := range c.tasks {
+				failed = slices.AppendSeq(failed, tasks.set.All())
+			}
+			slices.Sort(failed)
+			if !yield(c.Path, queue.SetOf(failed...)) {
+				return
+			}
+		}
+	}
+}
+
 func isFailure(state queue.State) bool {
 	return state == queue.Failed || state == queue.Killed || state == queue.Interrupted
 }
@@ -73,7 +90,8 @@ func (f *Failures) All() iter.Seq[Failure] {
 		for calls := range groupBy(f.calls, byStep) {
 			for _, c := range calls {
 				reader := failureReader{tree: f.tree, call: c, yield: yield, seen: taskBits{}}
-				if reader.read(); reader.stopped {
+				reader.read()
+				if reader.stopped {
 					return
 				}
 			}
@@ -123,7 +141,7 @@ func (r *failureReader) add(attempt *journal.Attempt) {
 	}
 	r.seen.add(attempt.Task)
 	r.batch = append(r.batch, attempt)
-	r.batchBytes += attemptBytes + len(attempt.Command) + len(attempt.Message)
+	r.batchBytes += attemptBytes + len(attempt.Command) + len(attempt.Item) + len(attempt.Message)
 	if r.batchBytes > maxBatchBytes {
 		r.flush()
 	}
@@ -136,7 +154,8 @@ func (r *failureReader) flush() {
 		failures := make([]Failure, len(attempts))
 		inParallel(len(attempts), func(i int) { failures[i] = r.describe(attempts[i]) })
 		for _, failure := range failures {
-			if r.stopped = r.stopped || !r.yield(failure); r.stopped {
+			if r.stopped || !r.yield(failure) {
+				r.stopped = true
 				return
 			}
 		}
@@ -152,8 +171,8 @@ func (r *failureReader) describe(attempt *journal.Attempt) Failure {
 		ExitCode: attempt.ExitCode, SlurmJob: known(attempt.Job), Node: known(attempt.Node),
 		Dir:      known(r.header.Dir),
 		Command:  known(cmp.Or(attempt.Command, queue.Fill(r.header.Command, c.variable, attempt.Task))),
-		Attempts: known(attempt.Attempt),
-		call:     c,
+		Attempts: known(attempt.Attempt), Item: known(attempt.Item),
+		call: c,
 	}
 	switch {
 	case attempt.NeverStarted: // any log of that name is an earlier task's
@@ -161,7 +180,7 @@ func (r *failureReader) describe(attempt *journal.Attempt) Failure {
 	case c.logIsDevice():
 		failure.NoTrace = "its output was not kept"
 	default:
-		failure.readTrace(filepath.Join(r.tree.Dir, failure.Log))
+		failure.readTrace(r.tree.path(failure.Log))
 	}
 	return failure
 }

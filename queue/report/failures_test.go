@@ -2,6 +2,7 @@ package report
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"testing"
@@ -105,4 +106,29 @@ func TestNoFailureIsLostPastTheLimitsOnMemory(t *testing.T) {
 	for range failures.Groups() {
 		break // an iterator that went on would panic
 	}
+}
+
+func TestUnsuccessfulIsWhatNoLaterCallHasReplaced(t *testing.T) {
+	r := newRecipe(t)
+	again := failed(5)
+	again.Again = true
+	r.call("a/q", logged("x.JOB.log"), failed(1), failed(2), journal.Attempt{Task: 3, State: queue.Killed}, failed(4), again, completed(6))
+	r.call("a/q", logged("x.JOB.log"), completed(1))
+	r.call("b/q", logged("x.JOB.log"), journal.Attempt{Task: 7, State: queue.Interrupted})
+	wantEqual(t, "tasks", maps.Collect(r.tree().Unsuccessful()), map[string]queue.TaskSet{
+		r.path("a/q/9998.jsonl"): queue.Range(2, 4), r.path("b/q/9996.jsonl"): queue.Range(7, 7),
+	})
+}
+
+func TestAGroupNamesItsFirstItems(t *testing.T) {
+	r := newRecipe(t)
+	var attempts []journal.Attempt
+	for i, item := range strings.Split("a b,c,d,e,f,g,h,i,j,k", ",") {
+		attempts = append(attempts, failed(queue.Task(i+1)))
+		attempts[i].Item = item
+	}
+	r.call("q", logged("x.JOB.log"), attempts...)
+	group := slices.Collect(r.tree().Failures().Groups())[0]
+	wantEqual(t, "item", group.First.Item, new("a b"))
+	wantEqual(t, "items", group.Items(), "'a b', c, d, e, f, g, h, i and 2 more")
 }

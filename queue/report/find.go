@@ -16,7 +16,7 @@ import (
 	"strings"
 	"syscall"
 
-	files "kaldiq/queue/folder"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/text"
 )
 
@@ -38,6 +38,11 @@ type Tree struct {
 	// Unmatched counts the experiments that the pattern left out.
 	Unmatched int
 
+	// others are the journals that it left out. mayShareLogs says which of their calls could replace our tasks.
+	others       []Journal
+	mayShareLogs func(Journal) bool
+	// root is Dir from /, with no link in it.
+	root string
 	warn func(error)
 }
 
@@ -55,13 +60,10 @@ func (t *Tree) Paths() []string {
 // Find and the Tree's methods call warn for whatever they skip that may hold
 // data, and go on.
 func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
-	root, err := filepath.Abs(dir)
-	if err == nil {
-		root, err = filepath.EvalSymlinks(root)
-	}
+	root, err := realPath(cmp.Or(dir, "."))
 	w := walker{
-		Tree: Tree{Dir: dir, warn: warn}, root: root, pattern: pattern,
-		entered: map[folderID]bool{}, unmatched: map[string]bool{},
+		Tree: Tree{Dir: dir, root: root, warn: warn}, pattern: pattern,
+		entered: map[folderID]bool{}, unmatched: map[string]bool{}, aboveLink: folderSet{},
 	}
 	if err == nil {
 		err = w.enter(".")
@@ -79,33 +81,43 @@ func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
 		}
 	}
 	tree := w.Tree
-	tree.Unmatched = len(w.unmatched)
+	tree.Unmatched, tree.mayShareLogs = len(w.unmatched), overlapWith(tree.Journals, w.aboveLink)
 	slices.SortFunc(tree.Journals, func(a, b Journal) int {
 		return cmp.Or(cmp.Compare(a.Experiment, b.Experiment), cmp.Compare(a.Path, b.Path))
 	})
 	return &tree, nil
 }
 
-type folderID struct{ device, inode uint64 }
+// Root is the folder searched, from /.
+func (t *Tree) Root() string { return t.root }
 
-func idOf(info fs.FileInfo) folderID {
+// path can be opened from the current folder, given one from the folder searched.
+func (t *Tree) path(relative string) string { return join(t.Dir, relative) }
+
+// folderID tells folders apart. One that is also linked to as q has journals under that name only.
+type folderID struct {
+	device, inode uint64
+	isQueue       bool
+}
+
+func idOf(info fs.FileInfo, isQueue bool) folderID {
 	stat, _ := info.Sys().(*syscall.Stat_t)
-	return folderID{uint64(stat.Dev), stat.Ino} //nolint:unconvert // Dev is narrower on macOS
+	return folderID{uint64(stat.Dev), stat.Ino, isQueue} //nolint:unconvert // Dev is narrower on macOS
 }
 
 // walker's paths are relative to the folder searched.
 type walker struct {
 	Tree
-	root      string // absolute, and free of links
 	pattern   *regexp.Regexp
 	entered   map[folderID]bool
 	unmatched map[string]bool
 	links     []string // to folders, not yet followed
+	aboveLink folderSet
 }
 
 // enter searches a folder and those below it. Its error is about this folder alone.
-func (w *walker) enter(folder string) error {
-	children, err := w.read(folder)
+func (w *walker) enter(dir string) error {
+	children, err := w.read(dir)
 	slices.Sort(children)
 	for _, child := range children {
 		w.skipIf(child, w.enter(child))
@@ -113,40 +125,40 @@ func (w *walker) enter(folder string) error {
 	return err
 }
 
-func (w *walker) skipIf(folder string, err error) {
+func (w *walker) skipIf(dir string, err error) {
 	// A folder that has gone since its parent was read holds nothing.
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		w.warn(fmt.Errorf("skipped the folder %s: %w", folder, text.WithoutPath(err)))
+		w.warn(fmt.Errorf("skipped the folder %s: %w", dir, text.WithoutPath(err)))
 	}
 }
 
 // read notes a folder's journals and links, and returns the folders in it.
-func (w *walker) read(folder string) (children []string, err error) {
+func (w *walker) read(dir string) (children []string, err error) {
 	// Without O_DIRECTORY, opening a named pipe would wait for ever.
-	file, err := os.OpenFile(filepath.Join(w.Dir, folder), os.O_RDONLY|syscall.O_DIRECTORY, 0)
+	file, err := os.OpenFile(w.path(dir), os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	if err != nil || w.entered[idOf(info)] {
+	isQueue := filepath.Base(filepath.Join(w.root, dir)) == "q"
+	if err != nil || w.entered[idOf(info, isQueue)] || w.entered[idOf(info, true)] {
 		return nil, err
 	}
-	w.entered[idOf(info)] = true
+	w.entered[idOf(info, isQueue)] = true
 
-	isQueue := filepath.Base(filepath.Join(w.root, folder)) == "q"
 	for {
 		// In batches, because a log folder may hold a million names.
 		entries, err := file.ReadDir(1024)
 		for _, entry := range entries {
 			switch name := entry.Name(); {
-			case holdsNoJournals(name), isQueue && strings.HasSuffix(name, files.WorkSuffix):
+			case holdsNoJournals(name), isQueue && strings.HasSuffix(name, folder.WorkSuffix):
 			case entry.IsDir():
-				children = append(children, filepath.Join(folder, name))
-			case isQueue && strings.HasSuffix(name, files.JournalSuffix):
-				w.noteJournal(folder, name)
+				children = append(children, filepath.Join(dir, name))
+			case isQueue && strings.HasSuffix(name, folder.JournalSuffix):
+				w.noteJournal(dir, name)
 			case entry.Type() == fs.ModeSymlink:
-				w.noteLink(filepath.Join(folder, name))
+				w.noteLink(filepath.Join(dir, name))
 			}
 		}
 		if errors.Is(err, io.EOF) {
@@ -163,18 +175,19 @@ func holdsNoJournals(name string) bool {
 }
 
 func (w *walker) noteJournal(queueDir, name string) {
-	experiment := experimentOf(queueDir)
-	if w.pattern != nil && !w.pattern.MatchString(experiment) {
-		w.unmatched[experiment] = true
-		return
+	found := Journal{w.path(filepath.Join(queueDir, name)), experimentOf(queueDir), queueDir}
+	if w.pattern == nil || w.pattern.MatchString(found.Experiment) {
+		w.Journals = append(w.Journals, found)
+	} else {
+		w.unmatched[found.Experiment], w.others = true, append(w.others, found)
 	}
-	w.Journals = append(w.Journals, Journal{filepath.Join(w.Dir, queueDir, name), experiment, queueDir})
 }
 
 func (w *walker) noteLink(link string) {
-	info, err := os.Stat(filepath.Join(w.Dir, link))
+	info, err := os.Stat(w.path(link))
 	if err == nil && info.IsDir() {
 		w.links = append(w.links, link)
+		w.aboveLink.addWithParents(filepath.Dir(link))
 	}
 	// Recipes leave many dead links such as final.mdl and egs.3.ark. One
 	// with no extension may be exp, on a disk that is not mounted.

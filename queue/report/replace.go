@@ -4,36 +4,40 @@ import (
 	"cmp"
 	"hash/maphash"
 	"math/bits"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"kaldiq/queue"
+	"kaldiq/queue/folder"
 )
 
 // currentCalls is calls without the tasks whose log a later call has taken over.
 func (t *Tree) currentCalls() []*call {
 	calls := t.calls()
-	withLogs := slices.DeleteFunc(slices.Clone(calls), (*call).logIsDevice)
-	for rivals := range groupBy(withLogs, logWithoutDigits) {
+	others := slices.DeleteFunc(slices.Clone(t.others), func(j Journal) bool { return !t.mayShareLogs(j) })
+	withLogs := slices.DeleteFunc(slices.Concat(calls, t.unasked().read(others)), (*call).logIsDevice)
+	known := folder.Reals{}
+	for rivals := range groupBy(withLogs, logNameWithoutDigits) {
 		if len(rivals) > 1 {
-			dropReplaced(rivals)
+			t.dropReplaced(rivals, known)
 		}
 	}
 	return calls
 }
 
-// logWithoutDigits is the same for any two calls that could write one log,
+// logNameWithoutDigits is the same for any two calls that could write one log,
 // such as JOB=1:9 acc.JOB.log and a rerun by hand of acc.7.log.
-func logWithoutDigits(c *call) string {
+func logNameWithoutDigits(c *call) string {
 	return strings.Map(func(r rune) rune {
 		if r >= '0' && r <= '9' {
 			return -1
 		}
 		return r
-	}, c.logOf(0))
+	}, filepath.Base(queue.Fill(c.log, c.variable, 0)))
 }
 
-func dropReplaced(rivals []*call) {
+func (t *Tree) dropReplaced(rivals []*call, known folder.Reals) {
 	slices.SortStableFunc(rivals, func(a, b *call) int { return cmp.Compare(a.began, b.began) })
 	total := 0
 	for _, c := range rivals {
@@ -41,10 +45,11 @@ func dropReplaced(rivals []*call) {
 	}
 	taken := newPathSet(total)
 	for _, c := range slices.Backward(rivals) {
+		logOf := t.realLogs(c, known)
 		for i, tasks := range c.tasks {
 			kept := make(queue.TaskSet, 0, len(tasks.set))
 			for task := range tasks.set.All() {
-				if taken.add(c.logOf(task)) {
+				if taken.add(logOf(task)) {
 					kept.Add(task)
 				}
 			}

@@ -194,7 +194,8 @@ func (n *notableAttempts) add(c *call, attempt *journal.Attempt) {
 	if !runOf(attempt).known() {
 		return
 	}
-	if n.kept = append(n.kept, attemptOf{c, attempt}); len(n.kept) > 4*n.limit {
+	n.kept = append(n.kept, attemptOf{c, attempt})
+	if len(n.kept) > 4*n.limit {
 		n.trim()
 	}
 }
