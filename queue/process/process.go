@@ -22,8 +22,8 @@ func Marker(run string) string { return "KALDIQ_RUN=" + run }
 type Spec struct {
 	Argv, Env   []string
 	Dir, Marker string
-	// Files are its stdin, stdout and stderr.
-	Files [3]*os.File
+	// Files are its stdin, stdout and stderr, and any more that it is to keep open.
+	Files []*os.File
 }
 
 // Child is a process in a session of its own, where it does not hear the terminal's signals.
@@ -40,7 +40,9 @@ func Start(path string, spec Spec) (Child, error) {
 	defer runtime.KeepAlive(spec)
 	attributes := &syscall.ProcAttr{
 		Dir: spec.Dir, Env: append(slices.Clip(spec.Env), spec.Marker), Sys: &syscall.SysProcAttr{Setsid: true},
-		Files: []uintptr{spec.Files[0].Fd(), spec.Files[1].Fd(), spec.Files[2].Fd()},
+	}
+	for _, file := range spec.Files {
+		attributes.Files = append(attributes.Files, file.Fd())
 	}
 	for pause, began := 50*time.Millisecond, time.Now(); ; pause *= 2 {
 		pid, err := syscall.ForkExec(path, spec.Argv, attributes)

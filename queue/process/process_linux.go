@@ -92,6 +92,26 @@ func (t *Tree) orphans() (found []int) {
 
 func (t *Tree) signal(signal syscall.Signal) {
 	for pid := range t.members {
-		_ = syscall.Kill(pid, signal) // the next Find shows whether it worked
+		// A wrapper that died would take the command with it, and leave it no time to save.
+		if signal != syscall.SIGTERM || !isWrapper(pid) || handles(pid, signal) {
+			_ = syscall.Kill(pid, signal) // the next Find shows whether it worked
+		}
 	}
+}
+
+// isWrapper reports whether a process has been given the command's bash to run.
+func isWrapper(pid int) bool {
+	return strings.Contains(arguments(pid), "\x00/bin/bash\x00--norc\x00-c\x00")
+}
+
+// handles reports whether a process catches a signal, or waits for it.
+func handles(pid int, signal syscall.Signal) bool {
+	for line := range strings.Lines(string(read(pid, "status"))) {
+		if name, value, _ := strings.Cut(line, ":"); name == "SigBlk" || name == "SigCgt" {
+			if mask, _ := strconv.ParseUint(strings.TrimSpace(value), 16, 64); mask>>(signal-1)&1 == 1 {
+				return true
+			}
+		}
+	}
+	return false
 }

@@ -42,22 +42,19 @@ kq_exec() {
 
 # Runs in the background, and so with SIGINT ignored until we say otherwise.
 kq_start_command() {
+  local signals=(TERM USR1 USR2 ${kq_warning:+"$kq_warning"})
   trap - INT QUIT
   kq_describe_array
   exec <"$kq_task_stdin" || exit
   [[ $kq_task_stdout ]] || kq_exec "${kq_wrapper[@]}"
-  trap : TERM USR1 USR2 ${kq_warning:+"$kq_warning"}
+  trap '' "${signals[@]}"
   # Through a pipe, or a program that opens /dev/stdout would empty the file.
   {
-    trap : TERM USR1 USR2 ${kq_warning:+"$kq_warning"}
-    (kq_exec "${kq_wrapper[@]}")
+    (trap - "${signals[@]}" && kq_exec "${kq_wrapper[@]}")
     kq_code=$?
     kq_sweep $kq_code >/dev/null # or a child that has the pipe would keep cat waiting
     exit $kq_code
-  } | (
-    trap '' TERM USR1 USR2 ${kq_warning:+"$kq_warning"}
-    command -p cat >"$kq_task_stdout"
-  )
+  } | command -p cat >"$kq_task_stdout"
   kq_statuses=("${PIPESTATUS[@]}")
   ((kq_statuses[1] == 0)) || return 1
   # cat read to the end, so a broken pipe was the command's own doing, as in "sort | head".

@@ -112,14 +112,14 @@ kq_update_tree() {
 # beside them, or with $2 to all. An srun would pass it to every process of its step, or for TERM
 # kill them, so a step of ours goes to each node and chooses there.
 kq_signal_tree() {
-  local number=$1 everyone=$2 steps=''
+  local number=$1 everyone=$2 steps='' nodes=${SLURM_JOB_NUM_NODES:-1}
   [[ $1 == [0-9]* ]] || number=$(kill -l "$1")
   kq_signalled=()
   kq_update_tree kq_choose
-  if [[ $steps ]] && SLURM_OVERLAP=1 srun --nodes="${SLURM_JOB_NUM_NODES:-1}" --ntasks="${SLURM_JOB_NUM_NODES:-1}" --ntasks-per-node=1 \
+  if [[ $steps ]] && kq_reached_steps=$(SLURM_OVERLAP=1 srun --nodes="$nodes" --ntasks="$nodes" --ntasks-per-node=1 \
     --cpus-per-task=1 --mem=0 --gres=none --mpi=none --input=none --immediate=20 --export=NONE --job-name=kaldiq-signal \
-    /bin/bash -p "$kq_work/runner.sh" --signal-steps "$number" "$kq_run" "${SLURM_STEP_ID-}" "$everyone" 8>&- >/dev/null; then
-    kq_reached_steps=1
+    /bin/bash -p "$kq_work/runner.sh" --signal-steps "$number" "$kq_run" "${SLURM_STEP_ID-}" "$everyone" 8>&-); then
+    [[ $kq_reached_steps == *reached* ]] || kq_reached_steps=''
   else
     # shellcheck disable=SC2206
     kq_signalled+=($steps) kq_reached_steps=''
@@ -127,13 +127,22 @@ kq_signal_tree() {
   ((${#kq_signalled[@]} == 0)) || kill "-$number" "${kq_signalled[@]}"
 } 2>/dev/null
 
-# The command's own shell always handles a warning, but means to only if the command has a trap.
 kq_choose() {
+  local handles=$((kq_handlers >> (number - 1) & 1)) word words=() role=command
+  while IFS= read -r -d '' word; do words+=("$word"); done <"/proc/$1/cmdline"
   if [[ $kq_program == srun[!a-z]* ]]; then
-    steps+=" $1"
-  elif [[ $everyone ]] || { ((kq_handlers >> (number - 1) & 1)) && [[ $1 != "$kq_pid" || $kq_task_command == *trap* ]]; }; then
-    kq_signalled+=("$1")
+    role=srun
+  elif [[ ${words[*]} == *"$kq_prelude"* ]]; then
+    [[ ${words[3]} == "$kq_prelude" ]] && role=shell || role=wrapper
   fi
+  case $role in
+    srun) steps+=" $1" && return ;;
+    # One that died would take the command with it, and leave it no time to save.
+    wrapper) [[ $everyone ]] && ((handles)) ;;
+    # The command's own shell always handles a warning, but means to only if the command has a trap.
+    shell) [[ $everyone ]] || { ((handles)) && [[ ${words[-1]} == *trap* ]]; } ;;
+    command) [[ $everyone ]] || ((handles)) ;;
+  esac && kq_signalled+=("$1")
 }
 
 # Runs on each node of the job, for kq_signal_tree. It happens once or twice in a task's life, so it may read all of /proc.
@@ -145,7 +154,7 @@ kq_signal_steps() {
       ! kq_has_variables "$file" "SLURM_STEP_ID=$3" && kq_tree[file]=1
   done < <(command -p grep -lszxF "SLURM_KALDIQ_RUN=$2" /proc/[0-9]*/environ)
   kq_update_tree kq_choose
-  ((${#kq_signalled[@]} == 0)) || kill "-$number" "${kq_signalled[@]}"
+  ((${#kq_signalled[@]} == 0)) || { echo reached && kill "-$number" "${kq_signalled[@]}"; }
   return 0
 }
 

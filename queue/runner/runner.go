@@ -4,6 +4,7 @@ package runner
 import (
 	"embed"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -88,6 +89,16 @@ func Script(job *queue.Job, work *folder.Work) string {
 	s.text("grace_is_set", map[bool]string{true: "1"}[job.Grace > 0])
 	s.text("reply", replyPrefix)
 	return s.String() + source("start", "processes", "watch", "command", "task", "job", "session")
+}
+
+// Shell is the command's own bash, as the runner starts it. It sources path.sh, and notes that in run's start file.
+// The runner must be installed, in case path.sh starts it.
+func Shell(job *queue.Job, work *folder.Work, run, command string) []string {
+	name := "bash"
+	if _, err := os.Stat(job.Path("path.sh")); err == nil {
+		name = work.Runner()
+	}
+	return []string{Bash, "--norc", "-c", prelude(job), name, run, command}
 }
 
 // prelude is what the command's own bash runs, given the run's marker and the command. It is one line,

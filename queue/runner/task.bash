@@ -8,6 +8,7 @@ kq_prepare_runner() {
   kq_count_oom_kills
   kq_prepare_for_orphans
   trap kq_on_term TERM
+  trap : PIPE # the watcher may have been killed
   for signal in HUP INT QUIT USR1 USR2 ALRM XCPU URG $kq_warning; do
     # shellcheck disable=SC2064
     [[ $signal == TERM ]] || trap "kq_warn $signal" "$signal"
@@ -92,7 +93,7 @@ kq_end_log() {
 # in our process group, because proctrack/pgid would lose track of another.
 kq_run_command() {
   local kq_tree=() pid
-  if [[ ! $kq_watcher ]]; then
+  if [[ ! $kq_watcher ]] || ! echo 2>/dev/null >&8; then
     exec 8> >(kq_watch >/dev/null 2>&1 6>&-)
     kq_watcher=$!
   fi
@@ -107,7 +108,7 @@ kq_run_command() {
     kq_code=$?
   done
   kq_pid=''
-  [[ $kq_terminated ]] || printf '\n\n' >&8
+  [[ $kq_terminated ]] || printf '\n\n' 2>/dev/null >&8
   kq_noted=''
   read -r -d '' kq_noted <"$kq_run.start"
   [[ $kq_noted != *terminated=1* ]] || kq_terminated=1

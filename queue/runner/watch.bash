@@ -16,7 +16,7 @@ kq_watch() {
 
 # Returns when the runner says that the task is over, and fails once it has ended the task itself.
 kq_watch_task() {
-  local pause=100 span started warn_at=0 limit=$kq_timeout_ms kind=timeout
+  local pause=100 span started warn_at=0 limit=$kq_timeout_ms kind=timeout runner_left=''
   if ((kq_limit_ms && (!limit || kq_limit_ms < limit))); then limit=$kq_limit_ms kind=time_limit; fi
   # In a job of its own, Slurm sends the warning.
   if [[ $kq_in_slot ]] && ((kq_limit_ms && kq_warn_ms)); then warn_at=$((kq_limit_ms > kq_warn_ms ? kq_limit_ms - kq_warn_ms : 1)); fi
@@ -25,7 +25,7 @@ kq_watch_task() {
   while :; do
     printf -v span '%d.%03d' $((pause / 1000)) $((pause % 1000))
     read -r -t "$span" && return
-    (($? > 128)) || break
+    (($? > 128)) || { runner_left=1 && break; }
     ((pause = pause > 660 ? 1000 : pause * 3 / 2 + 50))
     kq_sample
     if kq_asked_to_stop && ! read -r -t 0; then
@@ -44,7 +44,7 @@ kq_watch_task() {
     fi
     ((pause = limit - (kq_ms - started) < pause ? limit - (kq_ms - started) : pause, pause = pause < 10 ? 10 : pause))
   done
-  kq_end_task
+  kq_end_task "$runner_left"
   return 1
 }
 
@@ -58,11 +58,12 @@ kq_asked_to_stop() {
 }
 
 # If we too got a SIGTERM, Slurm has sent it to every process, and the grace is Slurm's unless kaldiq asked for that.
+# With $1 it was the runner that got one, or died, and ours may be on its way.
 kq_end_task() {
   local grace=$kq_grace_ms
   kq_add_orphans
   kq_update_tree
-  [[ $got_term ]] || ! kq_slurm_is_killing || kq_sleep 0.3
+  [[ $got_term || ! $1 ]] || kq_sleep 0.3
   if [[ ! $got_term ]]; then
     kq_signal_tree TERM all
   elif [[ ! $kq_grace_is_set ]] && kq_call_goes_on; then

@@ -1,12 +1,15 @@
 package local
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
+	"time"
 
 	"kaldiq/queue/private"
 )
@@ -15,6 +18,8 @@ import (
 // locking a file for each, which a call that is killed lets go of.
 type gpuPool struct {
 	devices []string
+	// source is what has listed them.
+	source string
 	// locks starts the path of each device's file. Where it is empty, only this call takes turns.
 	locks string
 	taken map[string]bool
@@ -27,8 +32,9 @@ const (
 )
 
 func findGPUs() *gpuPool {
-	p := &gpuPool{taken: map[string]bool{}}
+	p := &gpuPool{source: "nvidia-smi", taken: map[string]bool{}}
 	if list, set := os.LookupEnv(visibleDevices); set && list != "NoDevFiles" {
+		p.source = visibleDevices
 		for device := range strings.SplitSeq(list, ",") {
 			if device = strings.TrimSpace(device); device == "" || device[0] == '-' {
 				break // as CUDA does
@@ -37,7 +43,11 @@ func findGPUs() *gpuPool {
 			}
 		}
 	} else {
-		listing, _ := exec.Command("nvidia-smi", "-L").Output()
+		ctx, cancel := context.WithTimeout(context.Background(), time.Minute) // it hangs on a broken driver
+		defer cancel()
+		smi := exec.CommandContext(ctx, "nvidia-smi", "-L")
+		smi.WaitDelay = time.Second
+		listing, _ := smi.Output()
 		for line := range strings.Lines(string(listing)) {
 			if strings.HasPrefix(line, "GPU ") {
 				p.devices = append(p.devices, strconv.Itoa(len(p.devices)))
@@ -55,11 +65,7 @@ func (p *gpuPool) check(wanted int) error {
 	if wanted <= len(p.devices) {
 		return nil
 	}
-	source := "this machine has"
-	if os.Getenv(visibleDevices) != "" {
-		source = visibleDevices + " lists"
-	}
-	return fmt.Errorf("--gpu %d asks for more GPUs than the %d that %s; ask for fewer, or use Slurm", wanted, len(p.devices), source)
+	return fmt.Errorf("--gpu %d asks for more GPUs than the %d that %s lists; ask for fewer, or use Slurm", wanted, len(p.devices), p.source)
 }
 
 // lease is some devices, for one slot.
@@ -103,11 +109,20 @@ func (l *lease) release() {
 		return
 	}
 	for _, lock := range l.locks {
+		_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN) // a child that a task has left may have it open
 		_ = lock.Close()
 	}
 	for _, device := range l.devices {
 		delete(l.pool.taken, device)
 	}
+}
+
+// files adds the locks to a task's descriptors. If we are killed, the devices are then free once the task has gone, and not before.
+func (l *lease) files(standard ...*os.File) []*os.File {
+	if l == nil {
+		return standard
+	}
+	return append(standard, l.locks...)
 }
 
 // env gives a task its devices.

@@ -80,7 +80,7 @@ func (p *Pool) width(request queue.Resources) int {
 	case p.job.MaxRunning > 0:
 		return p.job.MaxRunning
 	case request.GPUs > 0 && (tasks > 1 || p.job.Growing):
-		p.notice("nvidia-smi lists no GPU, so tasks run one at a time; --max-jobs-run changes that")
+		p.notice(p.gpus.source + " lists no GPU, so tasks run one at a time; --max-jobs-run changes that")
 		return 1
 	default:
 		return Width(tasks, cpus)

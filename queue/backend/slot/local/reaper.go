@@ -10,6 +10,7 @@ import (
 
 	"kaldiq/queue/folder"
 	"kaldiq/queue/process"
+	"kaldiq/queue/runner"
 )
 
 // ReapFlag starts the program as a reaper: it is followed by a work folder and a grace.
@@ -27,7 +28,11 @@ func (p *Pool) prepare() (*shared, error) {
 	self, errSelf := os.Executable()
 	null, errNull := os.Open(os.DevNull)
 	stdin, lifeline, errPipe := os.Pipe()
-	if err := errors.Join(errSelf, errNull, errPipe); err != nil {
+	var errRunner error
+	if p.job.Wrapper != nil {
+		errRunner = p.work.Install(runner.Script(p.job, p.work))
+	}
+	if err := errors.Join(errSelf, errNull, errPipe, errRunner); err != nil {
 		return nil, err
 	}
 	defer stdin.Close()

@@ -86,6 +86,8 @@ func (t *task) run(ctx context.Context) queue.JobStatus {
 	switch {
 	case stdout.finish() != nil:
 		t.result.Fault = queue.NoCommand
+	case job.Wrapper != nil && t.pathShExited() && !exit.Stopped && !exit.TimedOut:
+		t.result.Fault = queue.PathShExited
 	case job.Stdout != "" && job.CommandTable == "" && exit.Code == queue.StatusSignalBase+int(syscall.SIGPIPE):
 		t.result.Code = 0 // we read to the end, so a broken pipe was the command's own doing, as in "sort | head"
 	}
@@ -154,7 +156,7 @@ const longestArgument = 100_000
 func (t *task) start(stdout *os.File) (process.Child, error) {
 	p, job := t.pool, t.pool.job
 	marker := p.work.Marker(t.id)
-	spec := process.Spec{Dir: job.Dir, Env: t.gpus.env(p.env), Marker: process.Marker(marker), Files: [3]*os.File{t.stdin, stdout, t.log}}
+	spec := process.Spec{Dir: job.Dir, Env: t.gpus.env(p.env), Marker: process.Marker(marker), Files: t.gpus.files(t.stdin, stdout, t.log)}
 	line := t.command
 	if job.CommandTable != "" {
 		// A table holds argument lists. If one cannot be run as it is, bash does that or says why not.
@@ -172,14 +174,28 @@ func (t *task) start(stdout *os.File) (process.Child, error) {
 		line = ". " + text.Quote(marker+".command")
 	}
 	// Without --norc, a bash that seems to have been started by ssh reads ~/.bashrc.
-	spec.Argv = []string{runner.Bash, "--norc", "-c", "--", line, "bash"}
-	if job.Pipefail {
-		spec.Argv = slices.Insert(spec.Argv, 2, "-o", "pipefail")
-	}
-	if job.Wrapper != nil {
-		spec.Argv = slices.Concat([]string{runner.Bash, "--norc", "-c", `exec -- "$@"`, "bash"}, job.Wrapper, spec.Argv)
+	switch {
+	case job.Wrapper != nil:
+		// As run.pl does, we leave path.sh to the caller; but what that has set may not hold in a container.
+		spec.Argv = slices.Concat([]string{runner.Bash, "--norc", "-c", `exec -- "$@"`, "bash"}, job.Wrapper, runner.Shell(job, p.work, t.pathShMarks(), line))
+	case job.Pipefail:
+		spec.Argv = []string{runner.Bash, "--norc", "-o", "pipefail", "-c", "--", line, "bash"}
+	default:
+		spec.Argv = []string{runner.Bash, "--norc", "-c", "--", line, "bash"}
 	}
 	return process.Start(runner.Bash, spec)
+}
+
+// pathShMarks stands for the run where the command's bash notes how far path.sh has come, since the run's own file is ours.
+func (t *task) pathShMarks() string { return t.pool.work.Marker(t.id) + ".path" }
+
+func (t *task) pathShExited() bool {
+	path := t.pathShMarks() + ".start"
+	marks, err := os.ReadFile(path)
+	if err == nil {
+		_ = os.Remove(path) // or it goes with the folder
+	}
+	return strings.HasSuffix(string(marks), "sourcing=1\n")
 }
 
 // program finds a command on PATH, once.
