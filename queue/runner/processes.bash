@@ -76,19 +76,13 @@ kq_add_orphans() {
   done
 }
 
-# Reads a process's name, its memory in kB, and the signals that it catches or waits for. It fails for one that has died.
+# Reads a process's status, name and memory in kB. It fails for one that has died.
 kq_inspect() {
-  local text=''
-  kq_rss=0 kq_high=0 kq_handlers=0
-  read -r -d '' text <"/proc/$1/status"
-  [[ $text == *VmHWM:* ]] || return
-  kq_program=${text:6:5} text=${text#*VmHWM:}
-  # shellcheck disable=SC2086
-  set -- $text
-  kq_high=$1 kq_rss=$4
-  # shellcheck disable=SC2086
-  set -- ${text#*SigBlk:}
-  kq_handlers=$((0x$1 | 0x$5))
+  kq_status=''
+  read -r -d '' kq_status <"/proc/$1/status"
+  # ${kq_status#*VmHWM} would take several times as long.
+  [[ $kq_status =~ VmHWM:.\ *([0-9]+)\ kB.VmRSS:.\ *([0-9]+) ]] || return
+  kq_program=${kq_status:6:5} kq_high=${BASH_REMATCH[1]} kq_rss=${BASH_REMATCH[2]}
 } 2>/dev/null
 
 # Drops the dead from kq_tree, adds all that the living have started, and calls $1 for each, once inspected.
@@ -128,7 +122,9 @@ kq_signal_tree() {
 } 2>/dev/null
 
 kq_choose() {
-  local handles=$((kq_handlers >> (number - 1) & 1)) word words=() role=command
+  local handles word words=() role=command
+  [[ $kq_status =~ SigBlk:.([0-9a-f]+).*SigCgt:.([0-9a-f]+) ]] || return
+  handles=$(((0x${BASH_REMATCH[1]} | 0x${BASH_REMATCH[2]}) >> (number - 1) & 1)) # it waits for the signal, or catches it
   while IFS= read -r -d '' word; do words+=("$word"); done <"/proc/$1/cmdline"
   if [[ $kq_program == srun[!a-z]* ]]; then
     role=srun

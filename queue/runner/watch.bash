@@ -16,7 +16,7 @@ kq_watch() {
 
 # Returns when the runner says that the task is over, and fails once it has ended the task itself.
 kq_watch_task() {
-  local pause=100 span started warn_at=0 limit=$kq_timeout_ms kind=timeout runner_left=''
+  local pause=100 span started warn_at=0 limit=$kq_timeout_ms kind=timeout runner_left='' ticks=0
   if ((kq_limit_ms && (!limit || kq_limit_ms < limit))); then limit=$kq_limit_ms kind=time_limit; fi
   # In a job of its own, Slurm sends the warning.
   if [[ $kq_in_slot ]] && ((kq_limit_ms && kq_warn_ms)); then warn_at=$((kq_limit_ms > kq_warn_ms ? kq_limit_ms - kq_warn_ms : 1)); fi
@@ -27,7 +27,8 @@ kq_watch_task() {
     read -r -t "$span" && return
     (($? > 128)) || { runner_left=1 && break; }
     ((pause = pause > 660 ? 1000 : pause * 3 / 2 + 50))
-    kq_sample
+    # High-water marks keep most of what happens between samples, so a long task needs few.
+    ((++ticks > 10 && ticks % 3)) || kq_sample
     if kq_asked_to_stop && ! read -r -t 0; then
       kq_note terminated=1
       break
