@@ -13,10 +13,13 @@ import (
 	"kaldiq/queue/text"
 )
 
+// linkNames are the launchers that recipes name. ESPnet has stdout.pl, and uses srun for several nodes only under the name slurm.pl.
+var linkNames = []string{"slurm.pl", "queue.pl", "run.pl", "stdout.pl"}
+
 func linkCommand() *cli.Command {
 	return &cli.Command{
 		Name:      "link",
-		Usage:     "make links named slurm.pl, queue.pl and run.pl",
+		Usage:     "make links named slurm.pl, queue.pl, run.pl and stdout.pl",
 		ArgsUsage: "DIR",
 		Description: "With DIR first on PATH, a recipe uses kaldiq with no change to its cmd.sh.\n" +
 			"A link to another copy of kaldiq is replaced; any other file is left alone.",
@@ -32,10 +35,11 @@ func linkCommand() *cli.Command {
 			if err := makeLinks(dir); err != nil {
 				return err
 			}
-			say("slurm.pl, queue.pl and run.pl in %s now run kaldiq.\n"+
+			say("slurm.pl, queue.pl, run.pl and stdout.pl in %s now run kaldiq.\n"+
 				"A recipe's path.sh puts Kaldi's own, in utils/, first on PATH, so end it with this line:\n\n"+
 				"    export PATH=%s:$PATH\n\n"+
-				"In cmd.sh, write slurm.pl and not utils/slurm.pl.", dir, text.Quote(dir))
+				"In cmd.sh, write slurm.pl and not utils/slurm.pl. In ESPnet's, set cmd_backend=slurm:\n"+
+				"it trains on several nodes with srun only if the command is named slurm.pl.", dir, text.Quote(dir))
 			return nil
 		},
 	}
@@ -57,7 +61,7 @@ func makeLinks(dir string) error {
 	}
 	// All are checked first: some of Kaldi's and some of ours would be worse than none.
 	var links []string
-	for _, name := range []string{"slurm.pl", "queue.pl", "run.pl"} {
+	for _, name := range linkNames {
 		link := filepath.Join(dir, name)
 		if isForeign(link, self) {
 			return fmt.Errorf("%s exists and is not a link to kaldiq, so no link was made; choose another folder, or move it away", link)
