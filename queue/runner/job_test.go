@@ -245,7 +245,8 @@ func TestAJobNeedsItsPermitAndItsClaim(t *testing.T) {
 func TestBashsErrorsNameTheCommandsOwnLine(t *testing.T) {
 	s := newSubmission(t, 1, "true\nno-such-program")
 	s.run(127)
-	s.want("log/1.log", `^bash: line 2: no-such-program: command not found$`)
+	plain, _ := exec.Command(Bash, "-c", s.job.Command, "bash").CombinedOutput() // bash 4 counts from 0
+	s.want("log/1.log", "^"+regexp.QuoteMeta(string(plain)), `^bash: line [12]: `)
 }
 
 func TestWhatBashInheritsDoesNotChangeTheRunner(t *testing.T) {
