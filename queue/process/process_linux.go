@@ -8,6 +8,9 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 
 	"kaldiq/queue"
 )
@@ -83,11 +86,27 @@ func (t *Tree) orphans() (found []int) {
 		if pid < lowest {
 			continue
 		}
-		if group, _ := syscall.Getpgid(pid); t.Group > 0 && group == t.Group || bytes.Contains(read(pid, "environ"), []byte(t.Marker+"\x00")) {
+		if group, _ := syscall.Getpgid(pid); t.Group > 0 && group == t.Group || bytes.Contains(environment(pid), []byte(t.Marker+"\x00")) {
 			found = append(found, pid)
 		}
 	}
 	return found
+}
+
+// environment waits for a process that is starting another program, as a new daemon does. Until that is loaded,
+// it has no arguments, and its environment reads as empty or cut short.
+func environment(pid int) (content []byte) {
+	if unix.Access("/proc/"+strconv.Itoa(pid)+"/environ", unix.R_OK) != nil {
+		return nil // another user's
+	}
+	for range 100 {
+		before := arguments(pid)
+		if content = read(pid, "environ"); before != "" && before == arguments(pid) || !bytes.Contains(read(pid, "status"), []byte("VmHWM:")) {
+			break
+		}
+		time.Sleep(time.Millisecond)
+	}
+	return content
 }
 
 func (t *Tree) signal(signal syscall.Signal) {

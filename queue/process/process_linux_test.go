@@ -67,6 +67,16 @@ func TestOnlyASuccessLeavesItsChildren(t *testing.T) {
 	}
 }
 
+func TestADaemonIsFoundWhileItStarts(t *testing.T) {
+	for range 30 {
+		command, dir := start(t, "setsid env env env sleep 60 >/dev/null 2>&1 & echo $! >pid; exit 3")
+		if command.Wait(t.Context(), 0, time.Second); Alive(awaitPID(t, dir)) {
+			_ = syscall.Kill(awaitPID(t, dir), syscall.SIGKILL)
+			t.Fatal("it has outlived its failed command")
+		}
+	}
+}
+
 func TestAStoppedCommandHasItsGraceAndKeepsItsWrapper(t *testing.T) {
 	child, dir := start(t, `trap 'sleep 0.3; exit 7' TERM; echo $$ >pid; sleep 60 & wait`, "/bin/sh", "-c", `"$@"; exit`, "sh")
 	ctx, stop := context.WithCancel(t.Context())

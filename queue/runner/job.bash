@@ -63,28 +63,42 @@ kq_cancel_unneeded() {
     index=${file%.at} index=${index##*.}
     [[ $index != [0-9]* ]] || ((index <= highest)) || highest=$index
   done
-  ((highest >= last)) || scancel --state=PENDING --user="$UID" "${SLURM_ARRAY_JOB_ID}_[$((highest + 1))-$last]"
+  ((highest >= last)) || kq_slurm scancel --state=PENDING --user="$UID" "${SLURM_ARRAY_JOB_ID}_[$((highest + 1))-$last]"
 } 2>/dev/null
 
 # Notes where a requeued job is to go on: at a position, which with $2 it has begun. It does not
 # empty the file first, so that a kill cannot leave it so.
 kq_mark_place() { printf '%10d %d %10d\n' "$1" "$2" "$kq_continued" 1<>"$kq_place"; }
 
-# Has Slurm run the job again, for --continue. If it will not, a live client submits another.
-kq_ask_to_continue() {
-  if ((kq_continued >= kq_continuations)) || [[ $kq_asked ]] || ! kq_call_goes_on; then return; fi
+kq_may_continue() { ((kq_continued < kq_continuations)) && [[ ! $kq_asked ]] && kq_call_goes_on; }
+
+# Notes that the job is to run again, for --continue. If Slurm will not requeue it, a live client submits another.
+kq_note_continuation() {
   kq_asked=1 kq_continued=$((kq_continued + 1))
   kq_mark_place "$kq_position" 1
   kq_note "continued=$1"
-  [[ $1 == time && ! $kq_terminated ]] || scontrol requeue "$kq_job" 2>/dev/null
 }
 
 kq_continue_after_kill() {
-  kq_slurm_is_killing || return
+  kq_slurm_is_killing && kq_may_continue || return
   case $kq_slurm_says in
-    *'DUE TO TIME LIMIT'*) kq_ask_to_continue time ;;
-    *'DUE TO PREEMPTION'*) kq_ask_to_continue preemption ;;
+    *'DUE TO TIME LIMIT'*) kq_note_continuation time ;;
+    *'DUE TO PREEMPTION'*) kq_note_continuation preemption ;;
+    *) return ;;
   esac
+  kq_slurm scontrol requeue "$kq_job"
+}
+
+# Sets kq_interruption for a task that has ended before its job was killed, but not of its own accord: it had its
+# warning, or Slurm has signalled its srun's steps, which comes first. A cancel too can look like either, and a requeue would undo it.
+kq_find_interruption() {
+  [[ $kq_unfinished || $kq_noted == *steps=1* ]] && kq_may_continue || return
+  case $(kq_slurm squeue -h -t all -j "$kq_job" -O State:20,Reason:20,PreemptTime:30) in
+    *TimeLimit*) kq_interruption='time' ;;
+    RUNNING*[0-9]:[0-9]*) kq_interruption=preemption ;;
+    RUNNING*) kq_interruption=${kq_unfinished:+time} ;;
+  esac
+  [[ ! $kq_interruption ]] || kq_unfinished=1
 }
 
 kq_run_job() {
@@ -114,19 +128,16 @@ kq_run_job() {
     kq_mark_place "$kq_position" 1
     kq_run_task || exit 1
     passed=0
-    if [[ $kq_terminated ]]; then
+    if [[ $kq_interruption ]]; then
+      kq_note_continuation "$kq_interruption"
+    elif [[ $kq_terminated$kq_unfinished ]]; then
       kq_continue_after_kill
-    elif [[ $kq_unfinished ]]; then
-      kq_ask_to_continue time
     elif ((kq_position + 1 < end)) || [[ $kq_code$kq_fault == 0 && $kq_noted != *steps=1* ]]; then
       passed=1 kq_position=$((kq_position + 1))
       kq_mark_place "$kq_position" 0
     fi
     { times && echo "passed=$passed$kq_newline$kq_result"; } >"$kq_run.end" || exit
-    # A SIGTERM that was a cancel looks like a warning, and a requeue would undo it.
-    if [[ $kq_asked && ! $kq_terminated && $(squeue -h -j "$SLURM_JOB_ID" -o '%i %T') == *"$kq_job RUNNING"* ]]; then
-      scontrol requeue "$kq_job" 2>/dev/null
-    fi
+    [[ ! $kq_interruption ]] || kq_slurm scontrol requeue "$kq_job"
     if ((!passed)) || [[ $kq_terminated ]]; then break; fi
     # A warning means that time is short. The client submits the rest of a pack
     # again, and sooner if we fail; but after a SIGTERM, that would read as a cancel.

@@ -47,14 +47,22 @@ kq_list_orphanage() {
   kq_listed=" ${kq_listed//$kq_newline/ } "
 } 2>/dev/null
 
-# Reports whether a process has all of these in its environment.
+# Reports whether a process has all of these in its environment. That reads as empty or cut short
+# while it starts another program, as a new daemon does, so a no needs two readings that agree.
 kq_has_variables() {
-  local pair found=0 file=/proc/$1/environ wanted
+  local pid=$1 pair wanted found size before='' _
   shift
-  while IFS= read -r -d '' pair; do
-    for wanted; do [[ $pair != "$wanted" ]] || found=$((found + 1)); done
-  done <"$file"
-  ((found == $#))
+  for _ in {1..10}; do
+    found=0 size=0
+    while IFS= read -r -d '' pair; do
+      size=$((size + 1))
+      for wanted; do [[ $pair != "$wanted" ]] || found=$((found + 1)); done
+    done <"/proc/$pid/environ" || return
+    ((found < $#)) || return 0
+    if ((size == 0)); then kq_inspect "$pid" && kq_sleep 0.01; else [[ $size != "$before" ]]; fi || return
+    before=$size
+  done
+  return 1
 } 2>/dev/null
 
 # Adds the task's orphans to kq_tree, which is indexed by process id.
@@ -70,7 +78,7 @@ kq_add_orphans() {
     elif [[ $kq_cgroup ]]; then
       kq_find_parent "$pid"
       [[ $kq_parent == 0 || $kq_listed == *" $kq_parent "* ]] || kq_tree[pid]=1
-    elif kq_has_variables "$pid" "SLURM_KALDIQ_RUN=$kq_run"; then
+    elif [[ -O /proc/$pid ]] && kq_has_variables "$pid" "SLURM_KALDIQ_RUN=$kq_run"; then
       kq_tree[pid]=1
     fi
   done

@@ -22,6 +22,12 @@ kq_clock() {
 
 kq_sleep() { command -p sleep "$1"; }
 
+# Runs one of Slurm's commands without the caller's filters and formats.
+kq_slurm() (
+  unset "${!SQUEUE_@}" "${!SCANCEL_@}" "${!SCONTROL_@}" SLURM_TIME_FORMAT SLURM_CLUSTERS
+  exec "$@" 2>/dev/null
+)
+
 # Adds a line to the result of the task that is running.
 kq_note() { [[ ! -f $kq_run.start ]] || echo "$1" >>"$kq_run.start"; }
 

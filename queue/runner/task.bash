@@ -128,7 +128,7 @@ kq_run_command() {
 # Runs task $kq_task up to its result, and sets kq_result to the rest of that.
 kq_run_task() {
   local kills_before=$kq_oom_kills
-  kq_run=$kq_work/$kq_task.$kq_launch.$kq_restart kq_fault='' kq_code=1 kq_noted='' kq_limited='' kq_unfinished=''
+  kq_run=$kq_work/$kq_task.$kq_launch.$kq_restart kq_fault='' kq_code=1 kq_noted='' kq_limited='' kq_unfinished='' kq_interruption=''
   # Creating this file is the task's claim. It fails if the client has revoked
   # the run or the call is over, and then nothing may run.
   kq_call_goes_on || return
@@ -142,6 +142,7 @@ kq_run_task() {
   [[ $kq_fault ]] || kq_run_command
   if kq_slurm_is_killing; then kq_terminated=1; fi
   [[ $kq_noted != *warned=1* ]] || ((kq_continue == 0)) || kq_unfinished=1
+  [[ $kq_in_slot$kq_terminated ]] || kq_find_interruption
   kq_count_oom_kills
   kq_clock
   # Without the start file, the client has given up on us and ended the log itself.
