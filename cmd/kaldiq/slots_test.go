@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"testing"
 
 	"kaldiq/queue/process"
+	"kaldiq/queue/slurm"
 )
 
 // stepOf returns the step, and so the slot, in which a task ran.
@@ -58,10 +60,12 @@ func (r *recipe) awaitGone(what string, pids ...int) {
 	r.await(what+" to end", func() bool { return !slices.ContainsFunc(pids, process.Alive) })
 }
 
-// withOwnRuntime gives the test's calls a private folder that no other's use.
-func (r *recipe) withOwnRuntime() *recipe {
-	r.env = append(r.env, "KALDIQ_RUNTIME_DIR="+r.dir+"/runtime")
-	return r
+// runtime is the private folder of the test's calls.
+func (r *recipe) runtime() string { return slurm.Getenv(r.env, "KALDIQ_RUNTIME_DIR") }
+
+func (r *recipe) keeperFiles() []string {
+	paths, _ := filepath.Glob(r.runtime() + "/keeper*")
+	return paths
 }
 
 // holders lists a field of each that Slurm has ever been given from this folder.
@@ -164,7 +168,7 @@ func TestNoHolderStartsAfterTheLastCall(t *testing.T) {
 }
 
 func TestAllEndsWhenIdle(t *testing.T) {
-	r := onSharedCluster(t).withOwnRuntime().with("--hold", "1s")
+	r := onSharedCluster(t).with("--hold", "1s")
 	call := r.start("JOB=1:2", "log/x.JOB.log", r.gate(), "JOB")
 	r.awaitFiles("at.1", "at.2")
 	keeper, sruns := r.keeper()
@@ -173,11 +177,11 @@ func TestAllEndsWhenIdle(t *testing.T) {
 	call.want(0)
 	r.awaitGone("the keeper and its sruns", append(sruns, keeper)...)
 	r.await("the holder to end", func() bool { return len(r.liveJobs()) == 0 })
-	r.wantEqual("files", fmt.Sprint(r.glob("runtime/keeper*"), r.glob(".kaldiq")), "[] []")
+	r.wantEqual("files", fmt.Sprint(r.keeperFiles(), r.glob(".kaldiq")), "[] []")
 }
 
 func TestAKilledKeeperCostsNoTask(t *testing.T) {
-	r := onSharedCluster(t).withOwnRuntime().with("--hold", "1s", "--max-jobs-run", "2")
+	r := onSharedCluster(t).with("--hold", "1s", "--max-jobs-run", "2")
 	call := r.start("JOB=1:6", "log/x.JOB.log", r.gate(), "JOB")
 	r.awaitFiles("at.1", "at.2")
 	keeper, sruns := r.keeper()
@@ -241,10 +245,12 @@ func TestAKilledStepIsNeverASuccess(t *testing.T) {
 }
 
 func TestTheKeeperIsTheUsersAlone(t *testing.T) {
-	r := onSharedCluster(t).withOwnRuntime().holding()
+	r := onSharedCluster(t).holding()
+	r.env = append(r.env, "KALDIQ_RUNTIME_DIR="+r.dir+"/a folder whose path is too long for the address of a socket/runtime")
+	r.shell(`mkdir "${KALDIQ_RUNTIME_DIR%/*}"`).want(0)
 	holder := r.holderFor()
 	keeper, sruns := r.keeper()
-	r.shell("find runtime -perm /077 ! -type s; stat -c %a runtime").want(0).wantOutput("700\n")
+	r.shell("cd a*; find runtime -perm /077 ! -type s; stat -c %a runtime").want(0).wantOutput("700\n")
 	r.shell(fmt.Sprintf(`for inode in $(readlink /proc/%d/fd/* | grep -oP 'socket:\[\K\d+'); do grep -qw $inode /proc/net/unix && echo unix || echo network; done | sort -u`, keeper)).
 		want(0, anything).wantOutput("unix\n")
 	check := r.spawn("kaldiq", "check")
@@ -260,9 +266,9 @@ func TestTheKeeperIsTheUsersAlone(t *testing.T) {
 		spoilers = append(spoilers, "rm runtime; mv real runtime; chown 65534 runtime")
 	}
 	for _, spoil := range spoilers {
-		r.shell(spoil).want(0)
+		r.shell("cd a*; " + spoil).want(0)
 		r.start("log/x.log", "true").want(0, `runtime is not a folder of yours with mode 0700; set KALDIQ_RUNTIME_DIR.*using sbatch`)
-		r.wantEqual("the keeper's files", fmt.Sprint(r.glob("runtime/keeper*")), "[]")
+		r.wantEqual("the keeper's files", fmt.Sprint(r.keeperFiles()), "[]")
 	}
 }
 

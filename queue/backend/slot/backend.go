@@ -29,7 +29,8 @@ type Options struct {
 // Backend implements backend.Backend.
 type Backend struct {
 	Options
-	free []Slot
+	// free slots may take another task, and yielded ones are for another call.
+	free, yielded []Slot
 	// running has the launches that are in a slot or being awaited, by number.
 	running map[int]*task
 	supply  Supply
@@ -132,6 +133,8 @@ func (b *Backend) need(c *backend.Call) (need Need, spilled []*engine.Unit) {
 // fill gives tasks to the slots that are free, and gives back those that it cannot use.
 func (b *Backend) fill(c *backend.Call) time.Time {
 	b.launch(c)
+	release(c, b.yielded)
+	b.yielded = nil
 	need, spilled := b.need(c)
 	unused := b.free
 	b.supply = b.Pool.Supply(need)
@@ -141,15 +144,23 @@ func (b *Backend) fill(c *backend.Call) time.Time {
 		b.Overflow.Withdraw(c, spilled[:min(len(spilled), len(b.free), b.room(c))])
 	}
 	b.launch(c)
-	for _, s := range append(unused, b.free...) {
-		s.Release(false)
-	}
+	release(c, append(unused, b.free...))
 	b.free = nil
 	// Tasks of another kind may now be first, or the slots just given back may serve them.
 	if after, _ := b.need(c); after.Slots > 0 && (after.Request != need.Request || len(unused) > 0) {
 		return time.Now()
 	}
 	return b.supply.Next
+}
+
+// release waits for the journal to have the slots' last verdicts. A slot that has been given back no longer vouches for its result.
+func release(c *backend.Call, slots []Slot) {
+	if len(slots) > 0 {
+		_ = c.Commit() // the loop reports a journal that cannot be written
+	}
+	for _, s := range slots {
+		s.Release(false)
+	}
 }
 
 func (b *Backend) launch(c *backend.Call) {
@@ -190,9 +201,12 @@ func (b *Backend) ended(c *backend.Call, t *task, id queue.RunID, report Report)
 	used := t.slot
 	t.slot = nil
 	neverBegan := t.unit.Done() || !report.Result.Began && b.Files.Revoke(id)
-	if report.Spent || b.supply.Yield {
+	switch {
+	case report.Spent:
 		used.Release(neverBegan && !c.Stopping())
-	} else {
+	case b.supply.Yield:
+		b.yielded = append(b.yielded, used)
+	default:
 		b.free = append(b.free, used)
 	}
 	switch {
@@ -202,7 +216,7 @@ func (b *Backend) ended(c *backend.Call, t *task, id queue.RunID, report Report)
 		delete(b.running, id.Launch)
 		c.Tell(engine.Recalled{Tasks: t.unit.Tasks()})
 		b.setback(c, report.Status)
-	case report.Result.Ended && !report.Result.Unconfirmed:
+	case isFinal(report.Result):
 		b.setbacks = 0
 		b.noteEnd(time.Since(t.started))
 		b.over(c, t, id, report.Result, report.Status)
@@ -255,6 +269,9 @@ func (b *Backend) abandonSlowStarts(c *backend.Call) (next time.Time) {
 func (b *Backend) adoptOrphans(c *backend.Call) {
 	for _, l := range c.Launches() {
 		u := l.Units[0]
+		if t := b.running[l.Number]; t != nil && t.looked && !c.Passive && b.failure == nil {
+			delete(b.running, l.Number) // it was only looked at, and is now to be ended
+		}
 		if l.Jobs > 0 || l.Done() || b.running[l.Number] != nil || u.Status().Phase >= queue.Over {
 			continue
 		}
@@ -323,7 +340,7 @@ func (b *Backend) Close(c *backend.Call) error {
 			b.free = append(b.free, t.slot)
 		}
 	}
-	for _, s := range b.free {
+	for _, s := range append(b.free, b.yielded...) {
 		s.Release(false)
 	}
 	b.Pool.Close()
