@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -71,6 +72,8 @@ func (o *Options) Take(words []string) ([]string, error) {
 	option, rest := words[0], words[1:]
 	if name, value, ok := strings.Cut(option, "="); ok && strings.HasPrefix(name, "--") {
 		option, rest = name, append([]string{value}, rest...)
+	} else if hasJoinedValue(option) {
+		option, rest = option[:2], append([]string{option[2:]}, rest...)
 	}
 	values := 1
 	switch option {
@@ -100,6 +103,20 @@ func (o *Options) Take(words []string) ([]string, error) {
 	return rest[values:], nil
 }
 
+// hasJoinedValue tells -pshort, which is -p short, from an option whose whole name follows one dash.
+func hasJoinedValue(option string) bool {
+	const (
+		lettersWithValue = "AaBbCcDdeFGiJLlMmNnopqStwx" // sbatch's, and -l
+		gridEngine       = "ac ar binding ckpt dc dl masterq now pe pty tc wd"
+		sbatch           = "account array begin comment constraint cpus-per-task dependency exclude nodelist nodes ntasks partition qos"
+	)
+	if len(option) < 3 || !strings.Contains(lettersWithValue, option[1:2]) {
+		return false
+	}
+	name := conf.Canonical(option[1:])
+	return !slices.Contains(strings.Fields(gridEngine+" "+sbatch), name) && !conf.IsSetting(name) && !conf.Builtin().Has(name)
+}
+
 // TakeAll reads words that must all be options.
 func (o *Options) TakeAll(words []string) (err error) {
 	for len(words) > 0 && err == nil {
@@ -122,11 +139,11 @@ func (o *Options) Last(name string) (value string, found bool) {
 }
 
 // cutRange recognises JOB=1:4, and also a botched range such as JOB=1: from an
-// unset $nj, which would otherwise become the name of a log.
+// unset $nj, or JOB=2,5, which would otherwise become the name of a log.
 func cutRange(word string) (variable, bounds string, ok bool) {
 	const wordCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 	variable, bounds, ok = strings.Cut(word, "=")
-	looksLikeRange := strings.Trim(bounds, "0123456789-") == "" ||
+	looksLikeRange := strings.Trim(strings.ReplaceAll(bounds, "..", ""), "0123456789-,") == "" ||
 		strings.Contains(bounds, ":") && !strings.Contains(bounds, "/") && !strings.HasSuffix(bounds, ".log")
 	return variable, bounds, ok && variable != "" && strings.Trim(variable, wordCharacters) == "" && looksLikeRange
 }
@@ -140,6 +157,8 @@ func parseRange(word, bounds string) (queue.TaskSet, error) {
 	last, errLast := strconv.ParseUint(to, 10, 31)
 	err := errors.Join(errFirst, errLast)
 	switch {
+	case strings.Contains(bounds, ","):
+		return nil, fmt.Errorf("bad range %q: it is one run of numbers, like JOB=2:5; kaldiq rerun runs just the tasks that failed, and kaldiq map --over takes any list", word)
 	case errors.Is(err, strconv.ErrSyntax):
 		return nil, fmt.Errorf("bad range %q; write it like JOB=1:40 (is a variable such as $nj unset?)", word)
 	case first == 0:

@@ -40,12 +40,15 @@ var goodCalls = []struct{ words, want string }{
 	{"--name JOB=1:2 --sbatch -H x a", "=1 x: a [{name JOB=1:2} {sbatch -H}]"},
 	{"-V -sync y -pe smp 5 -tc 3 x a", "=1 x: a [{num-threads 5} {max-jobs-run 3}]"},
 	{"-l gpu=1 -q all.q -l arch=*64 -p short x a", "=1 x: a short[-q all.q -p short] resources[gpu=1 arch=*64]"},
+	{"-pshort -c4 -lgpu=1 JOB=1:2 JOB a", "JOB=1-2 JOB: a short[-p short -c 4] resources[gpu=1]"},
+	{"-mem 4G -partition short -hold_jid 7 -wd . x a", "=1 x: a short[-mem 4G -partition short -hold_jid 7 -wd .]"},
 
 	// After the log, everything is the command's.
 	{"x a --mem 4G JOB=1:2", "=1 x: a --mem 4G JOB=1:2"},
 	{"x A=1 a", "=1 x: A=1 a"},
 	// Logs that only look like ranges.
 	{"lr=0.1/x.log a", "=1 lr=0.1/x.log: a"},
+	{"lr=0.1,0.2 a", "=1 lr=0.1,0.2: a"},
 	{"at=12:30.log a", "=1 at=12:30.log: a"},
 	{"exp/n=1:2 a", "=1 exp/n=1:2: a"},
 }
@@ -70,6 +73,9 @@ var badCalls = []struct{ words, want string }{
 	{"JOB=1: JOB a", "$nj unset"},
 	{"JOB= JOB a", "$nj unset"},
 	{"JOB=1:$nj JOB a", "bad range"},
+	{"JOB=2,5 JOB a", "kaldiq rerun"},
+	{"JOB=1:3,7 JOB a", "one run of numbers"},
+	{"JOB=1..4 JOB a", "write it like JOB=1:40"},
 	{"JOB=1-4 JOB a", "bad range"},
 	{"JOB=-1:4 JOB a", "bad range"},
 	{"JOB=1:8:2 JOB a", "bad range"},

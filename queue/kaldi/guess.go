@@ -1,0 +1,56 @@
+package kaldi
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+
+	"kaldiq/queue/text"
+)
+
+// RefuseGuess returns an error for words such as "logs exp/tdnn" or "tail -f LOG". They
+// have the form of a call, but the log is a bare word and the command could never run.
+func RefuseGuess(words, subcommands []string) error {
+	if len(words) < 2 || !text.Plain(words[0]) || strings.ContainsAny(words[0], "./=") || words[0][0] == '-' || mayBeCommand(words[1:]) {
+		return nil
+	}
+	return fmt.Errorf("%q is not a subcommand, and %q is not a program to run; %s", words[0], words[1], pointer(words[0], subcommands))
+}
+
+// mayBeCommand gives a name the benefit of the doubt: path.sh or the nodes may have programs that are not here.
+func mayBeCommand(words []string) bool {
+	program := words[0]
+	switch {
+	case strings.HasPrefix(program, "-"):
+		return false
+	case !text.Plain(program) || strings.Contains(program, "="): // bash's own syntax
+		return true
+	case strings.Trim(program, "0123456789_") == "": // a job's id
+		return false
+	}
+	if _, err := exec.LookPath(program); err == nil {
+		return true
+	}
+	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
+		return false
+	}
+	_, err := os.Stat(program)
+	return err != nil || len(words) > 1
+}
+
+func pointer(guess string, subcommands []string) string {
+	switch guess {
+	case "log", "logs", "tail", "cat", "less", "show", "errors":
+		return "logs are plain files; kaldiq failures shows those of failed tasks, and --follow true a call's output as it comes"
+	case "ps", "top", "jobs", "queue", "squeue", "info", "watch":
+		return "kaldiq status shows the calls that have not ended"
+	case "kill", "stop", "scancel":
+		return "kaldiq cancel ends a call"
+	}
+	if nearest := text.Nearest(guess, subcommands); nearest != "" {
+		return "did you mean " + nearest + "?"
+	}
+	return "see kaldiq help"
+}
