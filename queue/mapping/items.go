@@ -1,120 +1,249 @@
 package mapping
 
 import (
-	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"kaldiq/queue"
 	"kaldiq/queue/text"
 )
 
-// maxItem is the longest argument that Linux lets a program have.
-const maxItem = 128<<10 - 1
-
-// template is a command with placeholders.
-type template struct {
-	words       []string
-	separator   string
-	placeholder *regexp.Regexp
+// item is what one task is given.
+type item struct {
+	// label is the item as it is shown and stored: a line, a row's cells as shell words, or NAME=VALUE for each.
+	label string
+	// words are what {} stands for.
+	words []string
+	cells []string
+	// layout is the same for all the items of an input.
+	*layout
 }
 
-func newTemplate(o Options) template {
-	// Without --colsep, the {2} of a regular expression stays as it is.
-	pattern := `\{#?\}`
-	if o.Shards > 0 {
-		pattern = `\{#\}`
-	} else if o.ColumnSeparator != "" {
-		pattern = `\{(#|[1-9]\d{0,5})?\}`
+func (it item) edited(edit func(string) string) []string {
+	words := make([]string, len(it.words))
+	for i, word := range it.words {
+		words[i] = edit(word)
 	}
-	t := template{o.Command, strings.ReplaceAll(o.ColumnSeparator, `\t`, "\t"), regexp.MustCompile(pattern)}
-	if o.Shards == 0 && !slices.ContainsFunc(t.words, t.placeholder.MatchString) {
-		t.words = append(slices.Clip(t.words), "{}")
-	}
-	return t
+	return words
 }
 
-// fill returns one task's command. It is one pass, so an item's own braces stay text.
-func (t template) fill(task queue.Task, item string) (command string, err error) {
-	var columns []string
-	if t.separator != "" {
-		if columns = strings.Split(item, t.separator); isCutQuote(columns) {
-			return "", fmt.Errorf("%q has a quoted cell with the separator in it, and quotes mean nothing here; use another --colsep, such as a tab", text.Shorten(item, 80))
+func (it item) command(task queue.Task) string { return it.commandOf(task, it) }
+
+// layout is what an input's rows mean.
+type layout struct {
+	template
+	format *Format
+	// names is nil unless the columns have some.
+	names []string
+}
+
+func newLayout(o *Options, names []string) (*layout, error) {
+	t, err := newTemplate(o, names)
+	return &layout{t, &o.Format, names}, err
+}
+
+// ofLine makes an item that stays whole in {}, whatever its columns.
+func (l *layout) ofLine(line string) item {
+	it := item{label: line, words: []string{line}, layout: l}
+	if l.format.Separator != "" {
+		it.cells = strings.Split(line, l.format.Separator)
+	}
+	return it
+}
+
+func (l *layout) ofCells(cells []string) item {
+	shown := cells
+	if l.names != nil {
+		shown = make([]string, len(cells))
+		for i, cell := range cells {
+			shown[i] = l.names[i] + "=" + cell
 		}
 	}
-	words := make([]string, len(t.words))
-	for i, word := range t.words {
-		words[i] = t.placeholder.ReplaceAllStringFunc(word, func(placeholder string) string {
-			switch placeholder {
-			case "{}":
-				return item
-			case "{#}":
-				return strconv.Itoa(int(task))
-			}
-			column, _ := strconv.Atoi(strings.Trim(placeholder, "{}"))
-			if column > len(columns) {
-				err = fmt.Errorf("the command uses %s, but %q has no column %d; is --colsep %q right?", placeholder, text.Shorten(item, 80), column, t.separator)
-				return ""
-			}
-			return columns[column-1]
-		})
-	}
-	return text.QuoteAll(words), err
+	return item{label: text.QuoteAll(shown), words: cells, cells: cells, layout: l}
 }
+
+// restore makes an item from a stored label, whose columns may have been others, or in another order.
+func (l *layout) restore(label string) item {
+	switch {
+	case l.names != nil:
+		pairs, cells := text.UnquoteAll(label), make([]string, len(l.names))
+		for i, name := range l.names {
+			at := i
+			if at >= len(pairs) || !strings.HasPrefix(pairs[at], name+"=") {
+				at = slices.IndexFunc(pairs, func(pair string) bool { return strings.HasPrefix(pair, name+"=") })
+			}
+			if at >= 0 {
+				cells[i] = pairs[at][len(name)+1:]
+			}
+		}
+		return l.ofCells(cells)
+	case l.format.CSV:
+		return l.ofCells(text.UnquoteAll(label))
+	}
+	return l.ofLine(label)
+}
+
+// row is a line of input, or a record that may span several.
+type row struct {
+	// number counts lines, or with -0 items.
+	number int
+	line   string
+	cells  []string
+}
+
+// reader turns rows into items, and refuses those that the command cannot be given.
+type reader struct {
+	*Options
+	warn func(string)
+	each func(item) error
+
+	layout *layout
+	// first is the header, or else the row that the others of a table must be as wide as.
+	first  row
+	count  int
+	warned bool
+}
+
+// readItems calls each with every item, as soon as it has been read.
+func readItems(o *Options, input io.Reader, warn func(string), each func(item) error) error {
+	r := &reader{Options: o, warn: warn, each: each}
+	var err error
+	switch {
+	case o.Over != nil:
+		return readProduct(o, each)
+	case o.CSV:
+		err = readCSV(input, o.Separator, r.take)
+	default:
+		err = readLines(input, o.Nul, r.takeLine)
+	}
+	if bad, ok := errors.AsType[badRow](err); ok && o.Nul {
+		return fmt.Errorf("item %d of the input: %w", bad.number, bad.error)
+	} else if ok {
+		return fmt.Errorf("line %d of the input: %w", bad.number, bad.error)
+	} else if err != nil {
+		return fmt.Errorf("cannot read the input: %w", err)
+	}
+	return nil
+}
+
+// badRow is an error and its place.
+type badRow struct {
+	number int
+	error
+}
+
+func (b badRow) Unwrap() error { return b.error }
+
+func (r *reader) takeLine(line row) error {
+	if r.Separator == "" {
+		return r.take(line)
+	}
+	line.cells = strings.Split(line.line, r.Separator)
+	if isCutQuote(line.cells) {
+		return fmt.Errorf("%s has a quoted cell with the separator in it, and to --colsep quotes mean nothing; add --csv", show(line.line))
+	}
+	if !r.warned && slices.ContainsFunc(line.cells, isQuoted) {
+		r.warned = true
+		r.warn(fmt.Sprintf("warning: line %d of the input has a quoted cell, whose quotes --colsep leaves in; --csv takes them off", line.number))
+	}
+	return r.take(line)
+}
+
+func isQuoted(cell string) bool { return len(cell) > 1 && cell[0] == '"' && cell[len(cell)-1] == '"' }
 
 // isCutQuote spots a spreadsheet's "a,b" that has been split in two.
-func isCutQuote(columns []string) bool {
-	opens := slices.IndexFunc(columns, func(cell string) bool { return strings.HasPrefix(cell, `"`) && strings.Count(cell, `"`)%2 == 1 })
-	return opens >= 0 && slices.ContainsFunc(columns[opens+1:], func(cell string) bool { return strings.HasSuffix(cell, `"`) })
+func isCutQuote(cells []string) bool {
+	opens := slices.IndexFunc(cells, func(cell string) bool { return strings.HasPrefix(cell, `"`) && strings.Count(cell, `"`)%2 == 1 })
+	return opens >= 0 && slices.ContainsFunc(cells[opens+1:], func(cell string) bool { return strings.HasSuffix(cell, `"`) })
 }
 
-// isBlank includes a spreadsheet's row of empty cells.
-func (t template) isBlank(item string) bool {
-	return t.separator != "" && strings.TrimSpace(strings.ReplaceAll(item, t.separator, "")) == ""
-}
+func hasText(cell string) bool { return strings.TrimSpace(cell) != "" }
 
-// readItems calls add with each item of the input.
-func readItems(input io.Reader, nul bool, add func(item string) error) error {
-	end, unit := byte('\n'), "line"
-	if nul {
-		end, unit = 0, "item"
+func (r *reader) take(next row) (err error) {
+	if next.cells != nil && !slices.ContainsFunc(next.cells, hasText) {
+		return nil // a spreadsheet's empty row
+	}
+	if r.layout == nil {
+		if r.first = next; r.Header {
+			return r.takeHeader()
+		}
+		if r.layout, err = newLayout(r.Options, nil); err != nil {
+			return err
+		}
+	}
+	var it item
+	if !r.CSV && !r.Header {
+		it = r.layout.ofLine(next.line)
+	} else if cells, err := r.fit(next.cells); err == nil {
+		it = r.layout.ofCells(cells)
 	} else {
-		// This drops a byte-order mark, and after one for UTF-16 converts the rest. Other bytes pass unchanged.
-		input = transform.NewReader(input, unicode.BOMOverride(transform.Nop))
+		return err
 	}
-	lines := bufio.NewReaderSize(input, maxItem+1)
-	for number := 1; ; number++ {
-		line, readErr := lines.ReadSlice(end)
-		line = bytes.TrimSuffix(line, []byte{end})
-		var err error
-		switch {
-		case errors.Is(readErr, bufio.ErrBufferFull):
-			err = errors.New("it is over 128 KB, too long for an argument; --shards N gives tasks the data on their stdin")
-		case readErr != nil && !errors.Is(readErr, io.EOF):
-			return fmt.Errorf("cannot read the input: %w", readErr)
-		case nul && len(line) > 0:
-			err = add(string(line))
-		case bytes.IndexByte(line, 0) >= 0:
-			err = errors.New("it has a NUL, which no argument can hold; use -0 if NULs end the items")
-		case number == 1 && readErr != nil && bytes.ContainsRune(bytes.TrimRight(line, "\r"), '\r'): // every line ends in a bare CR
-			return readItems(bytes.NewReader(bytes.ReplaceAll(line, []byte("\r"), []byte("\n"))), nul, add)
-		case len(bytes.TrimSpace(line)) > 0:
-			err = add(strings.TrimSuffix(string(line), "\r"))
-		}
-		if err != nil {
-			return fmt.Errorf("%s %d of the input: %w", unit, number, err)
-		}
-		if readErr != nil {
-			return nil
-		}
+	if r.count++; r.count > queue.MaxTasks {
+		return errTooMany
 	}
+	if width := r.layout.width; width > len(it.cells) {
+		hint := "if the braces are the command's own, choose another placeholder with -I"
+		if r.Separator != "" {
+			hint = fmt.Sprintf("is --colsep %q right?", r.Separator)
+		}
+		return fmt.Errorf("the command uses {%d}, but %s has no column %[1]d; %[3]s", width, show(it.label), hint)
+	}
+	return r.each(it)
+}
+
+var errTooMany = errors.New("there are more than 1,000,000 tasks; use --shards N")
+
+func (r *reader) takeHeader() (err error) {
+	var names []string
+	for _, cell := range r.first.cells {
+		name := strings.TrimSpace(cell)
+		if name != "" && slices.Contains(names, name) {
+			return fmt.Errorf("two columns are named %s; --header takes this line for the names, and %s", show(name), describeColumns(r.first.cells))
+		}
+		names = append(names, name)
+	}
+	// A spreadsheet saves every column that was ever touched.
+	for names[len(names)-1] == "" {
+		names = names[:len(names)-1]
+	}
+	r.first.cells = names
+	if r.layout, err = newLayout(r.Options, names); err != nil && len(names) == 1 {
+		return fmt.Errorf("%w; if this line is a title above the header, remove it", err)
+	}
+	return err
+}
+
+// fit makes sure that a table's row has the columns of its first.
+func (r *reader) fit(cells []string) ([]string, error) {
+	width := len(r.first.cells)
+	if len(cells) >= width && !slices.ContainsFunc(cells[width:], hasText) {
+		return cells[:width], nil
+	}
+	hint := "is a cell missing, or a separator in one not quoted?"
+	if r.count == 0 && width == 1 || r.count == 1 && width == 1 && !r.Header {
+		hint = fmt.Sprintf("if line %d is a title, remove it", r.first.number)
+	}
+	return nil, fmt.Errorf("%s, where on line %d %s; %s", describeColumns(cells), r.first.number, describeColumns(r.first.cells), hint)
+}
+
+func show(s string) string { return strconv.Quote(text.Shorten(s, 80)) }
+
+func describeColumns(cells []string) string {
+	const mostShown = 20
+	if len(cells) == 1 {
+		return "the only column is " + show(cells[0])
+	}
+	var shown []string
+	for _, cell := range cells[:min(len(cells), mostShown)] {
+		shown = append(shown, show(cell))
+	}
+	if len(cells) > mostShown {
+		shown = append(shown, "...")
+	}
+	return fmt.Sprintf("the %d columns are %s", len(cells), strings.Join(shown, ", "))
 }

@@ -1,31 +1,47 @@
-// Package mapping is kaldiq map: it builds a Job from a stream of items, and
-// passes on the tasks' output in order.
+// Package mapping is kaldiq map: it makes a call's tasks from a stream of
+// items, and passes on their output in order.
+//
+//	input ─► source ─► feeder ─► call
+//	                     │         │ endings
+//	                     └─► order ◄┘ ─► printer ─► output
 package mapping
 
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
-	"strconv"
-	"sync"
+	"slices"
 	"syscall"
 
+	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/call"
-	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
 )
 
+// Format says where items come from, and how they are split.
+type Format struct {
+	Nul, CSV, Header bool
+	Separator        string
+	Over             []Axis
+	Shards           int
+}
+
+func (f *Format) hasColumns() bool { return f.CSV || f.Separator != "" || f.Over != nil }
+
 // Options are map's own.
 type Options struct {
-	Command         []string
-	Nul             bool
-	ColumnSeparator string
-	Shards          int
-	KeepGoing       bool
-	Reduce          string
-	Dir             string
+	Format
+	Command []string
+	// Placeholder, if set, is the only one in Command.
+	Placeholder string
+	// FromColumns has the options whose values have placeholders.
+	FromColumns                  []conf.Value
+	Tag, JSON, DryRun, KeepGoing bool
+	Reduce                       string
+	Dir                          string
 }
 
 // ErrClosed is why a map ends when nobody reads its output any more.
@@ -36,7 +52,7 @@ type Map struct {
 	Options
 	// Tasks and Reducer say how the two stages run.
 	Tasks, Reducer call.Setup
-	Input          io.Reader
+	Input          *os.File
 	Output         io.Writer
 	// ReaderGone is closed if nobody is left to read Output.
 	ReaderGone <-chan struct{}
@@ -54,22 +70,19 @@ type Result struct {
 // outputFailure ends a map whose output cannot be passed on.
 type outputFailure struct{ error }
 
+// run is a Map under way.
+type run struct {
+	*Map
+	folder *workFolder
+	cancel context.CancelCauseFunc
+}
+
 // Run runs the map.
 func (m *Map) Run(ctx context.Context) (result Result, err error) {
-	f := newFolder(m.Dir)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	fail := func(err error) {
-		if errors.Is(err, syscall.EPIPE) {
-			cancel(ErrClosed)
-		} else if err != nil {
-			cancel(outputFailure{err})
-		}
-	}
-	job, err := m.prepare(ctx, f)
-	if job != nil && err == nil {
-		result.Stages, err = m.runStages(ctx, fail, f, job)
-	}
+	r := &run{m, newFolder(m.Dir), cancel}
+	result.Stages, err = r.all(ctx)
 	cause := context.Cause(ctx)
 	closed := errors.Is(cause, ErrClosed)
 	if failure, failed := errors.AsType[outputFailure](cause); failed {
@@ -81,9 +94,9 @@ func (m *Map) Run(ctx context.Context) (result Result, err error) {
 		keep = keep || stage.Failed > 0 || cutShort && stage.Succeeded > 0
 	}
 	if keep {
-		result.Kept = f.dir
-	} else if f.temporary {
-		if failed := os.RemoveAll(f.dir); failed != nil {
+		result.Kept = r.folder.dir
+	} else if r.folder.temporary {
+		if failed := os.RemoveAll(r.folder.dir); failed != nil {
 			m.Display.Say("warning: cannot remove the work folder: " + failed.Error())
 		}
 	}
@@ -93,125 +106,100 @@ func (m *Map) Run(ctx context.Context) (result Result, err error) {
 	return result, err
 }
 
-// prepare reads the input. It returns no job if there is nothing to do.
-func (m *Map) prepare(ctx context.Context, f folder) (*queue.Job, error) {
-	input := &staged{dir: f.data() + "." + randomName()}
-	defer func() { _ = os.RemoveAll(input.dir) }() // unless it has been moved to its place
-	var readErr error
-	wait := inBackground(ctx, func() { readErr = input.read(m.Input, m.Options) })
-	if wait(); ctx.Err() != nil {
-		return nil, nil
+// outputEnded ends the map if its output could not be passed on.
+func (r *run) outputEnded(err error) {
+	if errors.Is(err, syscall.EPIPE) {
+		r.cancel(ErrClosed)
+	} else if err != nil {
+		r.cancel(outputFailure{err})
 	}
-	if readErr != nil || input.tasks == 0 {
-		return nil, readErr
+}
+
+func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
+	parts := &shards{dir: r.scratch(r.folder)}
+	if r.Shards > 0 {
+		defer func() { _ = os.RemoveAll(parts.dir) }() // unless it has been moved to its place
 	}
-	job, err := m.Tasks.NewJob(f.job(m.Options, input.tasks))
-	if err != nil {
+	f := &feeder{source: r.startSource(ctx, parts), folder: r.folder, order: newOrder(), spared: map[int]*queue.TaskSet{}}
+	// Nothing is made before the first item, or a "find ." that feeds us would list our files.
+	if f.first, _ = f.receive(ctx, nil); f.first == nil {
+		if f.ended && f.err == nil {
+			return nil, r.RefuseParallelSyntax()
+		}
+		return nil, f.failure()
+	}
+	if err := r.prepare(ctx, f, parts); err != nil {
 		return nil, err
 	}
-	if !f.temporary {
-		// Any other map in this folder, whatever its size, would lose its files.
-		everything := *job
-		everything.Tasks = queue.Range(1, queue.MaxTasks)
-		if err := m.Tasks.ClearRivals(ctx, &everything, m.Display); err != nil {
-			return nil, err
-		}
+	if r.DryRun {
+		return nil, r.printCommands(ctx, f)
 	}
-	return job, f.adopt(input, job, m.Tasks.Pick != queue.PickAll)
+	return r.runStages(ctx, f)
 }
 
-func (m *Map) runStages(ctx context.Context, fail func(error), f folder, job *queue.Job) ([]ui.Summary, error) {
-	if m.Reduce == "" {
-		summary, err := m.runTasks(ctx, fail, f, job, m.Output)
-		return []ui.Summary{summary}, err
+// RefuseParallelSyntax is for when there is no input. With some, ::: is an argument like any other.
+func (o *Options) RefuseParallelSyntax() error {
+	if slices.Contains(o.Command, ":::") || slices.Contains(o.Command, "::::") {
+		return errors.New("there is no input, and ::: is for GNU parallel; give the values with --over, like: kaldiq map --over n=1,2,3 -- echo {n}")
 	}
-	gathered, err := os.Create(f.data() + "/reduce.in")
+	return nil
+}
+
+// prepare reads what an earlier run left in the folder, or else clears that away.
+func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
+	// Any other map in this folder, whatever its size, would lose its files.
+	everything, err := r.Tasks.NewJob(r.folder.job(&r.Options, queue.Range(1, queue.MaxTasks)))
+	if err == nil && !r.folder.temporary && !r.DryRun {
+		err = r.Tasks.ClearRivals(ctx, everything, r.Display)
+	}
 	if err != nil {
-		return nil, err
+		return err
 	}
-	summary, err := m.runTasks(ctx, fail, f, job, gathered)
-	stages := []ui.Summary{summary}
-	if err = errors.Join(err, gathered.Close()); err != nil || summary.Stopped > 0 || ctx.Err() != nil || !summary.OK() && !m.KeepGoing {
-		return stages, err
+	resumes := r.Tasks.Pick != queue.PickAll && r.folder.isUsed()
+	if resumes && r.Shards > 0 {
+		err = parts.checkSame(r.folder)
 	}
-	m.Reducer.Inherit(&m.Tasks)
-	reduce, err := m.Reducer.NewJob(queue.Job{
-		Tasks: queue.Range(1, 1), Log: f.dir + "/log/reduce.log", Command: m.Reduce, Files: queue.Files{Stdin: gathered.Name(), Stdout: f.data() + "/reduce.out"},
-	})
-	if err != nil {
-		return stages, err
+	if resumes && err == nil {
+		f.past = past{r.folder, call.ReadHistory(everything), r.Tasks.Pick}
+		f.numbers, err = readNumbering(r.folder, f.first.layout)
 	}
-	summary, err = m.runStage(ctx, fail, &m.Reducer, reduce, call.Listener{Describe: func(queue.Task) string { return "the --reduce command" }})
-	if err == nil && summary.OK() {
-		wait := inBackground(ctx, func() { fail(copyOutput(ctx, m.Output, reduce.Stdout)) })
-		wait()
+	if err != nil || r.DryRun {
+		return err
 	}
-	return append(stages, summary), err
+	if !resumes {
+		err = r.folder.clear()
+	}
+	if err == nil {
+		err = r.folder.open(int(f.numbers.stored))
+	}
+	if err == nil && r.Shards > 0 {
+		err = parts.moveTo(r.folder)
+	}
+	return err
 }
 
-func (m *Map) runTasks(ctx context.Context, fail func(error), f folder, job *queue.Job, to io.Writer) (ui.Summary, error) {
-	order := newOrdered(m.KeepGoing)
-	wait := inBackground(ctx, func() {
-		fail(order.each(job.Tasks, func(task queue.Task) error { return copyOutput(ctx, to, f.output(task)) }))
-	})
-	summary, err := m.runStage(ctx, fail, &m.Tasks, job, call.Listener{Finished: order.finished, Describe: func(task queue.Task) string {
-		item, _ := (&queue.Table{Dir: f.data() + "/items"}).Entry(task)
-		if m.Shards > 0 {
-			return item
-		}
-		return "item " + strconv.Quote(text.Shorten(item, 200))
-	}})
-	order.end()
-	wait()
-	return summary, err
-}
-
-// runStage runs a job, and gives up if the reader goes away while tasks are left.
-// After the last, it may have gone because it has all that it was to get.
-func (m *Map) runStage(ctx context.Context, fail func(error), setup *call.Setup, job *queue.Job, listener call.Listener) (ui.Summary, error) {
-	left, finished, over := job.Tasks.Len(), listener.Finished, make(chan struct{})
-	stopWatching := sync.OnceFunc(func() { close(over) })
-	defer stopWatching()
-	listener.Display, listener.Finished = m.Display, func(outcome queue.Outcome) {
-		if left--; left == 0 {
-			stopWatching()
-		}
-		if finished != nil {
-			finished(outcome)
-		}
-	}
+// printCommands shows what would run, each as a shell would read it.
+func (r *run) printCommands(ctx context.Context, f *feeder) error {
+	done := make(chan error, 1)
 	go func() {
-		select {
-		case <-over:
-		case <-m.ReaderGone:
-			if !isClosed(over) {
-				fail(syscall.EPIPE)
+		for it, _ := f.receive(ctx, nil); it != nil; it, _ = f.receive(ctx, nil) {
+			task := f.numbers.taskOf(*it)
+			if !f.numbers.isNew(task) {
+				if _, stands := f.past.statusOf(task); stands {
+					continue
+				}
+			}
+			if _, err := fmt.Fprintln(r.Output, it.command(task)); err != nil {
+				r.outputEnded(fmt.Errorf("cannot write the output: %w", err))
+				return
 			}
 		}
+		done <- f.failure()
 	}()
-	return setup.Run(ctx, job, listener)
-}
-
-func isClosed(c <-chan struct{}) bool {
 	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
-}
-
-// inBackground starts work that may get stuck on a pipe. wait returns when it is done, or ctx has ended.
-func inBackground(ctx context.Context, work func()) (wait func()) {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work()
-	}()
-	return func() {
-		select {
-		case <-done:
-		case <-ctx.Done():
-		}
+	case err := <-done:
+		return err
+	case <-ctx.Done():
+		return nil
 	}
 }

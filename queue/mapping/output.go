@@ -1,6 +1,7 @@
 package mapping
 
 import (
+	"bufio"
 	"context"
 	"errors"
 	"fmt"
@@ -8,90 +9,128 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"sync"
 	"time"
 
 	"kaldiq/queue"
-	files "kaldiq/queue/folder"
+	"kaldiq/queue/folder"
 )
 
-// ordered passes on tasks' output in the order of their numbers. Tasks are
-// told to it on the call's goroutine, which a slow reader must not hold up.
-type ordered struct {
-	keepGoing bool
-
-	mu      sync.Mutex
-	changed sync.Cond
-	// ok has the verdicts that have come out of turn.
-	ok   map[queue.Task]bool
-	over bool
+// printer passes on the tasks' output, in the order of the input.
+type printer struct {
+	*Options
+	folder *workFolder
+	layout *layout
+	// remote says that other hosts write the files.
+	remote bool
+	to     *bufio.Writer
+	from   *bufio.Reader
 }
 
-func newOrdered(keepGoing bool) *ordered {
-	o := &ordered{keepGoing: keepGoing, ok: map[queue.Task]bool{}}
-	o.changed.L = &o.mu
-	return o
+const outputBuffer = 64 << 10
+
+func newPrinter(o *Options, f *workFolder, l *layout, remote bool, to io.Writer) *printer {
+	// The wrapper hides a file's ReadFrom, which would try three system calls for each task before it copied anything.
+	buffered := bufio.NewWriterSize(struct{ io.Writer }{to}, outputBuffer)
+	return &printer{o, f, l, remote, buffered, bufio.NewReaderSize(nil, outputBuffer)}
 }
 
-func (o *ordered) finished(outcome queue.Outcome) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.ok[outcome.Task] = outcome.OK
-	o.changed.Signal()
-}
-
-// end says that no more tasks will finish.
-func (o *ordered) end() {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	o.over = true
-	o.changed.Signal()
-}
-
-// succeeded waits for a task's verdict.
-func (o *ordered) succeeded(task queue.Task) bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	for {
-		if ok, finished := o.ok[task]; finished || o.over {
-			delete(o.ok, task)
-			return ok
-		}
-		o.changed.Wait()
-	}
-}
-
-// each calls emit with the tasks that succeeded, in order, as soon as it can.
-func (o *ordered) each(tasks queue.TaskSet, emit func(queue.Task) error) error {
-	for task := range tasks.All() {
-		if o.succeeded(task) {
-			if err := emit(task); err != nil {
+// printAll returns once the order is over and empty. It tells printed of each task whose output has gone.
+func (p *printer) printAll(ctx context.Context, tasks *order, printed func(task queue.Task, size int64)) error {
+	for stopped := false; ctx.Err() == nil; {
+		if !tasks.isReady() {
+			if err := p.flush(); err != nil {
 				return err
 			}
-		} else if !o.keepGoing {
+		}
+		task, e, found := tasks.next()
+		if !found {
 			break
 		}
+		ok := e.state == queue.Completed
+		if stopped = stopped || !ok && !p.KeepGoing; stopped || !ok && !p.JSON {
+			continue
+		}
+		size, err := p.print(ctx, task, e)
+		if err != nil {
+			return p.explain(err)
+		} else if ok {
+			printed(task, size)
+		}
+	}
+	return p.flush()
+}
+
+func (p *printer) flush() error {
+	if err := p.to.Flush(); err != nil {
+		return fmt.Errorf("cannot write the output: %w", err)
 	}
 	return nil
+}
+
+// explain says which side of a copy failed: a bufio.Writer remembers its own error.
+func (p *printer) explain(err error) error {
+	if failed := p.flush(); failed != nil || err == nil {
+		return failed
+	}
+	return fmt.Errorf("cannot read a task's output: %w", err)
+}
+
+// printFile passes on the output of the --reduce command.
+func (p *printer) printFile(ctx context.Context, path string) error {
+	file, err := p.openOutput(ctx, path, ending{state: queue.Completed})
+	if err == nil {
+		defer file.Close()
+		_, err = p.to.ReadFrom(file)
+	}
+	return p.explain(err)
+}
+
+func (p *printer) print(ctx context.Context, task queue.Task, e ending) (size int64, err error) {
+	var output io.Reader = io.LimitReader(nil, 0)
+	if file, err := p.openOutput(ctx, p.folder.output(task), e); err == nil {
+		defer file.Close()
+		output = file
+	} else if e.state == queue.Completed {
+		return 0, err
+	}
+	counted := &countingReader{Reader: output}
+	switch p.from.Reset(counted); {
+	case p.JSON:
+		err = writeRecord(p.to, task, p.layout.restore(p.folder.label(task)), e, p.folder.log(task), p.from)
+	case p.Tag:
+		err = writeTagged(p.to, p.folder.label(task), p.from)
+	default:
+		_, err = p.from.WriteTo(p.to)
+	}
+	return counted.size, err
+}
+
+type countingReader struct {
+	io.Reader
+	size int64
+}
+
+func (r *countingReader) Read(to []byte) (int, error) {
+	n, err := r.Reader.Read(to)
+	r.size += int64(n)
+	return n, err
 }
 
 // visiblePatience is how long NFS may hide a file that a node has written.
 const visiblePatience = 10 * time.Second
 
-// copyOutput copies a task's output, all of which must be there.
-func copyOutput(ctx context.Context, to io.Writer, path string) error {
-	files.Freshen(path)
-	file, err := os.Open(path)
-	for began := time.Now(); errors.Is(err, fs.ErrNotExist) && time.Since(began) < visiblePatience && queue.Sleep(ctx, 200*time.Millisecond); {
-		files.FreshenFolder(filepath.Dir(path))
-		file, err = os.Open(path)
+// openOutput waits only for that of a task which succeeded, and so must have one.
+func (p *printer) openOutput(ctx context.Context, path string, e ending) (*os.File, error) {
+	ok := e.state == queue.Completed
+	if !ok && !e.began {
+		return nil, fs.ErrNotExist
+	} else if p.remote {
+		folder.Freshen(path)
 	}
-	if err != nil {
-		return fmt.Errorf("cannot read a task's output: %w", err)
+	file, err := folder.OpenPlain(path, os.O_RDONLY)
+	for began := time.Now(); ok && p.remote && errors.Is(err, fs.ErrNotExist) && time.Since(began) < visiblePatience && queue.Sleep(ctx, 200*time.Millisecond); {
+		folder.FreshenFolder(filepath.Dir(path))
+		file, err = folder.OpenPlain(path, os.O_RDONLY)
 	}
-	defer file.Close()
-	if _, err := io.Copy(to, file); err != nil {
-		return fmt.Errorf("cannot write the output: %w", err)
-	}
-	return nil
+	return file, err
 }

@@ -2,11 +2,54 @@ package mapping
 
 import (
 	"bytes"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
 	"os"
+
+	"kaldiq/queue"
 )
+
+// shards is an input that has been split, beside any earlier one, and is not yet in its place.
+type shards struct {
+	dir string
+	// sum stands for the whole input and every command.
+	sum string
+}
+
+// read splits the whole input, and then calls each with an item for every part.
+func (s *shards) read(o *Options, input io.Reader, each func(item) error) error {
+	l, err := newLayout(o, nil)
+	if err = errors.Join(err, makeFolders(s.dir)); err != nil {
+		return err
+	}
+	sum := sha256.New()
+	parts, err := writeShards(io.TeeReader(input, sum), s.dir, o.Shards, map[bool]byte{false: '\n'}[o.Nul])
+	for task := range queue.Task(parts) {
+		fmt.Fprintf(sum, "%s\x00", l.ofLine("").command(task+1))
+	}
+	s.sum = fmt.Sprintf("%x\n", sum.Sum(nil))
+	for part := 1; part <= parts && err == nil; part++ {
+		err = each(l.ofLine(fmt.Sprintf("part %d of %d", part, parts)))
+	}
+	return err
+}
+
+// checkSame refuses to resume with other data: a part has nothing else to be known by.
+func (s *shards) checkSame(f *workFolder) error {
+	if earlier, _ := os.ReadFile(f.data() + "/sum"); string(earlier) != s.sum {
+		return fmt.Errorf("the input or the command has changed since the run in %s; %s", f.dir, startAfresh)
+	}
+	return nil
+}
+
+func (s *shards) moveTo(f *workFolder) error {
+	if err := os.RemoveAll(f.data() + "/in"); err != nil {
+		return err
+	}
+	return errors.Join(os.Rename(s.dir, f.data()+"/in"), os.WriteFile(f.data()+"/sum", []byte(s.sum), 0o666))
+}
 
 // writeShards splits the input into at most n files of similar size, dir/1,
 // dir/2..., each ending where a line does. It returns how many; none is empty.

@@ -1,0 +1,135 @@
+package mapping
+
+import (
+	"encoding/csv"
+	"errors"
+	"fmt"
+	"io"
+	"regexp"
+	"strings"
+	"unicode/utf8"
+)
+
+// readCSV calls take with each record. Without a separator, it goes by the first.
+func readCSV(input io.Reader, separator string, take func(row) error) error {
+	source := &csvSource{lines: newLineReader(input, false)}
+	first, declared, err := source.start()
+	if err != nil {
+		return err
+	}
+	if separator == "" {
+		separator = declared
+	}
+	guessed := separator == ""
+	if guessed {
+		if separator, err = findSeparator(first); err != nil {
+			return badRow{source.skipped + 1, err}
+		}
+	}
+	records := csv.NewReader(source)
+	records.Comma, _ = utf8.DecodeRuneInString(separator)
+	records.FieldsPerRecord = -1
+	// Typed by hand, like "lr, seed". Elsewhere a space is part of its cell.
+	records.TrimLeadingSpace = hasText(separator) && strings.Contains(first, separator) && strings.Count(first, separator) == strings.Count(first, separator+" ")
+	for {
+		cells, err := records.Read()
+		if fault, ok := errors.AsType[*csv.ParseError](err); ok {
+			return badRow{source.skipped + fault.StartLine, errors.New(`a quote is out of place, or never closed; put the whole cell in quotes and double those in it, like "5"" disk"`)}
+		} else if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		line, _ := records.FieldPos(0)
+		if guessed && !strings.Contains(first, separator) && strings.ContainsAny(withoutQuoted(source.record.String()), ";\t") {
+			err = fmt.Errorf("%s has a separator, where on line %d %s; if that is a title, remove it, and for one column add --colsep ,",
+				show(strings.TrimSpace(source.record.String())), source.skipped+1, describeColumns([]string{strings.TrimSpace(first)}))
+		} else {
+			err = take(row{number: source.skipped + line, cells: cells})
+		}
+		if err != nil {
+			return badRow{source.skipped + line, err}
+		}
+		source.record.Reset()
+	}
+}
+
+// csvSource gives encoding/csv one line at a time, and bounds a record, which a stray quote would make endless.
+type csvSource struct {
+	lines *lineReader
+	// skipped counts the lines before the first record.
+	skipped int
+	unread  string
+	record  strings.Builder
+}
+
+// start finds the first record, and the separator that Excel's "sep=;" line declares.
+func (s *csvSource) start() (first, declared string, err error) {
+	for s.unread == "" || strings.Count(s.unread, `"`)%2 == 1 && len(s.unread) <= maxItem {
+		line, err := s.lines.next()
+		if errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return "", "", err
+		}
+		switch bare := strings.TrimRight(line, "\r\n"); {
+		case s.unread != "":
+			s.unread += line
+		case strings.HasPrefix(bare, "sep=") && IsCSVSeparator(bare[len("sep="):]) && s.skipped == 0:
+			declared, s.skipped = bare[len("sep="):], 1
+		case !hasText(line):
+			s.skipped++
+		default:
+			s.unread = line
+		}
+	}
+	return s.unread, declared, nil
+}
+
+func (s *csvSource) Read(to []byte) (n int, err error) {
+	if s.unread == "" {
+		if s.unread, err = s.lines.next(); err != nil {
+			return 0, err
+		}
+	}
+	lineEnd := strings.IndexByte(s.unread, '\n') + 1
+	if lineEnd == 0 {
+		lineEnd = len(s.unread)
+	}
+	n = copy(to, s.unread[:lineEnd])
+	if s.record.Len() > 0 || hasText(s.unread) {
+		s.record.Write(to[:n])
+	}
+	if s.unread = s.unread[n:]; s.record.Len() > maxItem+1 {
+		return 0, badRow{s.lines.number, errors.New("a row is over 128 KB by now; is a quote above never closed?")}
+	}
+	return n, nil
+}
+
+// IsCSVSeparator reports whether encoding/csv can split cells at this text.
+func IsCSVSeparator(separator string) bool {
+	return utf8.RuneCountInString(separator) == 1 && !strings.ContainsAny(separator, "\"\r\n\x00\uFFFD")
+}
+
+func withoutQuoted(record string) string {
+	var bare strings.Builder
+	for i, part := range strings.Split(record, `"`) {
+		if i%2 == 0 {
+			bare.WriteString(part)
+		}
+	}
+	return bare.String()
+}
+
+// findSeparator allows for decimal commas, which are why a spreadsheet would use semicolons.
+func findSeparator(record string) (string, error) {
+	switch bare := withoutQuoted(record); {
+	case strings.Contains(bare, "\t"):
+		return "\t", nil
+	case !strings.Contains(bare, ";"):
+		return ",", nil
+	case !strings.Contains(regexp.MustCompile(`\d,\d`).ReplaceAllString(bare, ""), ","):
+		return ";", nil
+	}
+	return "", fmt.Errorf("%s has both commas and semicolons; say which separates the cells, like --colsep ';'", show(strings.TrimSpace(record)))
+}

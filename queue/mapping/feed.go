@@ -1,0 +1,180 @@
+package mapping
+
+import (
+	"context"
+	"fmt"
+	"runtime"
+	"time"
+
+	"kaldiq/conf"
+	"kaldiq/queue"
+	"kaldiq/queue/call"
+)
+
+// pace is how a stream's items are handed to the call.
+type pace struct {
+	// gather is how long an item waits for others to share a submission with.
+	gather time.Duration
+	// window is the most tasks that may be waiting, running or unprinted. It is what holds a fast producer back.
+	window int
+}
+
+func paceFor(setup *call.Setup) pace {
+	// A few milliseconds let a short input end, and so be one plain call.
+	quick := pace{5 * time.Millisecond, max(1024, 16*runtime.NumCPU(), 4*setup.MaxRunning)}
+	if setup.Backend == conf.Local || setup.Backend == conf.Step {
+		return quick
+	}
+	// Slurm is kept supplied with a full array of packs, and with all the jobs that the user allows.
+	pack := setup.PackSize()
+	return pace{time.Second, max(4096, min(1000*pack, 200_000), 2*pack*max(setup.MaxRunning, 1))}
+}
+
+// feeder turns items into the call's tasks.
+type feeder struct {
+	*source
+	pace
+	folder  *workFolder
+	order   *order
+	numbers numbering
+	past    past
+	// first is the item that was waited for before there was any folder.
+	first *item
+	// spared has the tasks whose earlier results stand, by their status.
+	spared map[int]*queue.TaskSet
+}
+
+// feed sends the call its tasks, until the input or ctx ends.
+func (f *feeder) feed(ctx context.Context, batches []call.Batch, more bool, to chan<- call.Batch) (err error) {
+	defer close(to)
+	for {
+		for _, batch := range batches {
+			select {
+			case to <- batch:
+			case <-ctx.Done():
+				return nil
+			}
+		}
+		if !more {
+			return nil
+		}
+		if batches, more, err = f.next(ctx); err != nil {
+			return err
+		}
+	}
+}
+
+// next gathers items, and returns their tasks by the options that they have. An error is the folder's, not the input's.
+func (f *feeder) next(ctx context.Context) (batches []call.Batch, more bool, err error) {
+	room := queue.MaxTasks + 1
+	if f.isStream {
+		// Waiting for half of the window makes batches, where each freed place would make a job.
+		if !f.order.awaitAtMost(ctx, f.window/2) {
+			return nil, false, nil
+		}
+		unprinted, _, _ := f.order.status()
+		room = f.window - unprinted
+	}
+	byOptions := map[string]int{}
+	var due <-chan time.Time
+	for more = true; room > 0; room-- {
+		var it *item
+		if it, more = f.receive(ctx, due); it == nil {
+			break
+		} else if due == nil && f.isStream {
+			due = time.After(f.gather)
+		}
+		task, runs, err := f.enter(*it)
+		if err != nil {
+			return nil, false, err
+		} else if !runs {
+			continue
+		}
+		options, key := it.optionsOf(task, *it), ""
+		if options != nil {
+			key = fmt.Sprintf("%q", options)
+		}
+		if _, found := byOptions[key]; !found {
+			byOptions[key], batches = len(batches), append(batches, call.Batch{Options: options})
+		}
+		batches[byOptions[key]].Tasks.Add(task)
+	}
+	if !more {
+		f.order.endInput()
+	}
+	if err := f.folder.flush(); err != nil {
+		return nil, false, fmt.Errorf("cannot write to the work folder: %w", err)
+	}
+	return batches, more, nil
+}
+
+// receive returns no item if none has come when it is due.
+func (f *feeder) receive(ctx context.Context, due <-chan time.Time) (next *item, more bool) {
+	if next, f.first = f.first, nil; next != nil {
+		return next, true
+	}
+	select {
+	case it, open := <-f.items:
+		if open {
+			return &it, true
+		}
+		f.ended = true
+	case <-due:
+		return nil, true
+	case <-ctx.Done():
+	}
+	return nil, false
+}
+
+// enter gives an item its task, and its place in the output.
+func (f *feeder) enter(it item) (task queue.Task, runs bool, err error) {
+	if task = f.numbers.taskOf(it); task > queue.MaxTasks {
+		return 0, false, fmt.Errorf("with the items of earlier runs, %s would have more than 1,000,000; use another --dir", f.folder.dir)
+	}
+	f.order.add(task)
+	if f.numbers.isNew(task) {
+		if err := f.folder.add(task, it); err != nil {
+			return 0, false, fmt.Errorf("cannot write to the work folder: %w", err)
+		}
+		return task, true, nil
+	}
+	status, stands := f.past.statusOf(task)
+	if stands {
+		if f.spared[status] == nil {
+			f.spared[status] = &queue.TaskSet{}
+		}
+		f.spared[status].Add(task)
+		f.order.finished(call.EarlierOutcome(task, status))
+	}
+	return task, !stands, nil
+}
+
+// What a stream's temporary folder keeps of the tasks that have been printed, for a --pick failed that may follow.
+const (
+	mostKeptTasks = 2048
+	mostKeptBytes = 64 << 20
+)
+
+// pruner keeps an endless stream from filling the disk.
+type pruner struct {
+	folder *workFolder
+	order  *order
+	kept   []printedTask
+	bytes  int64
+}
+
+type printedTask struct {
+	task queue.Task
+	size int64
+}
+
+func (p *pruner) printed(task queue.Task, size int64) {
+	if _, inputOpen, _ := p.order.status(); !inputOpen || !p.folder.temporary {
+		return
+	}
+	p.kept, p.bytes = append(p.kept, printedTask{task, size}), p.bytes+size
+	for len(p.kept) > mostKeptTasks || p.bytes > mostKeptBytes {
+		p.folder.forget(p.kept[0].task)
+		p.kept, p.bytes = p.kept[1:], p.bytes-p.kept[0].size
+	}
+}

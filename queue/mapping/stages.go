@@ -1,0 +1,153 @@
+package mapping
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"strconv"
+	"sync/atomic"
+	"syscall"
+
+	"kaldiq/conf"
+	"kaldiq/queue"
+	"kaldiq/queue/call"
+	"kaldiq/queue/text"
+	"kaldiq/queue/ui"
+)
+
+func (r *run) runStages(ctx context.Context, f *feeder) ([]ui.Summary, error) {
+	if r.Reduce == "" {
+		summary, err := r.runTasks(ctx, f, r.Output)
+		return []ui.Summary{summary}, err
+	}
+	gathered, err := os.Create(r.folder.data() + "/reduce.in")
+	if err != nil {
+		return nil, err
+	}
+	summary, err := r.runTasks(ctx, f, gathered)
+	stages := []ui.Summary{summary}
+	if err = errors.Join(err, gathered.Close()); err != nil || summary.Stopped > 0 || ctx.Err() != nil || !summary.OK() && !r.KeepGoing {
+		return stages, err
+	}
+	summary, err = r.reduce(ctx, gathered.Name())
+	return append(stages, summary), err
+}
+
+func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary, error) {
+	if f.isStream { // its pace depends on where it runs
+		if err := r.Tasks.Probe(ctx); err != nil {
+			return ui.Summary{}, err
+		}
+	}
+	f.pace = paceFor(&r.Tasks)
+	out, old := r.newPrinter(&r.Tasks, f.first.layout, to), &pruner{folder: r.folder, order: f.order}
+	awaitPrinter := inBackground(ctx, func() { r.outputEnded(out.printAll(ctx, f.order, old.printed)) })
+	defer awaitPrinter()
+	defer f.order.end()
+	defer r.watchReader(func() bool {
+		_, _, working := f.order.status()
+		return working
+	})()
+
+	summary, err := r.feedCall(ctx, f)
+	for status, tasks := range f.spared {
+		for task := range tasks.All() {
+			summary.Total++
+			summary.Add(call.EarlierOutcome(task, status))
+		}
+	}
+	return summary, errors.Join(err, f.failure())
+}
+
+// feedCall runs one call, which grows unless all its tasks are known at once, and alike.
+func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
+	batches, more, err := f.next(ctx)
+	if err != nil || ctx.Err() != nil {
+		return ui.Summary{}, err
+	}
+	described := r.folder.job(&r.Options, nil)
+	if described.Growing = more || len(batches) == 0 || r.FromColumns != nil; !described.Growing {
+		described.Tasks, batches = batches[0].Tasks, nil
+	}
+	job, err := r.Tasks.NewJob(described)
+	if err != nil {
+		return ui.Summary{}, err
+	}
+	listener := call.Listener{Display: r.Display, Finished: f.order.finished, Item: r.folder.label, Describe: r.describe}
+	r.Tasks.Pick = queue.PickAll // the feeder has picked
+	if !job.Growing {
+		return r.Tasks.Run(ctx, job, listener)
+	}
+	feeding, stopFeeding := context.WithCancel(ctx)
+	later, fed := make(chan call.Batch), make(chan error, 1)
+	go func() { fed <- f.feed(feeding, batches, more, later) }()
+	listener.More = later
+	summary, err := r.Tasks.Run(ctx, job, listener)
+	stopFeeding()
+	return summary, errors.Join(err, <-fed)
+}
+
+func (r *run) describe(task queue.Task) string {
+	if r.Shards > 0 {
+		return r.folder.label(task)
+	}
+	return "item " + strconv.Quote(text.Shorten(r.folder.label(task), 200))
+}
+
+func (r *run) reduce(ctx context.Context, input string) (ui.Summary, error) {
+	r.Reducer.Inherit(&r.Tasks)
+	job, err := r.Reducer.NewJob(queue.Job{
+		Tasks: queue.Range(1, 1), Log: r.folder.dir + "/log/reduce.log", Command: r.Reduce,
+		Files: queue.Files{Stdin: input, Stdout: r.folder.data() + "/reduce.out"},
+	})
+	if err != nil {
+		return ui.Summary{}, err
+	}
+	var finished atomic.Bool
+	defer r.watchReader(func() bool { return !finished.Load() })()
+	summary, err := r.Reducer.Run(ctx, job, call.Listener{
+		Display:  r.Display,
+		Describe: func(queue.Task) string { return "the --reduce command" },
+		Finished: func(queue.Outcome) { finished.Store(true) },
+	})
+	if err == nil && summary.OK() {
+		inBackground(ctx, func() { r.outputEnded(r.newPrinter(&r.Reducer, nil, r.Output).printFile(ctx, job.Stdout)) })()
+	}
+	return summary, err
+}
+
+func (r *run) newPrinter(stage *call.Setup, l *layout, to io.Writer) *printer {
+	return newPrinter(&r.Options, r.folder, l, stage.Backend != conf.Local, to)
+}
+
+// watchReader gives up if the reader goes away while there is work left.
+// After that, it may have gone because it has all that it was to get.
+func (r *run) watchReader(working func() bool) (stop func()) {
+	over := make(chan struct{})
+	go func() {
+		select {
+		case <-over:
+		case <-r.ReaderGone:
+			if working() {
+				r.outputEnded(syscall.EPIPE)
+			}
+		}
+	}()
+	return func() { close(over) }
+}
+
+// inBackground starts work that may get stuck on a pipe. wait returns when it is done, or ctx has ended.
+func inBackground(ctx context.Context, work func()) (wait func()) {
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		work()
+	}()
+	return func() {
+		select {
+		case <-done:
+		case <-ctx.Done():
+		}
+	}
+}

@@ -1,0 +1,237 @@
+package mapping
+
+import (
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"kaldiq/conf"
+	"kaldiq/queue"
+	"kaldiq/queue/text"
+)
+
+// template is a command, and the options that come from columns, with their placeholders found.
+type template struct {
+	command []word
+	options []optionTemplate
+	// width is the highest column that is used.
+	width int
+}
+
+type optionTemplate struct {
+	name  string
+	value word
+}
+
+type word []part
+
+// part is some text, or a placeholder.
+type part struct {
+	kind partKind
+	text string
+	// column counts from 1.
+	column int
+	edit   func(string) string
+}
+
+type partKind int
+
+const (
+	literal partKind = iota
+	wholeItem
+	oneColumn
+	taskNumber
+)
+
+// pathEdits are GNU parallel's, by what ends a placeholder: {/.}, {2//}, {wav.}.
+var pathEdits = []struct {
+	suffix string
+	edit   func(string) string
+}{
+	{"", unchanged},
+	{"/.", func(s string) string { return withoutExtension(baseName(s)) }},
+	{"//", dirName},
+	{"/", baseName},
+	{".", withoutExtension},
+}
+
+func unchanged(s string) string { return s }
+
+func baseName(s string) string { return s[strings.LastIndexByte(s, '/')+1:] }
+
+func withoutExtension(s string) string { return strings.TrimSuffix(s, path.Ext(s)) }
+
+// dirName is dirname(1). Unlike path.Dir, it leaves "./" and ".." as they are.
+func dirName(s string) string {
+	parent, _ := path.Split(strings.TrimRight(s, "/"))
+	switch parent = strings.TrimRight(parent, "/"); {
+	case parent != "":
+		return parent
+	case strings.HasPrefix(s, "/"):
+		return "/"
+	}
+	return "."
+}
+
+// grammar says which braces are placeholders.
+type grammar struct {
+	*Options
+	names                     []string
+	braces, number, plainName *regexp.Regexp
+}
+
+// newTemplate takes the columns' names, if they have any.
+func newTemplate(o *Options, names []string) (t template, err error) {
+	g := grammar{o, names, regexp.MustCompile(`\{[^{}]*\}`), regexp.MustCompile(`^[1-9]\d{0,5}$`), regexp.MustCompile(`^([\pL_][\pL\pN_-]*)[/.]*$`)}
+	for _, typed := range o.Command {
+		var parsed word
+		if o.Placeholder != "" {
+			parsed = splitAt(typed, o.Placeholder)
+		} else if parsed, err = g.parse(typed); err != nil {
+			return t, fmt.Errorf("the command %w; if the braces are its own, choose another placeholder with -I", err)
+		}
+		t.command = append(t.command, parsed)
+		t.width = max(t.width, parsed.width())
+	}
+	if o.Shards == 0 && !slices.ContainsFunc(t.command, word.hasPlaceholder) {
+		t.command = append(t.command, word{{kind: wholeItem, edit: unchanged}})
+	}
+	for _, option := range o.FromColumns {
+		parsed, err := g.parse(option.Text)
+		if err != nil {
+			return t, fmt.Errorf("--%s %w", option.Name, err)
+		}
+		t.options = append(t.options, optionTemplate{option.Name, parsed})
+		t.width = max(t.width, parsed.width())
+	}
+	return t, nil
+}
+
+func splitAt(typed, placeholder string) (w word) {
+	for i, between := range strings.Split(typed, placeholder) {
+		if i > 0 {
+			w = append(w, part{kind: wholeItem, edit: unchanged})
+		}
+		if between != "" {
+			w = append(w, part{text: between})
+		}
+	}
+	return w
+}
+
+func (g grammar) parse(typed string) (w word, err error) {
+	done := 0
+	for _, at := range g.braces.FindAllStringIndex(typed, -1) {
+		inside := typed[at[0]+1 : at[1]-1]
+		if strings.HasSuffix(typed[:at[0]], "$") && g.plainName.MatchString(inside) {
+			continue // a shell's ${name}
+		}
+		placeholder, err := g.placeholder(inside)
+		if err != nil {
+			return nil, err
+		} else if placeholder.kind == literal {
+			continue
+		}
+		if at[0] > done {
+			w = append(w, part{text: typed[done:at[0]]})
+		}
+		w, done = append(w, placeholder), at[1]
+	}
+	if done < len(typed) {
+		w = append(w, part{text: typed[done:]})
+	}
+	return w, nil
+}
+
+// placeholder reads what is between two braces. Without columns, the {2} of a regular expression stays as it is.
+func (g grammar) placeholder(inside string) (part, error) {
+	if inside == "#" {
+		return part{kind: taskNumber}, nil
+	} else if g.Shards > 0 {
+		return part{}, nil
+	}
+	for _, candidate := range pathEdits {
+		switch name, found := strings.CutSuffix(inside, candidate.suffix); {
+		case !found:
+		case name == "":
+			return part{kind: wholeItem, edit: candidate.edit}, nil
+		case slices.Contains(g.names, name):
+			return part{kind: oneColumn, column: slices.Index(g.names, name) + 1, edit: candidate.edit}, nil
+		case g.hasColumns() && g.number.MatchString(name):
+			column, _ := strconv.Atoi(name)
+			return part{kind: oneColumn, column: column, edit: candidate.edit}, nil
+		}
+	}
+	switch name := g.plainName.FindStringSubmatch(inside); {
+	case name == nil:
+	case g.names != nil:
+		hint := ""
+		if nearest := text.Nearest(name[1], g.names); nearest != "" {
+			hint = " (did you mean {" + nearest + "}?)"
+		}
+		return part{}, fmt.Errorf("uses {%s}%s, but %s", inside, hint, describeColumns(g.names))
+	case g.CSV:
+		return part{}, fmt.Errorf("uses {%s}, but columns have names only with --header", inside)
+	}
+	return part{}, nil
+}
+
+func (w word) hasPlaceholder() bool {
+	return slices.ContainsFunc(w, func(p part) bool { return p.kind != literal })
+}
+
+func (w word) width() (width int) {
+	for _, p := range w {
+		width = max(width, p.column)
+	}
+	return width
+}
+
+// fill is one pass, so an item's own braces stay text. The item must have the columns that are used.
+func (w word) fill(task queue.Task, it item) string {
+	var out strings.Builder
+	for _, p := range w {
+		switch p.kind {
+		case literal:
+			out.WriteString(p.text)
+		case taskNumber:
+			out.WriteString(strconv.Itoa(int(task)))
+		case oneColumn:
+			out.WriteString(p.edit(it.cells[p.column-1]))
+		case wholeItem:
+			out.WriteString(strings.Join(it.edited(p.edit), " "))
+		}
+	}
+	return out.String()
+}
+
+// commandOf returns a task's argument list, quoted for a shell.
+func (t template) commandOf(task queue.Task, it item) string {
+	words := make([]string, 0, len(t.command))
+	for _, w := range t.command {
+		if len(w) == 1 && w[0].kind == wholeItem {
+			words = append(words, it.edited(w[0].edit)...)
+		} else {
+			words = append(words, w.fill(task, it))
+		}
+	}
+	return text.QuoteAll(words)
+}
+
+// optionsOf leaves out an option whose cell is empty, which then has its default.
+func (t template) optionsOf(task queue.Task, it item) (options []conf.Value) {
+	for _, option := range t.options {
+		if !slices.ContainsFunc(option.value, func(p part) bool { return p.kind == oneColumn && it.cells[p.column-1] == "" }) {
+			options = append(options, conf.Value{Name: option.name, Text: option.value.fill(task, it)})
+		}
+	}
+	return options
+}
+
+// MayHavePlaceholder reports whether an option's value has braces, other than a shell's ${name}.
+func MayHavePlaceholder(value string) bool {
+	return regexp.MustCompile(`(^|[^$])\{[^{}]*\}`).MatchString(value)
+}
