@@ -16,16 +16,16 @@ import (
 type item struct {
 	// label is the item as it is shown and stored: a line, a row's cells as shell words, or NAME=VALUE for each.
 	label string
-	// words are what {} stands for.
-	words []string
+	// whole has the words that {} stands for.
+	whole []string
 	cells []string
 	// layout is the same for all the items of an input.
 	*layout
 }
 
 func (it item) edited(edit func(string) string) []string {
-	words := make([]string, len(it.words))
-	for i, word := range it.words {
+	words := make([]string, len(it.whole))
+	for i, word := range it.whole {
 		words[i] = edit(word)
 	}
 	return words
@@ -48,7 +48,7 @@ func newLayout(o *Options, names []string) (*layout, error) {
 
 // ofLine makes an item that stays whole in {}, whatever its columns.
 func (l *layout) ofLine(line string) item {
-	it := item{label: line, words: []string{line}, layout: l}
+	it := item{label: line, whole: []string{line}, layout: l}
 	if l.format.Separator != "" {
 		it.cells = strings.Split(line, l.format.Separator)
 	}
@@ -63,7 +63,7 @@ func (l *layout) ofCells(cells []string) item {
 			shown[i] = l.names[i] + "=" + cell
 		}
 	}
-	return item{label: text.QuoteAll(shown), words: cells, cells: cells, layout: l}
+	return item{label: text.QuoteAll(shown), whole: cells, cells: cells, layout: l}
 }
 
 // restore makes an item from a stored label, whose columns may have been others, or in another order.
@@ -187,7 +187,7 @@ func (r *reader) take(next row) (err error) {
 		return errTooMany
 	}
 	if width := r.layout.width; width > len(it.cells) {
-		hint := "if the braces are the command's own, choose another placeholder with -I"
+		hint := ownBracesHint
 		if r.Separator != "" {
 			hint = fmt.Sprintf("is --colsep %q right?", r.Separator)
 		}
@@ -212,9 +212,7 @@ func (r *reader) takeHeader() (err error) {
 		names = names[:len(names)-1]
 	}
 	r.first.cells = names
-	if r.layout, err = newLayout(r.Options, names); err != nil && len(names) == 1 {
-		return fmt.Errorf("%w; if this line is a title above the header, remove it", err)
-	}
+	r.layout, err = newLayout(r.Options, names)
 	return err
 }
 

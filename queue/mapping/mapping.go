@@ -12,37 +12,12 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"slices"
 	"syscall"
 
-	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/call"
 	"kaldiq/queue/ui"
 )
-
-// Format says where items come from, and how they are split.
-type Format struct {
-	Nul, CSV, Header bool
-	Separator        string
-	Over             []Axis
-	Shards           int
-}
-
-func (f *Format) hasColumns() bool { return f.CSV || f.Separator != "" || f.Over != nil }
-
-// Options are map's own.
-type Options struct {
-	Format
-	Command []string
-	// Placeholder, if set, is the only one in Command.
-	Placeholder string
-	// FromColumns has the options whose values have placeholders.
-	FromColumns                  []conf.Value
-	Tag, JSON, DryRun, KeepGoing bool
-	Reduce                       string
-	Dir                          string
-}
 
 // ErrClosed is why a map ends when nobody reads its output any more.
 var ErrClosed = errors.New("the output was closed")
@@ -135,14 +110,6 @@ func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 		return nil, r.printCommands(ctx, f)
 	}
 	return r.runStages(ctx, f)
-}
-
-// RefuseParallelSyntax is for when there is no input. With some, ::: is an argument like any other.
-func (o *Options) RefuseParallelSyntax() error {
-	if slices.Contains(o.Command, ":::") || slices.Contains(o.Command, "::::") {
-		return errors.New("there is no input, and ::: is for GNU parallel; give the values with --over, like: kaldiq map --over n=1,2,3 -- echo {n}")
-	}
-	return nil
 }
 
 // prepare reads what an earlier run left in the folder, or else clears that away.

@@ -15,7 +15,7 @@ import (
 
 // template is a command, and the options that come from columns, with their placeholders found.
 type template struct {
-	command []word
+	words   []word
 	options []optionTemplate
 	// width is the highest column that is used.
 	width int
@@ -83,21 +83,27 @@ type grammar struct {
 	braces, number, plainName *regexp.Regexp
 }
 
+const ownBracesHint = "if the braces are the command's own, choose another placeholder with -I"
+
 // newTemplate takes the columns' names, if they have any.
 func newTemplate(o *Options, names []string) (t template, err error) {
 	g := grammar{o, names, regexp.MustCompile(`\{[^{}]*\}`), regexp.MustCompile(`^[1-9]\d{0,5}$`), regexp.MustCompile(`^([\pL_][\pL\pN_-]*)[/.]*$`)}
+	hint := ownBracesHint
+	if o.Header && len(names) == 1 {
+		hint = "if this line is a title above the header, remove it"
+	}
 	for _, typed := range o.Command {
 		var parsed word
 		if o.Placeholder != "" {
 			parsed = splitAt(typed, o.Placeholder)
 		} else if parsed, err = g.parse(typed); err != nil {
-			return t, fmt.Errorf("the command %w; if the braces are its own, choose another placeholder with -I", err)
+			return t, fmt.Errorf("the command %w; %s", err, hint)
 		}
-		t.command = append(t.command, parsed)
+		t.words = append(t.words, parsed)
 		t.width = max(t.width, parsed.width())
 	}
-	if o.Shards == 0 && !slices.ContainsFunc(t.command, word.hasPlaceholder) {
-		t.command = append(t.command, word{{kind: wholeItem, edit: unchanged}})
+	if o.Shards == 0 && !slices.ContainsFunc(t.words, word.hasPlaceholder) {
+		t.words = append(t.words, word{{kind: wholeItem, edit: unchanged}})
 	}
 	for _, option := range o.FromColumns {
 		parsed, err := g.parse(option.Text)
@@ -210,8 +216,8 @@ func (w word) fill(task queue.Task, it item) string {
 
 // commandOf returns a task's argument list, quoted for a shell.
 func (t template) commandOf(task queue.Task, it item) string {
-	words := make([]string, 0, len(t.command))
-	for _, w := range t.command {
+	words := make([]string, 0, len(t.words))
+	for _, w := range t.words {
 		if len(w) == 1 && w[0].kind == wholeItem {
 			words = append(words, it.edited(w[0].edit)...)
 		} else {

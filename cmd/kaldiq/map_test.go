@@ -1,0 +1,76 @@
+package main
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+)
+
+// streams are what map promises on every backend, and so join the conformance suite.
+var streams = map[string]func(*recipe){
+	"map prints while its producer runs, and keeps that when a late line is bad": func(r *recipe) {
+		r.script("after", `until grep -qs "$1" got; do sleep 0.05; done`)
+		r.shell(`{ echo 1; after 1; echo 2; echo 3; printf 'x\0\n4\n'; } | `+r.mapCmd()+` --pack 2 -- echo >got`).want(125,
+			`line 4 of the input: it has a NUL`, `the work files are kept in kaldiq-map-`)
+		r.wantEqual("output", r.read("got"), "1\n2\n3\n")
+		r.wantEqual("results", fmt.Sprint(len(r.glob("kaldiq-map-*/map.data/out/*"))), "3")
+	},
+	"map of an endless input ends with its reader, and leaves nothing": func(r *recipe) {
+		r.shell(`yes | ` + r.mapCmd() + ` --pack 8 -j 1 -- echo | head -n 3; echo ${PIPESTATUS[1]}`).want(0).wantOutput("y\ny\ny\n141\n")
+		r.wantEqual("files", strings.Join(r.glob("*"), " "), "")
+	},
+	"a map's task ends with its command, though a child has its stdout": func(r *recipe) {
+		r.script("job", `(until [[ -e open || ! -d $here ]]; do sleep 0.1; done) & echo $1`)
+		r.shell(`seq 3 | ` + r.mapCmd() + ` --pack 3 -- job`).want(0).wantOutput("1\n2\n3\n")
+		r.write("open", "")
+	},
+	"a map's item chooses its resources": func(r *recipe) {
+		r.write("grid.csv", "threads,mem\n1,100M\n2,\n1,200M\n")
+		r.shell(r.mapCmd() + ` --csv --header --num-threads {threads} --mem {mem} --dir d -- echo {#} <grid.csv`).want(0).wantOutput("1\n2\n3\n")
+		r.wantLog("d/log/map.2.log", 0, `threads=2$`)
+		r.wantLog("d/log/map.3.log", 0, `threads=1$`)
+	},
+}
+
+func init() {
+	for name, test := range streams {
+		conformance[name] = test
+	}
+}
+
+func TestMapGathersItemsForSlurm(t *testing.T) {
+	r := onSharedCluster(t)
+	r.script("sbatch", `echo >>$here/submitted; exec $real "$@"`)
+	r.shell(`for n in $(seq 12); do echo $n; sleep 0.1; done | kaldiq map --pack 12 -- echo | xargs`).want(0).wantOutput("1 2 3 4 5 6 7 8 9 10 11 12\n")
+	if submissions := len(r.read("submitted")); submissions > 6 {
+		t.Errorf("%d submissions for 12 lines", submissions)
+	}
+}
+
+func TestMapAsksSlurmForEachItemsMemory(t *testing.T) {
+	r := onSharedCluster(t)
+	r.spawn("kaldiq", "map", "--over", "mb=100,200,100", "--mem", "{mb}M", "--", "sh", "-c", "echo {mb} $SLURM_MEM_PER_CPU").want(0).wantOutput("100 100\n200 200\n100 100\n")
+}
+
+func TestMapHoldsAFastProducerBack(t *testing.T) {
+	t.Parallel()
+	r := newRecipe(t, nil)
+	// The first task waits, so nothing can be printed. The producer goes on only as far as the buffers let it.
+	r.script("job", `[[ $1 != 1 ]] || until [[ -e open ]]; do sleep 0.1; done`)
+	c := r.shell(`{ seq -f '%0500g' 20000; : >produced; } | GOMAXPROCS=2 kaldiq map --backend local -j 4 -- job {#}`)
+	r.awaitFiles("kaldiq-map-*/log/map.513.log")
+	if blocks := len(r.glob("kaldiq-map-*/map.data/items/*")); blocks > 64 || len(r.glob("produced")) > 0 {
+		t.Errorf("the input was read on, to %d blocks of items", blocks)
+	}
+	r.spawn("kaldiq", "cancel").want(0, anything)
+	<-c.done
+}
+
+func TestMapOfAStreamDropsOldOutputUnlessItHasADir(t *testing.T) {
+	t.Parallel()
+	r := newRecipe(t, nil)
+	r.script("produce", `printf '%s\n' 40000000 40000000 1 1; until [[ -e all ]]; do sleep 0.05; done`)
+	r.script("consume", `head -c 80000002 >/dev/null; echo */map.data/out/* | xargs -n 1 basename | xargs; : >all; cat`)
+	r.shell(`produce | kaldiq map --backend local -- head -c {} /dev/zero | consume`).want(0).wantOutput("2 3 4\n")
+	r.shell(`rm all; produce | kaldiq map --backend local --dir d -- head -c {} /dev/zero | consume`).want(0).wantOutput("1 2 3 4\n")
+}
