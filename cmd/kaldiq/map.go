@@ -61,6 +61,10 @@ func newMap(args *mapArgs) (m mapping.Map, err error) {
 	if _, typed := args.common.Last("pick"); typed && m.Tasks.Pick != queue.PickAll && args.Dir == "" {
 		return m, errors.New("--pick needs --dir, with the folder of the run to resume")
 	}
+	if typed, _ := args.common.Last("detach"); typed == "true" && m.Tasks.Detach && args.Dir == "" {
+		return m, errors.New("--detach needs --dir, for the same command to find its tasks again")
+	}
+	m.Tasks.Detach = m.Tasks.Detach && args.Dir != ""
 	if args.Reduce != "" {
 		options, err := args.reducerOptions()
 		if err == nil {
@@ -69,6 +73,7 @@ func newMap(args *mapArgs) (m mapping.Map, err error) {
 		if err != nil {
 			return m, fmt.Errorf("--reduce-opts: %w", err)
 		}
+		m.Reducer.Detach = false // the next run writes its input anew
 	}
 	return m, nil
 }

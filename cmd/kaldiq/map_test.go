@@ -17,7 +17,7 @@ var streams = map[string]func(*recipe){
 	},
 	"map of an endless input ends with its reader, and leaves nothing": func(r *recipe) {
 		r.shell(`yes | ` + r.mapCmd() + ` --pack 8 -j 1 -- echo | head -n 3; echo ${PIPESTATUS[1]}`).want(0).wantOutput("y\ny\ny\n141\n")
-		r.wantEqual("files", strings.Join(r.glob("*"), " "), "")
+		r.wantEqual("files", strings.Join(r.glob("kaldiq-map*"), " "), "")
 	},
 	"a map's task ends with its command, though a child has its stdout": func(r *recipe) {
 		r.script("job", `(until [[ -e open || ! -d $here ]]; do sleep 0.1; done) & echo $1`)

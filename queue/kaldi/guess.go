@@ -12,11 +12,11 @@ import (
 
 // RefuseGuess returns an error for words such as "logs exp/tdnn" or "tail -f LOG". They
 // have the form of a call, but the log is a bare word and the command could never run.
-func RefuseGuess(words, subcommands []string) error {
+func RefuseGuess(words []string, subcommands func() []string) error {
 	if len(words) < 2 || !text.Plain(words[0]) || strings.ContainsAny(words[0], "./=") || words[0][0] == '-' || mayBeCommand(words[1:]) {
 		return nil
 	}
-	return fmt.Errorf("%q is not a subcommand, and %q is not a program to run; %s", words[0], words[1], pointer(words[0], subcommands))
+	return fmt.Errorf("%q is not a subcommand, and %q is not a program to run; %s", words[0], words[1], pointer(words[0], subcommands()))
 }
 
 // mayBeCommand gives a name the benefit of the doubt: path.sh or the nodes may have programs that are not here.

@@ -35,7 +35,7 @@ func TestRefuseGuess(t *testing.T) {
 		"--mem -1 log a":      "",
 		"exp/log/x exp/tdnn/": "",
 	} {
-		err := RefuseGuess(strings.Fields(words), []string{"list", "failures"})
+		err := RefuseGuess(strings.Fields(words), func() []string { return []string{"list", "failures"} })
 		if (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %q", words, err, want)
 		}

@@ -138,13 +138,13 @@ func (f *feeder) enter(it item) (task queue.Task, runs bool, err error) {
 		}
 		return task, true, nil
 	}
-	status, stands := f.past.statusOf(task)
-	if stands {
+	e, stands := f.past.endingOf(task)
+	if status := e.status(); stands {
 		if f.spared[status] == nil {
 			f.spared[status] = &queue.TaskSet{}
 		}
 		f.spared[status].Add(task)
-		f.order.finished(call.EarlierOutcome(task, status))
+		f.order.finished(task, e)
 	}
 	return task, !stands, nil
 }

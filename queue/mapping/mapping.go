@@ -16,6 +16,8 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
 )
 
@@ -63,7 +65,7 @@ func (m *Map) Run(ctx context.Context) (result Result, err error) {
 	if failure, failed := errors.AsType[outputFailure](cause); failed {
 		err = errors.Join(err, failure.error)
 	}
-	keep := errors.Is(err, call.ErrLeftRunning)
+	keep := errors.Is(err, call.ErrLeftRunning) || errors.Is(err, folder.ErrReplaced)
 	for _, stage := range result.Stages {
 		cutShort := !closed && (err != nil || cause != nil || stage.Stopped > 0)
 		keep = keep || stage.Failed > 0 || cutShort && stage.Succeeded > 0
@@ -103,7 +105,7 @@ func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 		}
 		return nil, f.failure()
 	}
-	if err := r.prepare(ctx, f, parts); err != nil {
+	if err := r.prepare(ctx, f, parts); err != nil || ctx.Err() != nil {
 		return nil, err
 	}
 	if r.DryRun {
@@ -114,23 +116,8 @@ func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 
 // prepare reads what an earlier run left in the folder, or else clears that away.
 func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
-	// Any other map in this folder, whatever its size, would lose its files.
-	everything, err := r.Tasks.NewJob(r.folder.job(&r.Options, queue.Range(1, queue.MaxTasks)))
-	if err == nil && !r.folder.temporary && !r.DryRun {
-		err = r.Tasks.ClearRivals(ctx, everything, r.Display)
-	}
-	if err != nil {
-		return err
-	}
-	resumes := r.Tasks.Pick != queue.PickAll && r.folder.isUsed()
-	if resumes && r.Shards > 0 {
-		err = parts.checkSame(r.folder)
-	}
-	if resumes && err == nil {
-		f.past = past{r.folder, call.ReadHistory(everything), r.Tasks.Pick}
-		f.numbers, err = readNumbering(r.folder, f.first.layout)
-	}
-	if err != nil || r.DryRun {
+	resumes, err := r.claimFolder(ctx, f, parts)
+	if err != nil || r.DryRun || ctx.Err() != nil {
 		return err
 	}
 	if !resumes {
@@ -145,6 +132,52 @@ func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
 	return err
 }
 
+// claimFolder makes this the only map in its folder, and tells the feeder what it is to resume.
+func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) (resumes bool, err error) {
+	if r.folder.temporary {
+		return false, nil
+	}
+	// Any other map in this folder, whatever its size, would lose its files.
+	everything, err := r.Tasks.NewJob(r.folder.job(&r.Options, queue.Range(1, queue.MaxTasks)))
+	if err != nil {
+		return false, err
+	}
+	pick := r.Tasks.Pick
+	if r.Tasks.Detach && !r.DryRun {
+		if detached := detachedCalls(ctx, everything); len(detached) > 0 {
+			if _, err := r.readEarlierItems(f.first.layout, parts); err != nil {
+				return false, fmt.Errorf("%w; that run is detached, and kaldiq cancel --dir %s ends it", err, text.Quote(r.folder.dir))
+			}
+			if err := r.takeOver(ctx, detached); err != nil || ctx.Err() != nil {
+				return false, err
+			}
+			if pick == queue.PickAll {
+				pick = queue.PickIncomplete
+			}
+		}
+	}
+	if !r.DryRun {
+		err = r.Tasks.ClearRivals(ctx, everything, r.Display)
+	}
+	if err != nil || pick == queue.PickAll || !r.folder.isUsed() {
+		return false, err
+	}
+	if f.numbers, err = r.readEarlierItems(f.first.layout, parts); err != nil {
+		return false, fmt.Errorf("%w; its results do not apply, so drop --pick to run everything, or use another --dir", err)
+	}
+	f.past = r.readPast(everything, pick)
+	return true, nil
+}
+
+func (r *run) readEarlierItems(l *layout, parts *shards) (numbering, error) {
+	if r.Shards > 0 {
+		if err := parts.checkSame(r.folder); err != nil {
+			return numbering{}, err
+		}
+	}
+	return readNumbering(r.folder, l)
+}
+
 // printCommands shows what would run, each as a shell would read it.
 func (r *run) printCommands(ctx context.Context, f *feeder) error {
 	done := make(chan error, 1)
@@ -152,7 +185,7 @@ func (r *run) printCommands(ctx context.Context, f *feeder) error {
 		for it, _ := f.receive(ctx, nil); it != nil; it, _ = f.receive(ctx, nil) {
 			task := f.numbers.taskOf(*it)
 			if !f.numbers.isNew(task) {
-				if _, stands := f.past.statusOf(task); stands {
+				if _, stands := f.past.endingOf(task); stands {
 					continue
 				}
 			}

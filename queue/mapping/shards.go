@@ -39,7 +39,7 @@ func (s *shards) read(o *Options, input io.Reader, each func(item) error) error 
 // checkSame refuses to resume with other data: a part has nothing else to be known by.
 func (s *shards) checkSame(f *workFolder) error {
 	if earlier, _ := os.ReadFile(f.data() + "/sum"); string(earlier) != s.sum {
-		return fmt.Errorf("the input or the command has changed since the run in %s; %s", f.dir, startAfresh)
+		return fmt.Errorf("the input or the command has changed since the run in %s", f.dir)
 	}
 	return nil
 }

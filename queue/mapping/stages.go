@@ -51,10 +51,13 @@ func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary
 	})()
 
 	summary, err := r.feedCall(ctx, f)
+	if summary.Job == nil {
+		return summary, err
+	}
 	for status, tasks := range f.spared {
 		for task := range tasks.All() {
 			summary.Total++
-			summary.Add(call.EarlierOutcome(task, status))
+			summary.Add(earlierOutcome(task, status))
 		}
 	}
 	return summary, errors.Join(err, f.failure())
@@ -67,14 +70,17 @@ func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
 		return ui.Summary{}, err
 	}
 	described := r.folder.job(&r.Options, nil)
-	if described.Growing = more || len(batches) == 0 || r.FromColumns != nil; !described.Growing {
-		described.Tasks, batches = batches[0].Tasks, nil
+	if len(batches) > 0 && batches[0].Options == nil {
+		described.Tasks, batches = batches[0].Tasks, batches[1:]
 	}
+	described.Whole, described.Growing = queue.Span{First: 1, Last: f.numbers.last}, more || len(batches) > 0
 	job, err := r.Tasks.NewJob(described)
 	if err != nil {
 		return ui.Summary{}, err
 	}
-	listener := call.Listener{Display: r.Display, Finished: f.order.finished, Item: r.folder.label, Describe: r.describe}
+	listener := call.Listener{Display: r.Display, Item: r.folder.label, Describe: r.describe, Finished: func(o queue.Outcome) {
+		f.order.finished(o.Task, endingOf(o))
+	}}
 	r.Tasks.Pick = queue.PickAll // the feeder has picked
 	if !job.Growing {
 		return r.Tasks.Run(ctx, job, listener)

@@ -3,10 +3,8 @@ package mapping
 import (
 	"crypto/sha256"
 	"fmt"
-	"os"
 
 	"kaldiq/queue"
-	"kaldiq/queue/call"
 	"kaldiq/queue/text"
 )
 
@@ -39,7 +37,7 @@ func readNumbering(f *workFolder, l *layout) (numbering, error) {
 	for task := n.last; task > 0; task-- {
 		it := l.restore(f.label(task))
 		if earlier, _ := f.commands.Entry(task); l.width > len(it.cells) || it.command(task) != earlier {
-			return n, fmt.Errorf("the command has changed since the run in %s, where task %d was %s; %s", f.dir, task, text.Shorten(earlier, 200), startAfresh)
+			return n, fmt.Errorf("the command has changed since the run in %s, where task %d was %s", f.dir, task, text.Shorten(earlier, 200))
 		}
 		key := keyOf(it)
 		if later, found := n.unclaimed[key]; found {
@@ -50,8 +48,6 @@ func readNumbering(f *workFolder, l *layout) (numbering, error) {
 	n.stored = n.last
 	return n, nil
 }
-
-const startAfresh = "its results do not apply, so drop --pick to run everything, or use another --dir"
 
 func (n *numbering) taskOf(it item) queue.Task {
 	if len(n.unclaimed) > 0 {
@@ -69,23 +65,3 @@ func (n *numbering) taskOf(it item) queue.Task {
 
 func (n *numbering) isNew(task queue.Task) bool { return task > n.stored }
 
-// past says which results of earlier runs stand.
-type past struct {
-	folder  *workFolder
-	history call.History
-	pick    queue.Pick
-}
-
-// statusOf is how a task ended that is not to run again.
-func (p past) statusOf(task queue.Task) (status int, stands bool) {
-	// A run that started afresh has removed the logs, but not the journals, of other items with these numbers.
-	if _, err := os.Stat(p.folder.log(task)); err != nil {
-		return 0, false
-	}
-	status, complete := p.history.Of(task)
-	if !complete || p.pick.Reruns(status) {
-		return 0, false
-	}
-	_, err := os.Stat(p.folder.output(task))
-	return status, status != 0 || err == nil
-}
