@@ -38,7 +38,7 @@ kq_prepare_for_orphans() {
     kq_orphanage=/proc/$kq_parent/task/$kq_parent/children
   fi
   kq_list_orphanage
-  kq_not_ours=$kq_listed
+  kq_not_ours=$kq_listed kq_strangers='' # the latter are those that came since, and have been looked at
 }
 
 kq_list_orphanage() {
@@ -67,7 +67,7 @@ kq_has_variables() {
 
 # Adds the task's orphans to kq_tree, which is indexed by process id.
 kq_add_orphans() {
-  local pid rest
+  local pid rest found=''
   kq_list_orphanage
   [[ $kq_listed != "$kq_not_ours" ]] || return
   rest=${kq_listed% }
@@ -78,10 +78,13 @@ kq_add_orphans() {
     elif [[ $kq_cgroup ]]; then
       kq_find_parent "$pid"
       [[ $kq_parent == 0 || $kq_listed == *" $kq_parent "* ]] || kq_tree[pid]=1
-    elif [[ -O /proc/$pid ]] && kq_has_variables "$pid" "SLURM_KALDIQ_RUN=$kq_run"; then
-      kq_tree[pid]=1
+    elif [[ ${kq_tree[pid]-} ]] || { [[ -O /proc/$pid && $kq_strangers != *" $pid "* ]] && kq_has_variables "$pid" "SLURM_KALDIQ_RUN=$kq_run"; }; then
+      kq_tree[pid]=1 found=1
+    else
+      [[ $kq_strangers == *" $pid "* ]] || kq_strangers+=" $pid "
     fi
   done
+  [[ $kq_cgroup$found ]] || kq_not_ours=$kq_listed kq_strangers=''
 }
 
 # Reads a process's status, name and memory in kB. It fails for one that has died.
