@@ -24,8 +24,8 @@ func TestQueueDirAndName(t *testing.T) {
 		{"", strings.Repeat("a", 200), "/r/q", strings.Repeat("a", 60)},
 	} {
 		job := Job{Dir: "/r", Var: c.variable, Log: c.log}
-		if job.QueueDir() != c.dir || job.Name() != c.name {
-			t.Errorf("%q: got %s and %s, want %s and %s", c.log, job.QueueDir(), job.Name(), c.dir, c.name)
+		if job.UsualQueueDir() != c.dir || job.Name() != c.name {
+			t.Errorf("%q: got %s and %s, want %s and %s", c.log, job.UsualQueueDir(), job.Name(), c.dir, c.name)
 		}
 	}
 }

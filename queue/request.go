@@ -1,6 +1,7 @@
 package queue
 
 import (
+	"cmp"
 	"math"
 	"strconv"
 	"strings"
@@ -64,6 +65,19 @@ func (r Resources) SuggestMem(cpus int, peak, tooLittle Size) string {
 		unit = GiB
 	}
 	return r.MemRule.Value(Size(math.Ceil(min(need, 1<<60)/float64(unit))) * unit)
+}
+
+// DoubledTime is twice what an attempt had. Slurm's limits are whole minutes.
+func (r Resources) DoubledTime(granted Grant) time.Duration {
+	return 2 * max(cmp.Or(r.Time, granted.Time), min(granted.Time, time.Minute))
+}
+
+// SuggestTime is the --time to try after an attempt ran out of it, or 0 if the site allows no more.
+func (r Resources) SuggestTime(granted Grant) time.Duration {
+	if more := Least(r.DoubledTime(granted), granted.MostTime); more > cmp.Or(r.Time, granted.Time) {
+		return more
+	}
+	return 0
 }
 
 // Grant is what Slurm gave, which may differ from the request. Zero means unknown.

@@ -39,10 +39,7 @@ func TestTaskSetAgreesWithAList(t *testing.T) {
 		}
 
 		other, _ := randomTaskSet(r)
-		shared, found := set.FirstShared(other)
-		if i := slices.IndexFunc(model, other.Has); found != (i >= 0) || found && shared != model[i] {
-			t.Fatalf("seed %d: %s and %s first share %d, %v", seed, set, other, shared, found)
-		}
+		check("what it shares", set.Shared(other), slices.DeleteFunc(slices.Clone(model), func(t Task) bool { return !other.Has(t) }))
 
 		text, _ := set.MarshalText()
 		if err := other.UnmarshalText(text); err != nil {
@@ -51,9 +48,16 @@ func TestTaskSetAgreesWithAList(t *testing.T) {
 		check("its text", other, model)
 
 		n := r.IntN(len(model) + 3)
-		lowest, rest := set.Cut(n)
-		check("the lowest", lowest, model[:min(n, len(model))])
-		check("the rest", rest, model[min(n, len(model)):])
+		check("the lowest", set.Lowest(n), model[:min(n, len(model))])
+
+		for range 20 {
+			task := Task(1 + r.IntN(30))
+			if set.Remove(task) != slices.Contains(model, task) {
+				t.Fatalf("seed %d: %s is wrong about removing %d", seed, set, task)
+			}
+			model = slices.DeleteFunc(model, func(t Task) bool { return t == task })
+			check("what is left", set, model)
+		}
 	}
 }
 

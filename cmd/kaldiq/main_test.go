@@ -49,7 +49,11 @@ func TestMain(m *testing.M) {
 }
 
 func build() error {
-	if out, err := exec.Command("go", "build", "-o", binDir+"/kaldiq", ".").CombinedOutput(); err != nil {
+	builder := exec.Command("go", "build", "-o", binDir+"/kaldiq", ".")
+	if built := os.Getenv("TEST_KALDIQ"); built != "" { // the VM has no Go
+		builder = exec.Command("install", "-D", built, binDir+"/kaldiq")
+	}
+	if out, err := builder.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, out)
 	}
 	return exec.Command(binDir+"/kaldiq", "link", binDir).Run()

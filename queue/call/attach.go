@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"time"
 
@@ -77,9 +78,15 @@ func (s *Setup) isSame(job *queue.Job, other *stored) bool {
 	}
 	theirs := other.job()
 	return sameFile(job.Dir, theirs.Dir) && sameLogs(job, theirs) && job.Whole == theirs.Whole && !theirs.Growing &&
-		job.Var == theirs.Var && job.Command == theirs.Command && job.Files == theirs.Files && job.Request == theirs.Request &&
+		job.Var == theirs.Var && sameCommand(job.Command, theirs.Command) && job.Files == theirs.Files && job.Request == theirs.Request &&
 		slices.Equal(job.Wrapper, theirs.Wrapper) && job.Pipefail == theirs.Pipefail && job.Continue == theirs.Continue &&
 		slices.Equal(s.Plan.WithoutSecrets(s.Slurm.Env).Flags.Words(), other.setup.Plan.Flags.Words())
+}
+
+// sameCommand overlooks the random name that ESPnet gives the file at which a training's nodes meet.
+func sameCommand(a, b string) bool {
+	random := regexp.MustCompile(`\.dist_init_[0-9a-f-]{36}`)
+	return random.ReplaceAllString(a, "") == random.ReplaceAllString(b, "")
 }
 
 // Attached is how a call that was attached to ended.

@@ -115,9 +115,9 @@ func (e Evidence) outOfTime() queue.Verdict {
 		return verdict
 	}
 	verdict.Fact = "out of time (time limit " + queue.SlurmTime(limit) + ")"
-	more := queue.Least(doubledTime(e.Request, granted), granted.MostTime)
-	if verdict.Advice = "try --time " + queue.SlurmTime(more); more <= cmp.Or(e.Request.Time, limit) {
-		verdict.Advice = "the site allows no more here, so save as it goes and add --continue N"
+	verdict.Advice = "the site allows no more here, so save as it goes and add --continue N"
+	if more := e.Request.SuggestTime(granted); more > 0 {
+		verdict.Advice = "try --time " + queue.SlurmTime(more)
 	}
 	return verdict
 }

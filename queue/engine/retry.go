@@ -1,10 +1,8 @@
 package engine
 
 import (
-	"cmp"
 	"slices"
 	"strings"
-	"time"
 
 	"kaldiq/queue"
 )
@@ -31,7 +29,7 @@ func Decide(o queue.Outcome, retries, continuations int, policy queue.Policy) (n
 		}
 	case queue.TimeLimit:
 		next.Alone = next.Alone || policy.Pack > 1 && (next.Time == 0 || o.Granted.MostTime > 0)
-		next.Time = raise(next.Time, doubledTime(next, o.Granted), queue.Least(policy.MaxTime, o.Granted.MostTime))
+		next.Time = raise(next.Time, next.DoubledTime(o.Granted), queue.Least(policy.MaxTime, o.Granted.MostTime))
 	case queue.NodeFailure:
 		if o.Node != "" && !slices.Contains(strings.Split(next.Avoid, ","), o.Node) {
 			next.Avoid = strings.TrimPrefix(next.Avoid+","+o.Node, ",")
@@ -63,11 +61,6 @@ func doubledMemory(request queue.Resources, granted queue.Grant) queue.Size {
 		granted.Memory /= queue.Size(cpusOf(request, granted))
 	}
 	return 2 * max(request.Memory, granted.Memory)
-}
-
-// doubledTime is twice what the attempt had. Slurm's limits are whole minutes.
-func doubledTime(request queue.Resources, granted queue.Grant) time.Duration {
-	return 2 * max(cmp.Or(request.Time, granted.Time), min(granted.Time, time.Minute))
 }
 
 // cpusOf allows for Slurm granting more than were asked for, such as both threads of a core.

@@ -3,21 +3,23 @@ package engine
 import (
 	"testing"
 	"time"
+
+	"kaldiq/queue"
 )
 
 func TestWhatIsRetried(t *testing.T) {
 	type when struct{ withRetriesLeft, withNoneLeft bool }
-	for want, causes := range map[when][]Cause{
-		{false, false}: {NoCause, Cancelled, Stopped, Stuck},
-		{true, false}:  {Exited, Signalled, MaybeMemory, OutOfMemory, TimeLimit, TaskTimeout, Preempted, NodeFailure, Lost, Setup},
-		{true, true}:   {Requeued},
+	for want, causes := range map[when][]queue.Cause{
+		{false, false}: {queue.NoCause, queue.Cancelled, queue.Stopped, queue.Stuck},
+		{true, false}:  {queue.Exited, queue.Signalled, queue.MaybeMemory, queue.OutOfMemory, queue.TimeLimit, queue.TaskTimeout, queue.Preempted, queue.NodeFailure, queue.Lost, queue.Setup},
+		{true, true}:   {queue.Requeued},
 	} {
 		for _, cause := range causes {
-			var got when
-			failed := Outcome{Verdict: Verdict{Cause: cause}}
-			_, got.withRetriesLeft = Retry(failed, 1, Policy{Retries: 2})
-			_, got.withNoneLeft = Retry(failed, 2, Policy{Retries: 2})
-			if got != want {
+			failed := queue.Outcome{Verdict: queue.Verdict{Cause: cause}}
+			failed.OK = cause == queue.NoCause
+			_, first := Decide(failed, 1, 0, queue.Policy{Retries: 2})
+			_, last := Decide(failed, 2, 0, queue.Policy{Retries: 2})
+			if got := (when{first != queue.NotAgain, last != queue.NotAgain}); got != want {
 				t.Errorf("%q: got %+v, want %+v", cause, got, want)
 			}
 		}
@@ -26,39 +28,41 @@ func TestWhatIsRetried(t *testing.T) {
 
 func TestWhatARetryAsksFor(t *testing.T) {
 	const hour = time.Hour
-	memory := func(size Size) Resources { return Resources{Memory: size} }
-	perCPU := func(size Size) Resources { return Resources{Memory: size, MemoryPerCPU: true, Threads: 3} }
+	memory := func(size queue.Size) queue.Resources { return queue.Resources{Memory: size} }
+	perCPU := func(size queue.Size) queue.Resources {
+		return queue.Resources{Memory: size, MemoryPerCPU: true, Threads: 3}
+	}
 	for _, c := range []struct {
 		why     string
-		cause   Cause
-		asked   Resources
-		granted Grant
-		want    Resources
+		cause   queue.Cause
+		asked   queue.Resources
+		granted queue.Grant
+		want    queue.Resources
 	}{
-		{"memory doubles", OutOfMemory, memory(GiB), Grant{Memory: GiB}, memory(2 * GiB)},
-		{"with no record of the grant", OutOfMemory, memory(GiB), Grant{}, memory(2 * GiB)},
-		{"from the site's default", OutOfMemory, memory(0), Grant{Memory: 3 * GiB}, memory(6 * GiB)},
-		{"from a larger grant", OutOfMemory, memory(GiB), Grant{Memory: 2 * GiB}, memory(4 * GiB)},
-		{"for each granted CPU", OutOfMemory, perCPU(GiB), Grant{CPUs: 4, Memory: 4 * GiB}, perCPU(2 * GiB)},
-		{"up to the ceiling", OutOfMemory, memory(6 * GiB), Grant{Memory: 6 * GiB}, memory(8 * GiB)},
-		{"never less than before", OutOfMemory, memory(9 * GiB), Grant{Memory: 9 * GiB}, memory(9 * GiB)},
-		{"nor than the default", OutOfMemory, memory(0), Grant{Memory: 9 * GiB}, memory(0)},
-		{"a bare SIGKILL under a limit", MaybeMemory, memory(GiB), Grant{Memory: GiB}, memory(2 * GiB)},
-		{"a bare SIGKILL under none", MaybeMemory, memory(GiB), Grant{}, memory(GiB)},
+		{"memory doubles", queue.OutOfMemory, memory(queue.GiB), queue.Grant{Memory: queue.GiB}, memory(2 * queue.GiB)},
+		{"with no record of the grant", queue.OutOfMemory, memory(queue.GiB), queue.Grant{}, memory(2 * queue.GiB)},
+		{"from the site's default", queue.OutOfMemory, memory(0), queue.Grant{Memory: 3 * queue.GiB}, memory(6 * queue.GiB)},
+		{"from a larger grant", queue.OutOfMemory, memory(queue.GiB), queue.Grant{Memory: 2 * queue.GiB}, memory(4 * queue.GiB)},
+		{"for each granted CPU", queue.OutOfMemory, perCPU(queue.GiB), queue.Grant{CPUs: 4, Memory: 4 * queue.GiB}, perCPU(2 * queue.GiB)},
+		{"up to the ceiling", queue.OutOfMemory, memory(6 * queue.GiB), queue.Grant{Memory: 6 * queue.GiB}, memory(8 * queue.GiB)},
+		{"never less than before", queue.OutOfMemory, memory(9 * queue.GiB), queue.Grant{Memory: 9 * queue.GiB}, memory(9 * queue.GiB)},
+		{"nor than the default", queue.OutOfMemory, memory(0), queue.Grant{Memory: 9 * queue.GiB}, memory(0)},
+		{"a bare SIGKILL under a limit", queue.MaybeMemory, memory(queue.GiB), queue.Grant{Memory: queue.GiB}, memory(2 * queue.GiB)},
+		{"a bare SIGKILL under none", queue.MaybeMemory, memory(queue.GiB), queue.Grant{}, memory(queue.GiB)},
 
-		{"time doubles", TimeLimit, Resources{Time: hour}, Grant{Time: hour}, Resources{Time: 2 * hour}},
-		{"for one task of a pack", TimeLimit, Resources{Time: hour}, Grant{Time: 10 * hour}, Resources{Time: 2 * hour}},
-		{"from the partition's", TimeLimit, Resources{}, Grant{Time: hour}, Resources{Time: 2 * hour}},
-		{"up to the ceiling", TimeLimit, Resources{Time: 2 * hour}, Grant{}, Resources{Time: 3 * hour}},
-		{"not after our own timeout", TaskTimeout, Resources{Time: hour}, Grant{Time: hour}, Resources{Time: hour}},
+		{"time doubles", queue.TimeLimit, queue.Resources{Time: hour}, queue.Grant{Time: hour}, queue.Resources{Time: 2 * hour}},
+		{"for one task of a pack", queue.TimeLimit, queue.Resources{Time: hour}, queue.Grant{Time: 10 * hour}, queue.Resources{Time: 2 * hour}},
+		{"from the partition's", queue.TimeLimit, queue.Resources{}, queue.Grant{Time: hour}, queue.Resources{Time: 2 * hour}},
+		{"up to the ceiling", queue.TimeLimit, queue.Resources{Time: 2 * hour}, queue.Grant{}, queue.Resources{Time: 3 * hour}},
+		{"not after our own timeout", queue.TaskTimeout, queue.Resources{Time: hour}, queue.Grant{Time: hour}, queue.Resources{Time: hour}},
 
-		{"a failed node is avoided", NodeFailure, Resources{}, Grant{}, Resources{Avoid: "n1"}},
-		{"with the earlier ones", NodeFailure, Resources{Avoid: "n10"}, Grant{}, Resources{Avoid: "n10,n1"}},
-		{"once", NodeFailure, Resources{Avoid: "n1,n2"}, Grant{}, Resources{Avoid: "n1,n2"}},
-		{"a plain failure changes nothing", Exited, perCPU(GiB), Grant{Memory: 3 * GiB}, perCPU(GiB)},
+		{"a failed node is avoided", queue.NodeFailure, queue.Resources{}, queue.Grant{}, queue.Resources{Avoid: "n1"}},
+		{"with the earlier ones", queue.NodeFailure, queue.Resources{Avoid: "n10"}, queue.Grant{}, queue.Resources{Avoid: "n10,n1"}},
+		{"once", queue.NodeFailure, queue.Resources{Avoid: "n1,n2"}, queue.Grant{}, queue.Resources{Avoid: "n1,n2"}},
+		{"a plain failure changes nothing", queue.Exited, perCPU(queue.GiB), queue.Grant{Memory: 3 * queue.GiB}, perCPU(queue.GiB)},
 	} {
-		failed := Outcome{Verdict: Verdict{Cause: c.cause}, Node: "n1", Request: c.asked, Granted: c.granted}
-		if got, _ := Retry(failed, 0, Policy{Retries: 1, MaxMemory: 8 * GiB, MaxTime: 3 * hour}); got != c.want {
+		failed := queue.Outcome{Verdict: queue.Verdict{Cause: c.cause}, Node: "n1", Request: c.asked, Granted: c.granted}
+		if got, _ := Decide(failed, 0, 0, queue.Policy{Retries: 1, MaxMemory: 8 * queue.GiB, MaxTime: 3 * hour}); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", c.why, got, c.want)
 		}
 	}
@@ -68,15 +72,35 @@ func TestRetryAfterATimeLimitGetsMoreThanItHad(t *testing.T) {
 	for name, test := range map[string]struct {
 		asked, granted time.Duration
 		pack           int
-		want           Resources
+		want           queue.Resources
 	}{
-		"Slurm rounded up":      {20 * time.Second, time.Minute, 1, Resources{Time: 2 * time.Minute}},
-		"a pack's own limit":    {10 * time.Minute, 50 * time.Minute, 5, Resources{Time: 20 * time.Minute}},
-		"a pack on the default": {0, time.Hour, 5, Resources{Time: 2 * time.Hour, Alone: true}},
+		"Slurm rounded up":      {20 * time.Second, time.Minute, 1, queue.Resources{Time: 2 * time.Minute}},
+		"a pack's own limit":    {10 * time.Minute, 50 * time.Minute, 5, queue.Resources{Time: 20 * time.Minute}},
+		"a pack on the default": {0, time.Hour, 5, queue.Resources{Time: 2 * time.Hour, Alone: true}},
 	} {
-		failed := Outcome{Verdict: Verdict{Cause: TimeLimit}, Request: Resources{Time: test.asked}, Granted: Grant{Time: test.granted}}
-		if got, _ := Retry(failed, 0, Policy{Retries: 1, Pack: test.pack}); got != test.want {
+		failed := queue.Outcome{Verdict: queue.Verdict{Cause: queue.TimeLimit}, Request: queue.Resources{Time: test.asked}, Granted: queue.Grant{Time: test.granted}}
+		if got, _ := Decide(failed, 0, 0, queue.Policy{Retries: 1, Pack: test.pack}); got != test.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, test.want)
+		}
+	}
+}
+
+func TestContinuationsAreCountedApartFromRetries(t *testing.T) {
+	policy := queue.Policy{Retries: 1, Continue: 2}
+	for _, c := range []struct {
+		cause                  queue.Cause
+		retries, continuations int
+		want                   queue.Again
+	}{
+		{queue.TimeLimit, 1, 1, queue.Continuation},
+		{queue.Preempted, 0, 0, queue.Continuation},
+		{queue.NodeFailure, 0, 2, queue.Retry},
+		{queue.TimeLimit, 1, 2, queue.NotAgain},
+		{queue.Exited, 1, 0, queue.NotAgain},
+		{queue.Cancelled, 0, 0, queue.NotAgain},
+	} {
+		if _, got := Decide(queue.Outcome{Verdict: queue.Verdict{Cause: c.cause}}, c.retries, c.continuations, policy); got != c.want {
+			t.Errorf("%+v: got %v", c, got)
 		}
 	}
 }

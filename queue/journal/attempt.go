@@ -13,6 +13,7 @@ func AttemptOf(o queue.Outcome, request queue.Resources) *Attempt {
 		Again: !o.Final(), Continued: o.Again == queue.Continuation, InPlace: o.InPlace, Launch: o.Launch, Restart: o.Restart,
 		NeverStarted: !o.Began, Job: o.Job, Node: o.Node, Queued: At(o.Queued), Started: At(o.Started), Ended: At(o.Ended),
 		PeakMemory: o.Peak, RequestedMemory: o.Request.TotalMemory(), GrantedMemory: o.Granted.Memory, GrantedSeconds: o.Granted.Time.Seconds(),
+		GrantedCPUs: o.Granted.CPUs, MostSeconds: o.Granted.MostTime.Seconds(),
 	}
 	if o.OK || o.Code != 0 {
 		a.ExitCode = new(o.Code)
@@ -29,6 +30,14 @@ func AttemptOf(o queue.Outcome, request queue.Resources) *Attempt {
 	return a
 }
 
+// Granted is what Slurm gave the attempt.
+func (a *Attempt) Granted() queue.Grant {
+	return queue.Grant{
+		CPUs: a.GrantedCPUs, Memory: a.GrantedMemory,
+		Time: time.Duration(a.GrantedSeconds) * time.Second, MostTime: time.Duration(a.MostSeconds) * time.Second,
+	}
+}
+
 // Outcome reads the record back.
 func (a *Attempt) Outcome(request queue.Resources) queue.Outcome {
 	o := queue.Outcome{
@@ -36,7 +45,7 @@ func (a *Attempt) Outcome(request queue.Resources) queue.Outcome {
 		RunID:   queue.RunID{Task: a.Task, Launch: a.Launch, Restart: a.Restart},
 		Attempt: a.Attempt, Next: request, InPlace: a.InPlace, Began: !a.NeverStarted, Job: a.Job, Node: a.Node,
 		Queued: a.Queued.Time(), Started: a.Started.Time(), Ended: a.Ended.Time(), Peak: a.PeakMemory, Request: request,
-		Granted: queue.Grant{Memory: a.GrantedMemory, Time: time.Duration(a.GrantedSeconds) * time.Second},
+		Granted: a.Granted(),
 	}
 	switch {
 	case a.Continued:

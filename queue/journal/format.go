@@ -219,6 +219,9 @@ type Attempt struct {
 	RequestedMemory queue.Size `json:"requested_memory,omitempty"`
 	GrantedMemory   queue.Size `json:"granted_memory,omitempty"`
 	GrantedSeconds  float64    `json:"granted_seconds,omitempty"`
+	GrantedCPUs     int        `json:"granted_cpus,omitempty"`
+	// MostSeconds is the longest time limit that the site would have allowed.
+	MostSeconds float64 `json:"most_seconds,omitempty"`
 }
 
 // End is the last line of a call that has ended. It repeats each task's last

@@ -26,13 +26,13 @@ func TestEndLogLeavesOneEndingWithTheVerdict(t *testing.T) {
 		"longer than we look at": {opening + long + closing, opening + long, true},
 		"an earlier call's":      {opening + "old\n" + closing, "# Running on no node\n# Started at (never)\n# work\n", false},
 	} {
-		job := &queue.Job{Dir: t.TempDir(), Log: "x.log", Command: "work"}
-		writeFile(t, job.Path(job.Log), test.log)
-		verdict := queue.Verdict{Cause: queue.OutOfMemory, Code: 137, Message: "ERROR in\ntwo lines"}
-		if err := EndLog(job, queue.Outcome{Verdict: verdict, Began: test.began}); err != nil {
+		path := t.TempDir() + "/x.log"
+		writeFile(t, path, test.log)
+		verdict := queue.Verdict{Cause: queue.OutOfMemory, Code: 137, Fact: "ERROR in\ntwo lines"}
+		if err := End(path, "work", queue.Outcome{Verdict: verdict, Began: test.began}); err != nil {
 			t.Fatal(err)
 		}
-		content, _ := os.ReadFile(job.Path(job.Log))
+		content, _ := os.ReadFile(path)
 		ending, found := strings.CutPrefix(string(content), test.kept)
 		want := regexp.MustCompile(`\A# kaldiq error: error in two lines\n# Accounting: time=0 threads=1\n# Ended \(code 137\) .*\n# Finished at .* with status 137\n\z`)
 		if !found || !want.MatchString(ending) {
@@ -58,12 +58,38 @@ func TestEarlierStatus(t *testing.T) {
 	} {
 		path := t.TempDir() + "/x.log"
 		writeFile(t, path, log)
-		got, complete := EarlierStatus(path)
-		if !complete {
+		past := Read(path)
+		got := past.Status
+		if !past.Complete {
 			got = incomplete
 		}
 		if got != want {
 			t.Errorf("%q: got %d, want %d", log, got, want)
 		}
 	}
+}
+
+func writeFile(t *testing.T, path, content string) {
+	t.Helper()
+	if err := os.WriteFile(path, []byte(content), 0o666); err != nil {
+		t.Fatal(err)
+	}
+}
+
+// However a log is cut as it grows, a follower passes on none of its ending and loses none of its output.
+func FuzzOutput(f *testing.F) {
+	f.Add("out\n", 3)
+	f.Add("# Accounting: time=1 threads=1\n# a comment\n", 50)
+	f.Fuzz(func(t *testing.T, output string, cut int) {
+		if !strings.HasSuffix(output, "\n") || strings.Contains(output, errorPrefix) {
+			return
+		}
+		body := output + Ending(queue.Outcome{Verdict: queue.Verdict{Fact: "exit status 1"}})
+		if got := Output(opening+body, "work"); got != output {
+			t.Errorf("the output is %q", got)
+		}
+		if cut >= 0 && BeforeEnding(body[:cut%(len(body)+1)]) > len(output) {
+			t.Errorf("%d bytes in, part of the ending would be passed on", cut%(len(body)+1))
+		}
+	})
 }
