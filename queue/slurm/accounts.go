@@ -45,8 +45,8 @@ func parseAccounts(output string, uid int) Accounts {
 	a := Accounts{associations: map[string]limits{}, qos: map[string]limits{}}
 	for line := range strings.Lines(output) {
 		fields := keyValues(line)
-		minutes, _ := strconv.Atoi(fields["MaxWallPJ"])
-		found := limits{maxWall: time.Duration(minutes) * time.Minute, preemptMode: fields["PreemptMode"]}
+		found := limits{preemptMode: fields["PreemptMode"]}
+		found.maxWall, _ = ParseTime(fields["MaxWallPJ"])
 		found.noJobs = strings.Contains(line, "SubmitJobs=0(") || strings.Contains(line, "SubmitJobsPU=0(") || strings.Contains(line, "SubmitJobsPA=0(")
 		ours := strings.HasSuffix(fields["UserName"], fmt.Sprintf("(%d)", uid))
 		switch {

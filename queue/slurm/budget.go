@@ -33,6 +33,7 @@ type ledger struct {
 	Counted time.Time
 	// Recent has the last two clients that wanted to poll, the latest first.
 	Recent [2]visit
+	// Asking is the latest query. Its PID is 0 once it is over.
 	Asking visit
 	// Took is how long the last query did. RestUntil is for a slow controller, and BarredUntil for one that refuses.
 	Took                   time.Duration
@@ -78,7 +79,7 @@ func (b *budget) update(change func(l *ledger, now time.Time)) {
 		}
 	}
 	l, now := &b.own, time.Now()
-	if now.Before(l.Counted.Add(-time.Second)) { // the clock was set back
+	if !l.isPossibleAt(now, b.burst()) {
 		*l = ledger{}
 	}
 	l.Turns, l.Counted = min(l.Turns+float64(now.Sub(l.Counted))/float64(b.interval()), b.burst()), now
@@ -86,6 +87,13 @@ func (b *budget) update(change func(l *ledger, now time.Time)) {
 	if content, _ := json.Marshal(l); err == nil {
 		_, _ = file.WriteAt(content, 0) // a reader stops before whatever is left of the last
 	}
+}
+
+// isPossibleAt is false if the clock was set back, or the file is damaged. Either could stop all queries for good.
+func (l *ledger) isPossibleAt(now time.Time, burst float64) bool {
+	now = now.Add(time.Second)
+	return !queue.Latest(l.Counted, l.Asking.At).After(now) && !queue.Latest(l.RestUntil, l.BarredUntil).After(now.Add(longestRest)) &&
+		l.Refusals >= 0 && l.Turns >= -burst
 }
 
 // charge spends a turn that may not be there.
@@ -141,11 +149,11 @@ func (b *budget) take(urgent bool) (turn func(error), retryAt time.Time) {
 
 func (b *budget) finish(began time.Time, err error) {
 	b.update(func(l *ledger, now time.Time) {
-		if l.Asking.PID != b.pid && l.Asking.At.After(began) {
+		if l.Asking.At.After(began) {
 			return // others have gone on without us, and how long we took says nothing of the controller
 		}
 		// A controller that answers slowly is busy, and our queries hold its locks. Under rl_enable, that is all that shows.
-		l.Asking, l.Took = visit{}, now.Sub(began)
+		l.Asking.PID, l.Took = 0, now.Sub(began)
 		l.RestUntil = now.Add(min(3*l.Took, longestRest))
 		if KindOf(err) != RateLimited {
 			l.Refusals = max(l.Refusals-1, 0)

@@ -21,31 +21,39 @@ func TestScrub(t *testing.T) {
 	}
 }
 
-func TestQueryEnvHasNoFilters(t *testing.T) {
-	filters := []string{"SQUEUE_STATES", "SCANCEL_PARTITION", "SCONTROL_FEDERATION", "SINFO_PARTITION", "SLURM_BITSTR_LEN"}
-	for _, name := range filters {
-		t.Setenv(name, "5")
+func TestOurOwnCommandsAreNotSteered(t *testing.T) {
+	filters := strings.Fields("SQUEUE_STATES=F SCANCEL_PARTITION=gpu SCONTROL_FEDERATION=1 SINFO_PARTITION=gpu SACCT_FORMAT=x SLURM_BITSTR_LEN=5")
+	if got := queryEnv(filters); !slices.Equal(got, []string{"SLURM_BITSTR_LEN=0"}) {
+		t.Errorf("a query gets %q", got)
 	}
-	got := slices.DeleteFunc(queryEnv(), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		return !slices.Contains(filters, name)
-	})
-	if !slices.Equal(got, []string{"SLURM_BITSTR_LEN=0"}) {
-		t.Errorf("got %q", got)
+	if got := srunEnv(strings.Fields("SLURM_CPU_BIND=mask_cpu:1 SLURM_HINT=nomultithread SRUN_CPUS_PER_TASK=9 A=1")); !slices.Equal(got, []string{"A=1"}) {
+		t.Errorf("a slot's srun gets %q", got)
+	}
+}
+
+func TestWithoutSecrets(t *testing.T) {
+	env := []string{"KEY=s3cret", "EMPTY=", "A=1"}
+	for flags, want := range map[string]string{
+		"--export=ALL,KEY=s3cret":        "--export=ALL,KEY",
+		"--export 'KEY=s3cret,A=1' -p a": "--export 'KEY,A' -p a",
+		"--export=KEY=other,A=12,BA=1":   "--export=KEY=other,A=12,BA=1",
+		"--comment=KEY=s3cret":           "--comment=KEY=s3cret",
+	} {
+		if got := WithoutSecrets(flags, env); got != want {
+			t.Errorf("%s: got %s, want %s", flags, got, want)
+		}
 	}
 }
 
 func TestStepEnv(t *testing.T) {
-	t.Setenv("A", "ours")
-	t.Setenv("B", "ours")
-	t.Setenv("C", "ours")
+	ours := []string{"A=ours", "B=ours", "C=ours"}
 	const holderEnv = "SLURM_JOB_ID=7 SHLVL=2 A=holder B=login"
 	for flag, want := range map[string]string{
 		"": "ours ours ours", "--export=A": "ours login ", "--export=NONE": "holder login ",
 		"--export=A,C=1": "ours login 1", "--export=ALL,C=1": "ours ours 1",
 	} {
 		plan, holder, env := planOf(t, flag), strings.Fields(holderEnv), map[string]string{}
-		for _, pair := range plan.StepEnv(plan.LoginEnv(holder)) {
+		for _, pair := range plan.StepEnv(ours, plan.LoginEnv(holder)) {
 			name, value, _ := strings.Cut(pair, "=")
 			env[name] = value // as in os/exec, the last counts
 		}

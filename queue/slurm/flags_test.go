@@ -9,15 +9,7 @@ import (
 	"kaldiq/queue"
 )
 
-// flagsOf parses a line, out of reach of any SBATCH_ variable that the test was started with.
-func flagsOf(t *testing.T, line string) Flags {
-	for _, spec := range flagSpecs {
-		if spec.env != "" {
-			t.Setenv(spec.env, "")
-		}
-	}
-	return ParseFlags(strings.Fields(line), "test")
-}
+func flagsOf(line string) Flags { return ParseFlags(strings.Fields(line), "test") }
 
 func TestParseFlags(t *testing.T) {
 	for line, want := range map[string]string{
@@ -28,9 +20,9 @@ func TestParseFlags(t *testing.T) {
 		"--comment --wait -J -a":             "comment=--wait job-name=-a",
 		"--gres=gpu:1 --mem":                 "gres=gpu:1 mem=",
 		// Flags that only start like one that we know.
-		"--mem-bind=local --wait-all-nodes=1 --gres-flags=a --export-file=f --nodelist=n1 --cluster-constraint=a -A a": "",
+		"--mem-bind=local --wait-all-nodes=1 --gres-flags=a --export-file=f --nodelist=n1 --cluster-constraint=a": "",
 	} {
-		flags := flagsOf(t, line)
+		flags := flagsOf(line)
 		var known []string
 		for _, flag := range flags.Without("") {
 			known = append(known, flag.Name+"="+flag.Value)
@@ -47,19 +39,13 @@ func TestRequest(t *testing.T) {
 		"-c 2 -c4 -t 4:0:0 --time=30":   {Threads: 4, Time: 30 * time.Minute},
 		"--mem=8G --mem-per-cpu 2G":     {Threads: 1, Memory: 2 * queue.GiB, MemoryPerCPU: true},
 		"--mem-per-cpu=2G --mem 500":    {Threads: 1, Memory: 500 * queue.MiB},
-		"--mem=8G --mem-per-gpu=2G -G1": {Threads: 1, GPUs: 1},
+		"--mem=8G --mem-per-gpu=2G -G1": {Threads: 1, GPUs: 1, Memory: 2 * queue.GiB},
 		"--gres=gpu:4 --gres=gpu:2":     {Threads: 1, GPUs: 2},
 		"--gpus-per-node=a100:2,v100:1": {Threads: 1, GPUs: 3},
 	} {
-		if got := flagsOf(t, line).Request(); got != want {
+		if got := flagsOf(line).Request(); got != want {
 			t.Errorf("%s: got %+v, want %+v", line, got, want)
 		}
-	}
-	flags := flagsOf(t, "--mem=1G")
-	t.Setenv("SBATCH_MEM_PER_CPU", "2G")
-	t.Setenv("SBATCH_TIMELIMIT", "5")
-	if got := flags.Request(); got != (queue.Resources{Threads: 1, Memory: queue.GiB, Time: 5 * time.Minute}) {
-		t.Errorf("the environment counts only where no flag does: got %+v", got)
 	}
 }
 
@@ -89,4 +75,22 @@ func TestParseTime(t *testing.T) {
 			t.Errorf("%q: got %v", value, got)
 		}
 	}
+}
+
+func FuzzParseFlags(f *testing.F) {
+	f.Add("--mem-per-gpu 2G -Ga100:2 --gres=gpu:2(IDX:0,3) -t 1-2:3 -N 2-4 --signal=B:USR1@5 --comment")
+	f.Fuzz(func(t *testing.T, line string) {
+		flags := flagsOf(line)
+		if !slices.Equal(flags.Words(), strings.Fields(line)) {
+			t.Fatalf("the words have become %q", flags.Words())
+		}
+		plan, err := NewPlan([]string{"sbatch"}, flags, nil, nil)
+		if err != nil {
+			return
+		}
+		// A call's own request needs no flag to change.
+		if got, err := plan.flagsFor(plan.Flags.Request()); err != nil || !slices.Equal(got.Words(), plan.Flags.Words()) {
+			t.Fatalf("%q has become %q, %v", plan.Flags.Words(), got.Words(), err)
+		}
+	})
 }

@@ -10,7 +10,7 @@ import (
 
 func planOf(t *testing.T, line string) Plan {
 	t.Helper()
-	plan, err := NewPlan([]string{"sbatch"}, flagsOf(t, line))
+	plan, err := NewPlan([]string{"sbatch"}, flagsOf(line), nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -29,9 +29,17 @@ func TestNewPlan(t *testing.T) {
 		}
 	}
 	for _, flag := range []string{"--array=1-2", "-a1", "--arr=1", "--wrap=x", "--test-only", "--test"} {
-		if _, err := NewPlan(nil, flagsOf(t, flag)); err == nil || !strings.HasPrefix(err.Error(), flag+" (from test)") {
+		if _, err := NewPlan(nil, flagsOf(flag), nil, nil); err == nil || !strings.HasPrefix(err.Error(), flag+" (from test)") {
 			t.Errorf("%s: got %v", flag, err)
 		}
+	}
+}
+
+func TestPlanSpellsOutTheEnvironment(t *testing.T) {
+	env := []string{"SBATCH_MEM_PER_CPU=2G", "SBATCH_TIMELIMIT=5", "SBATCH_EXPORT=NONE", "SBATCH_EXCLUSIVE=1", "SLURM_CLUSTERS=east"}
+	plan, err := NewPlan(nil, flagsOf("--mem=1G --export=ALL"), nil, env)
+	if got := strings.Join(plan.Flags.Words(), " "); err != nil || got != "--exclusive --time=5 --mem=1G --export=ALL --clusters=east" {
+		t.Errorf("the environment counts only where no flag does: got %s, %v", got, err)
 	}
 }
 
@@ -43,11 +51,12 @@ func TestSplitProgram(t *testing.T) {
 	}
 }
 
-func TestArgv(t *testing.T) {
-	order := Order{Name: "acc", Token: "kaldiq:a:1:", First: 1, Count: 8, Throttle: 2, OutputBefore: "/r/50% é/1", OutputAfter: ".out"}
-	want := "sbatch|-p|a|--job-name=acc|--comment=kaldiq:a:1:|--array=1-8%2|--output=/r/50%% é/1.%a.out|--error=/r/50%% é/1.%a.out|" +
+func TestCommandLine(t *testing.T) {
+	order := Order{Name: "acc", Token: "kaldiq:a:1:", First: 1, Count: 8, Throttle: 2, Output: "/r/50% é/1"}
+	want := "-p|a|--job-name=acc|--comment=kaldiq:a:1:|--array=1-8%2|--output=/r/50%% é/1.%a.out|--error=/r/50%% é/1.%a.out|" +
 		"--input=/dev/null|--open-mode=truncate|--ignore-pbs|--parsable"
-	if got := strings.Join(planOf(t, "-p a").Argv(order), "|"); got != want {
+	flags, err := planOf(t, "-p a").Submit(order)
+	if got := strings.Join(flags.Words(), "|"); got != want || err != nil {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
@@ -59,21 +68,21 @@ func TestSubmitFlags(t *testing.T) {
 		flag, want string
 	}{
 		{"-J mine", Order{Name: "acc"}, "job-name", "mine"},
-		{"--comment=bill", Order{Token: "kaldiq:a:"}, "comment", "bill kaldiq:a:"},
+		{"--comment=bill", Order{Token: "kaldiq:a:"}, "comment", "bill"},
 		{"", Order{}, "array", ""},
 		{"", Order{Count: 4, Throttle: 4}, "array", "0-3"},
-		{"", Order{OutputBefore: "/r/1", OutputAfter: ".out"}, "output", "/r/1.out"},
-		{"", Order{OutputBefore: `/r\s/1`}, "output", "/dev/null"},
+		{"", Order{Output: "/r/1"}, "output", "/r/1.out"},
+		{"", Order{Output: `/r\s/1`}, "output", "/dev/null"},
 		{"-t 10", Order{Request: queue.Resources{Time: 10 * time.Minute}}, "time", "10"},
-		{"-t 10", Order{Request: queue.Resources{Time: 10 * time.Minute}, Pack: 150}, "time", "1-01:00:00"},
-		{"", Order{Pack: 50}, "time", ""},
+		{"-t 10", Order{Request: queue.Resources{Time: 25 * time.Hour}}, "time", "1-01:00:00"},
 		{"--mem=1G", Order{Request: queue.Resources{Memory: 2 * queue.GiB}}, "mem", "2G"},
 		{"", Order{Request: queue.Resources{Memory: 2 * queue.GiB, MemoryPerCPU: true}}, "mem-per-cpu", "2G"},
-		{"--mem-per-gpu=1G", Order{Request: queue.Resources{Memory: 2 * queue.GiB}}, "mem-per-gpu", ""},
+		{"--mem-per-gpu=1G -G2", Order{Request: queue.Resources{Memory: 4 * queue.GiB, GPUs: 2}}, "mem-per-gpu", "2G"},
 		{"-x n[1-2]", Order{Request: queue.Resources{Avoid: "n7"}}, "exclude", "n[1-2],n7"},
 	} {
 		plan := planOf(t, c.plan)
-		if got := plan.Submit(c.order).Value(c.flag); got != c.want {
+		flags, err := plan.Submit(c.order)
+		if got := flags.Value(c.flag); got != c.want || err != nil {
 			t.Errorf("%s with %+v: --%s is %q, want %q", c.plan, c.order, c.flag, got, c.want)
 		}
 		if got := strings.Join(plan.Flags.Words(), " "); got != c.plan {

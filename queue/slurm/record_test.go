@@ -42,7 +42,8 @@ func (s shown) in(release Release) string {
 
 var running = Record{
 	Job: "77", State: "RUNNING", Reason: "None", Restarts: 2, Code: 3, Node: "n1", RunTime: 65 * time.Second,
-	Granted: queue.Grant{CPUs: 4, Memory: 16000 * queue.MiB, Time: 24 * time.Hour},
+	Granted:   queue.Grant{CPUs: 4, Memory: 16000 * queue.MiB, Time: 24 * time.Hour},
+	Partition: "shared", QOS: "normal", Account: "(null)", Nodes: 1,
 }
 
 func TestScontrolTextStaysText(t *testing.T) {
@@ -103,6 +104,8 @@ func TestScontrolFields(t *testing.T) {
 		{"Reason=None", "Reason=None FailedNode=n7", func(r *Record) { r.Node = "n7" }},
 		{"NodeList=n1 BatchHost=n1", "NodeList= BatchHost=n3", func(r *Record) { r.Node = "n3" }},
 		{"NodeList=n1 BatchHost=n1", "NodeList=(null)", func(r *Record) { r.Node = "" }},
+		{"TimeMin=N/A", "PreemptTime=None", func(*Record) {}},
+		{"TimeMin=N/A", "PreemptTime=2026-01-02T03:04:05", func(r *Record) { r.Preempted = true }},
 		{"ExitCode=3:0", "DerivedExitCode=1:0 ExitCode=0:125", func(r *Record) { r.Code, r.Signal = 0, 125 }},
 		{"TimeLimit=1-00:00:00", "TimeLimit=UNLIMITED", func(r *Record) { r.Granted.Time = 0 }},
 		{"TimeLimit=1-00:00:00", "TimeLimit=Partition_Limit", func(r *Record) { r.Granted.Time = 0 }},
@@ -137,7 +140,7 @@ func TestScontrolArrays(t *testing.T) {
 		// Element 1 has been purged.
 		output := shown{ids: "JobId=77 ArrayJobId=77 ArrayTaskId=" + c.folded, state: "PENDING"}.in(2205) +
 			shown{ids: "JobId=79 ArrayJobId=77 ArrayTaskId=2"}.in(2205)
-		found, partial := ByIndex(parseScontrol(output, "77", Identity{Token: testToken, Name: "acc"}))
+		found, partial := byIndex(parseScontrol(output, "77", Identity{Token: testToken, Name: "acc"}))
 		got, want := map[int]string{}, map[int]string{2: "RUNNING"}
 		for index, record := range found {
 			got[index] = record.State
@@ -153,7 +156,7 @@ func TestScontrolArrays(t *testing.T) {
 
 func TestByIndexPrefersTheCopyThatRuns(t *testing.T) {
 	for _, records := range [][]Record{{{State: "REVOKED"}, running}, {running, {State: "REVOKED"}}} {
-		if found, _ := ByIndex(records); found[-1].State != "RUNNING" {
+		if found, _ := byIndex(records); found[-1].State != "RUNNING" {
 			t.Errorf("%+v: got %+v", records, found[-1])
 		}
 	}
@@ -168,15 +171,17 @@ func squeueRow(cells string) string {
 	return row.String() + "\n"
 }
 
+func anyJob(string) bool { return true }
+
 func TestSqueue(t *testing.T) {
 	output := "CLUSTER: east\n" +
-		squeueRow("77|3|RUNNING|0|1|4294|1:00:00|cpu=4,mem=16000M,node=1,billing=4,gres/gpu=1,gres/gpu:a100_80gb=1|n1|None") +
-		squeueRow("4294967293|N/A|PENDING||0|0|5:00|||ReqNodeNotAvail, May be reserved") + "\n"
+		squeueRow("77|3|RUNNING|0|1|4294|1:00:00|1:05|N/A|cpu=4,mem=16000M,node=1,billing=4,gres/gpu=1,gres/gpu:a100_80gb=1|n1|None") +
+		squeueRow("4294967293|N/A|PENDING||0|0|5:00|0:00|N/A|||ReqNodeNotAvail, May be reserved") + "\n"
 	want := []Record{
-		{Job: "77", Indices: []int{3}, State: "RUNNING", Reason: "None", Restarts: 1, Node: "n1", Granted: queue.Grant{CPUs: 4, Memory: 16000 * queue.MiB, Time: time.Hour}},
+		{Job: "77", Indices: []int{3}, State: "RUNNING", Reason: "None", Restarts: 1, Node: "n1", RunTime: 65 * time.Second, Granted: queue.Grant{CPUs: 4, Memory: 16000 * queue.MiB, Time: time.Hour}},
 		{Job: "4294967293", State: "PENDING", Reason: "ReqNodeNotAvail, May be reserved", Held: true, Granted: queue.Grant{Time: 5 * time.Minute}},
 	}
-	if got := parseSqueue(output); !reflect.DeepEqual(got, want) {
+	if got := parseSqueue(output, anyJob); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
 	}
 }
@@ -188,7 +193,7 @@ func TestSqueueExitCodes(t *testing.T) {
 		// From 23.02.
 		"": {0, 0}, "3:0": {3, 0}, "0:125": {0, 125},
 	} {
-		if got := parseSqueue(squeueRow("77|1|FAILED|" + cell))[0]; [2]int{got.Code, got.Signal} != want {
+		if got := parseSqueue(squeueRow("77|1|FAILED|"+cell), anyJob)[0]; [2]int{got.Code, got.Signal} != want {
 			t.Errorf("%q: got %d:%d, want %v", cell, got.Code, got.Signal, want)
 		}
 	}
@@ -200,7 +205,7 @@ func checkRecords(t *testing.T, records []Record) {
 		if r.State == "" || len(r.Indices) > 1<<17 || slices.ContainsFunc(r.Indices, func(i int) bool { return i < 0 }) {
 			t.Fatalf("got %+v", r)
 		}
-		if s := r.Sighting(); s.Phase == queue.Gone || s.Phase == queue.Over && s.Cause == queue.NoCause && r.State != "COMPLETED" {
+		if s := r.Status(); s.Phase == queue.Gone || s.Phase == queue.Over && s.Cause == queue.NoCause && r.State != "COMPLETED" {
 			t.Fatalf("%+v became %+v", r, s)
 		}
 	}
@@ -221,6 +226,6 @@ func FuzzParseScontrol(f *testing.F) {
 }
 
 func FuzzParseSqueue(f *testing.F) {
-	f.Add(squeueRow("77|3-9|COMPLETING|253|1|0|1-0|cpu=4,mem=1G|n1|OutOfMemory"))
-	f.Fuzz(func(t *testing.T, output string) { checkRecords(t, parseSqueue(output)) })
+	f.Add(squeueRow("77|3-9|COMPLETING|253|1|0|1-0|0:01|2026-01-02T03:04:05|cpu=4,mem=1G|n1|OutOfMemory"))
+	f.Fuzz(func(t *testing.T, output string) { checkRecords(t, parseSqueue(output, anyJob)) })
 }

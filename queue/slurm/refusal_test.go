@@ -9,7 +9,7 @@ import (
 const failed = "sbatch: error: Batch job submission failed: "
 
 func TestClassifyVerdicts(t *testing.T) {
-	for want, texts := range map[RefusalKind][]string{
+	for want, texts := range map[Kind][]string{
 		Full: {
 			"Resource temporarily unavailable", "Unable to create job record, try again", // up to 25.11
 			"MaxJobCount limit reached", // 26.05
@@ -17,7 +17,7 @@ func TestClassifyVerdicts(t *testing.T) {
 		Unavailable: {
 			"Unable to contact slurm controller (connect failure)", "Requested nodes are busy", "Required ports are in use",
 			"Slurm backup controller in standby mode", "Controller is in standby mode, try a different controller",
-			"Rate limit exceeded, please retry later", "Rate limit exceeded, please retry momentarily", "System submissions disabled",
+			"System submissions disabled",
 			"Required partition not available (inactive or drain)", "I/O error writing script/environment to file",
 		},
 		Unanswered: {
@@ -27,7 +27,8 @@ func TestClassifyVerdicts(t *testing.T) {
 			"Insane message length", "Header lengths are longer than data received", "Unexpected missing socket error",
 			"Connection reset by peer", "Broken pipe", "Connection timed out", "Protocol authentication error",
 		},
-		BadArray: {"Invalid job array specification"},
+		RateLimited: {"Rate limit exceeded, please retry later", "Rate limit exceeded, please retry momentarily"},
+		BadArray:    {"Invalid job array specification"},
 		Permanent: {
 			"Invalid partition name specified", "No partition specified or system default partition",
 			"Requested node configuration is not available", "Memory required by task is not available",
@@ -54,10 +55,10 @@ func TestClassifyVerdicts(t *testing.T) {
 }
 
 func TestClassifyPolicyByItsReason(t *testing.T) {
-	for reason, want := range map[string]RefusalKind{
+	for reason, want := range map[string]Kind{
 		"QOSMaxSubmitJobPerUserLimit": Full, "AssocMaxSubmitJobLimit": Full, "QOSGrpSubmitJobsLimit": Full,
 		"AssocGrpSubmitJobsLimit": Full, "MaxSubmitJobsPerAccount": Full,
-		"QOSMaxWallDurationPerJobLimit": Permanent, "QOSMinGRES": Permanent,
+		"QOSMaxWallDurationPerJobLimit": Permanent, "QOSMinGRES": Permanent, "Reached jobs per hour limit": Throttled,
 	} {
 		said := "sbatch: error: " + reason + "\n" + failed + "Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)\n"
 		if got := Classify(said); got != want {
@@ -72,7 +73,7 @@ func TestClassifyOtherOutput(t *testing.T) {
 		noSource = "sbatch: fatal: Could not establish a configuration source\n"
 	)
 	t.Setenv("SLURM_CONF_SERVER", "")
-	for want, texts := range map[RefusalKind][]string{
+	for want, texts := range map[Kind][]string{
 		Permanent: {
 			"sbatch: error: Invalid --mem specification", "/usr/bin/sbatch: unrecognized option '--men=4G'",
 			"sbatch: fatal: --mem, --mem-per-cpu, and --mem-per-gpu are mutually exclusive.",
@@ -113,9 +114,13 @@ func TestHint(t *testing.T) {
 		{"Invalid partition name specified", "-q low", "sinfo -s"},
 		{"Requested node configuration is not available", "-q low", "ask for less"},
 		{"Invalid --mem specification", "-q low", "--mem 4G"},
+		{"Requested time limit is invalid (missing or exceeds some limit)", "", "add --time"},
+		{"Requested time limit is invalid (missing or exceeds some limit)", "-t 90", "ask for less with --time"},
 		{"Invalid --time specification", "", "--time 2:30:00"},
 	} {
-		if got := hint(c.said, flagsOf(t, c.flags)); !strings.Contains(got, c.want) {
+		refusal := Error{Kind: Permanent}
+		refusal.explain(c.said, flagsOf(c.flags))
+		if got := refusal.Hint; !strings.Contains(got, c.want) {
 			t.Errorf("%s with %s: got %q, want %q", c.said, c.flags, got, c.want)
 		}
 	}

@@ -49,8 +49,8 @@ func (s Site) Named(list string) []Partition {
 // MostTime is the longest limit that any of a job's partitions allows it, or 0 if there is none that we can see.
 func (s Site) MostTime(partitions, qos, account string) (most time.Duration) {
 	listed := s.Named(partitions)
-	if len(listed) == 0 {
-		listed = []Partition{{}}
+	if len(listed) <= strings.Count(partitions, ",") { // one that is hidden may have no limit
+		listed = append(listed, Partition{})
 	}
 	for _, p := range listed {
 		// A partition's QOS overrides the job's, and that the account's.

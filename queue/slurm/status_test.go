@@ -17,7 +17,7 @@ func TestPhases(t *testing.T) {
 	} {
 		for state := range strings.FieldsSeq(states) {
 			// 0:0 is what most of them have, and must not pass for success.
-			got := Record{State: state}.Sighting()
+			got := Record{State: state}.Status()
 			if got.Phase != want || (got.Cause != queue.NoCause) != (want == queue.Over && state != "COMPLETED") {
 				t.Errorf("%s: got %+v, want phase %d", state, got, want)
 			}
@@ -50,7 +50,7 @@ func TestCauses(t *testing.T) {
 		{"COMPLETING", "None", 125, queue.OutOfMemory, 125},
 		{"RUNNING", "OutOfMemory", 125, queue.NoCause, 125}, // left from an earlier run
 	} {
-		if got := (Record{State: c.state, Reason: c.reason, Signal: c.signal}).Sighting(); got.Cause != c.want || got.Signal != c.wantSignal {
+		if got := (Record{State: c.state, Reason: c.reason, Signal: c.signal}).Status(); got.Cause != c.want || got.Signal != c.wantSignal {
 			t.Errorf("%+v: got %+v", c, got)
 		}
 	}
@@ -91,45 +91,26 @@ func TestAnnotate(t *testing.T) {
 	for _, c := range []struct {
 		notes  string
 		before queue.Cause
-		want   queue.Sighting
+		want   queue.JobStatus
 	}{
-		{"", queue.NoCause, queue.Sighting{}},
-		{cancelled + " ***", queue.NoCause, queue.Sighting{Cause: queue.Cancelled}},
-		{cancelled + " DUE to SIGNAL Terminated ***", queue.NoCause, queue.Sighting{Cause: queue.Cancelled}}, // from 25.05
-		{cancelled + " DUE TO TIME LIMIT ***", queue.NoCause, queue.Sighting{Cause: queue.TimeLimit}},
-		{cancelled + " DUE TO PREEMPTION ***", queue.Exited, queue.Sighting{Cause: queue.Preempted}},
-		{cancelled + " DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***", queue.NoCause, queue.Sighting{Cause: queue.NodeFailure}},
-		{cancelled + " ***", queue.TimeLimit, queue.Sighting{Cause: queue.TimeLimit}},
+		{"", queue.NoCause, queue.JobStatus{}},
+		{cancelled + " ***", queue.NoCause, queue.JobStatus{Cause: queue.Cancelled}},
+		{cancelled + " DUE to SIGNAL Terminated ***", queue.NoCause, queue.JobStatus{Cause: queue.Cancelled}}, // from 25.05
+		{cancelled + " DUE TO TIME LIMIT ***", queue.NoCause, queue.JobStatus{Cause: queue.TimeLimit}},
+		{cancelled + " DUE TO PREEMPTION ***", queue.Exited, queue.JobStatus{Cause: queue.Preempted}},
+		{cancelled + " DUE TO NODE FAILURE, SEE SLURMCTLD LOG FOR DETAILS ***", queue.NoCause, queue.JobStatus{Cause: queue.NodeFailure}},
+		{cancelled + " ***", queue.TimeLimit, queue.JobStatus{Cause: queue.TimeLimit}},
 		{
 			"slurmstepd: error: StepId=77.batch exceeded memory limit (2097152 > 1048576), being killed\n" + cancelled + " ***",
-			queue.Cancelled, queue.Sighting{Cause: queue.OutOfMemory, Peak: 2 * queue.MiB},
+			queue.Cancelled, queue.JobStatus{Cause: queue.OutOfMemory, Peak: 2 * queue.MiB},
 		},
-		{"slurmstepd: error: Exceeded job memory limit", queue.Exited, queue.Sighting{Cause: queue.OutOfMemory}},
-		{"error: Detected 1 oom-kill event(s) in step 77.batch cgroup.", queue.NoCause, queue.Sighting{Cause: queue.OutOfMemory}},
-		{"error: Detected 1 oom_kill event in StepId=77.batch.", queue.Exited, queue.Sighting{Cause: queue.OutOfMemory}},
-		{"error: execve(): bash: No such file\n", queue.Exited, queue.Sighting{Cause: queue.Exited, Detail: "execve(): bash: No such file"}},
+		{"slurmstepd: error: Exceeded job memory limit", queue.Exited, queue.JobStatus{Cause: queue.OutOfMemory}},
+		{"error: Detected 1 oom-kill event(s) in step 77.batch cgroup.", queue.NoCause, queue.JobStatus{Cause: queue.OutOfMemory}},
+		{"error: Detected 1 oom_kill event in StepId=77.batch.", queue.Exited, queue.JobStatus{Cause: queue.OutOfMemory}},
+		{"error: execve(): bash: No such file\n", queue.Exited, queue.JobStatus{Cause: queue.Exited, Fault: queue.NoBash, Detail: "execve(): bash: No such file"}},
 	} {
-		if got := Annotate(queue.Sighting{Cause: c.before}, c.notes); got != c.want {
+		if got := Annotate(queue.JobStatus{Cause: c.before}, c.notes); got != c.want {
 			t.Errorf("%q: got %+v, want %+v", c.notes, got, c.want)
-		}
-	}
-}
-
-func TestStepSighting(t *testing.T) {
-	for _, c := range []struct {
-		code   int
-		stderr string
-		want   queue.Sighting
-	}{
-		{0, "", queue.Sighting{}},
-		{137, "srun: error: n1: task 0: Killed", queue.Sighting{Signal: 9}},
-		{137, "srun: error: n1: task 0: Exited with exit code 137", queue.Sighting{Code: 137}},
-		{1, "srun: error: n1: task 0: Out Of Memory", queue.Sighting{Code: 1, Cause: queue.OutOfMemory}},
-		{143, "srun: Job step aborted: Waiting up to 32 seconds", queue.Sighting{Signal: 15, Cause: queue.Cancelled}},
-	} {
-		got := StepSighting(c.code, 0, c.stderr, queue.Grant{})
-		if got.Detail, c.want.Phase = "", queue.Over; got != c.want {
-			t.Errorf("%d, %q: got %+v", c.code, c.stderr, got)
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"kaldiq/queue"
 )
@@ -38,12 +37,11 @@ func TestParseRelease(t *testing.T) {
 
 func TestStepArgv(t *testing.T) {
 	order := StepOrder{
-		Job: "77", Node: "n1", Name: "acc", Token: "kaldiq:a:", Amount: Amount{CPUs: 2, Memory: queue.GiB},
-		Gres: "gpu:1", Time: time.Hour, Dir: "/r", Release: 2205,
+		Job: "77", Node: "n1", Name: "acc", Amount: Amount{CPUs: 2, Memory: queue.GiB}, Gres: "gpu:1",
 	}
-	const want = "srun --jobid=77 --nodes=1 --ntasks=1 --cpus-per-task=2 --job-name=acc.kaldiq:a: --chdir=/r --export=ALL --input=none " +
-		"--mpi=none --exclusive --exact --nodelist=n1 --mem=1G --time=01:00:00 --gres=gpu:1 bash x"
-	if got := strings.Join(order.Argv([]string{"bash", "x"}), " "); got != want {
+	const want = "srun --jobid=77 --nodes=1 --ntasks=1 --cpus-per-task=2 --job-name=acc --chdir=/ --export=NONE --propagate=NONE " +
+		"--mpi=none --exclusive --exact --nodelist=n1 --mem=1G --gres=gpu:1 bash x"
+	if got := strings.Join(order.Argv(2205, []string{"bash", "x"}), " "); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
 }
@@ -52,7 +50,7 @@ func TestStepArgv(t *testing.T) {
 func TestStepFlagsByRelease(t *testing.T) {
 	for _, release := range releases {
 		for _, overlap := range []bool{false, true} {
-			argv := StepOrder{Release: release, Overlap: overlap}.Argv(nil)
+			argv := StepOrder{Overlap: overlap}.Argv(release, nil)
 			for flag, want := range map[string]bool{
 				"--exclusive": !overlap, "--overlap": overlap && release >= 2011, "--exact": release >= 2108, "--gres=none": true, "--mem=0M": false,
 			} {

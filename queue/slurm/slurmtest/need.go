@@ -49,6 +49,8 @@ func debianPackage(program string) string {
 	switch program {
 	case "sbatch", "srun", "salloc", "scancel", "scontrol", "sinfo", "squeue":
 		return "slurm-client"
+	case "mariadbd":
+		return "mariadb-server"
 	case "munged":
 		return "munge"
 	case "pgrep", "ps":
