@@ -89,6 +89,17 @@ func (r *recipe) lastBatchJob() (job string) {
 	return job
 }
 
+const minutePartition = "PartitionName=minute Nodes=n1 MaxTime=1"
+
+func retryAtThePartitionsLimit(r *recipe) {
+	r.script("once", `if mkdir tried; then exec sleep 200; fi; squeue -h -j $SLURM_JOB_ID -o 'limit %l'`)
+	call := r.start("--sbatch", "--account=lab", "-p", "minute", "--time", "1", "--retries", "3", "log/x.log", "once")
+	r.awaitFiles("tried")
+	r.slurm("scontrol", "update", "JobId="+r.job(), "EndTime=now+1")
+	call.want(0, `retrying task 1 .*out of time`)
+	r.wantLog("log/x.log", 0, `^limit 1:00$`)
+}
+
 func TestSiteWithAccounting(t *testing.T) {
 	slurmtest.Need(t, "slurmdbd", "mariadbd")
 	onSite(t, map[string]func(*recipe){
@@ -136,7 +147,8 @@ func TestSiteWithAccounting(t *testing.T) {
 			r.start("--pack", "auto", "--time", "2", "JOB=1:40", "log/x.JOB.log", "echo", "JOB", ">>runs").want(0, `!cannot start`)
 			r.wantRuns(upTo(40))
 		},
-	}, "AccountingStorageEnforce=limits,qos")
+		"a retry asks for no more time than the partition allows": retryAtThePartitionsLimit,
+	}, "AccountingStorageEnforce=limits,qos", minutePartition)
 }
 
 // saver is a command that needs 5 s to save on SIGTERM, which is more than kaldiq's own grace.
@@ -174,16 +186,9 @@ func TestSiteWithStrictSettings(t *testing.T) {
 			r.start("log/x.log", "echo", strings.Repeat("long ", 4000), ">out").want(0)
 			r.wantEqual("the output's length", fmt.Sprint(len(r.read("out"))), "20001")
 		},
-		"a retry asks for no more time than the partition allows": func(r *recipe) {
-			r.script("once", `if mkdir tried; then exec sleep 200; fi; squeue -h -j $SLURM_JOB_ID -o 'limit %l'`)
-			call := r.start("-p", "minute", "--time", "1", "--retries", "3", "log/x.log", "once")
-			r.awaitFiles("tried")
-			r.slurm("scontrol", "update", "JobId="+r.job(), "EndTime=now+1")
-			call.want(0, `retrying task 1 .*out of time`)
-			r.wantLog("log/x.log", 0, `^limit 1:00$`)
-		},
+		"a retry asks for no more time than a hidden partition allows": retryAtThePartitionsLimit,
 	}, "KillWait=30", "PrivateData=accounts,jobs,nodes,partitions,reservations,usage,users", "SchedulerParameters=max_script_size=8192",
-		"PartitionName=minute Nodes=n1 MaxTime=1")
+		minutePartition)
 }
 
 func TestSiteWithSubmitPlugins(t *testing.T) {

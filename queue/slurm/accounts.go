@@ -4,8 +4,10 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"os"
 	"os/user"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -63,22 +65,27 @@ func parseAccounts(output string, uid int) Accounts {
 }
 
 // checkQuotaIsNotZero makes a refusal permanent if no wait could bring room.
-func (c *Client) checkQuotaIsNotZero(ctx context.Context, refusal *Error, plan Plan) {
-	site, _ := c.Site(ctx, cmp.Or(plan.Clusters()...))
-	account := cmp.Or(plan.Flags.Value("account"), site.DefaultAccount)
-	if refusal.Topic == AboutAccount && site.account(account).noJobs {
+func (c *Client) checkQuotaIsNotZero(ctx context.Context, refusal *Error, plan Plan, order Order) {
+	cluster := cmp.Or(plan.Clusters()...)
+	site, _ := c.Site(ctx, cluster)
+	account, qos := cmp.Or(plan.Flags.Value("account"), site.DefaultAccount), plan.Flags.Value("qos")
+	// Which QOS is the default does not show. But a quota for each user that has no room for a first job is zero.
+	if closed := site.closedQOS(); qos == "" && len(closed) > 0 && order.Count <= 1 && strings.Contains(refusal.Text, "PerUser") {
+		if jobs, err := c.squeue(ctx, cluster, "-o", "%i"); err == nil && jobs == "" {
+			qos = closed[0]
+		}
+	}
+	switch {
+	case refusal.Topic == AboutAccount && site.account(account).noJobs:
 		refusal.Kind, refusal.Hint = Permanent, fmt.Sprintf("the account %q may have no jobs; %s", account, accountHint)
+	case refusal.Topic == AboutQOS && site.qos[qos].noJobs:
+		refusal.Kind = Permanent
+		refusal.Hint = fmt.Sprintf("the QOS %q of the account %q may have no jobs; name another, with --sbatch --qos=NAME or --sbatch --account=NAME", qos, account)
 	}
-	for name, found := range site.qos {
-		if refusal.Topic != AboutQOS || !found.noJobs || cmp.Or(plan.Flags.Value("qos"), name) != name {
-			continue
-		}
-		// Which QOS is the default does not show. But if none of our jobs fills the quota, it is this one.
-		if jobs, err := c.squeue(ctx, "", "-o", "%i"); err == nil && (jobs == "" || plan.Flags.Value("qos") == name) {
-			refusal.Kind = Permanent
-			refusal.Hint = fmt.Sprintf("the QOS %q of the account %q may have no jobs; name another, with --sbatch --qos=NAME or --sbatch --account=NAME", name, account)
-		}
-	}
+}
+
+func (a Accounts) closedQOS() []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(a.qos)), func(name string) bool { return !a.qos[name].noJobs })
 }
 
 // StepUsage asks accounting what the steps of a job used: the most memory on one node, and their CPU time.

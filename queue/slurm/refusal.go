@@ -232,7 +232,7 @@ const accountHint = "name an account that you may use, with --sbatch --account=N
 func Tidy(said string) string {
 	var lines []string
 	for line := range strings.Lines(said) {
-		for _, prefix := range []string{"sbatch: ", "srun: ", "scancel: ", "scontrol: ", "squeue: ", "sinfo: ", "error: ", "fatal: ", "slurm_load_jobs error: ", "slurm_load_partitions: Access/permission denied", "Batch job submission failed: "} {
+		for _, prefix := range []string{"sbatch: ", "srun: ", "scancel: ", "scontrol: ", "squeue: ", "sinfo: ", "error: ", "fatal: ", "slurm_load_jobs error: ", "slurm_load_partitions: ", "slurm_load_partitions error: ", "Batch job submission failed: "} {
 			line = strings.TrimPrefix(line, prefix)
 		}
 		if line = strings.TrimSpace(line); line != "" {

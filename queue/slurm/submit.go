@@ -53,7 +53,7 @@ func (c *Client) Submit(ctx context.Context, plan Plan, order Order, script stri
 	}
 	refusal.explain(said, flags)
 	if refusal.Kind == Full && (refusal.Topic == AboutAccount || refusal.Topic == AboutQOS) {
-		c.checkQuotaIsNotZero(ctx, refusal, plan)
+		c.checkQuotaIsNotZero(ctx, refusal, plan, order)
 	}
 	return JobID{}, refusal
 }
