@@ -15,7 +15,7 @@ func (r *recipe) queries() []string {
 }
 
 // waitingCalls starts that many calls, and returns once all their tasks run.
-func (r *recipe) waitingCalls(n int) (calls []*call) {
+func (r *recipe) waitingCalls(n int) (calls []*invocation) {
 	r.gate()
 	for task := 1; task <= n; task++ {
 		calls = append(calls, r.start(fmt.Sprint("log/x.", task, ".log"), "gate", fmt.Sprint(task)))

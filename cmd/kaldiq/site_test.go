@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
 	"path/filepath"
 	"strings"
 	"testing"
@@ -19,14 +18,9 @@ func (r *recipe) asOrdinaryUser() *recipe {
 	slurmtest.Need(r, "setpriv")
 	const become = "setpriv --reuid=games --regid=games --clear-groups"
 	r.mustBePossible("root, to become another user", append(strings.Fields(become), "true")...)
-	private, err := os.MkdirTemp("", "kaldiq-games-") //nolint:usetesting // its sockets need a short path
-	if err != nil {
-		r.Fatal(err)
-	}
-	r.Cleanup(func() { _ = os.RemoveAll(private) })
-	r.spawn("chmod", "go+rx", filepath.Dir(r.dir), filepath.Dir(binDir), filepath.Dir(r.cluster.Conf)).want(0)
-	r.spawn("chown", "games:", r.dir, private).want(0)
-	r.env = append(r.env, "KALDIQ_RUNTIME_DIR="+private, "USER=games", "HOME="+r.dir)
+	r.spawn("chmod", "go+rx", filepath.Dir(r.dir), filepath.Dir(r.cluster.Conf)).want(0)
+	r.spawn("chown", "games:", r.dir).want(0)
+	r.env = append(r.env, "USER=games", "HOME="+r.dir)
 	r.script("kaldiq", fmt.Sprintf(`((UID)) || exec %s "$0" "$@"; exec %s/kaldiq "$@"`, become, binDir))
 	return r
 }
@@ -247,7 +241,7 @@ func TestSiteThatIsBusy(t *testing.T) {
 	r := onOwnCluster(t).asOrdinaryUser().with("--stuck-after", "1s")
 	free := r.occupy("-w", "n1", "--exclusive")
 	r.slurm("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=test")
-	waiting := []*call{
+	waiting := []*invocation{
 		r.start("-p", "short,shared", "--time", "60", "a/x.log", "true"),
 		r.start("-p", "shared,short", "--time", "60", "b/x.log", "true"),
 		r.start("--num-nodes", "2", "c/x.log", "true"),

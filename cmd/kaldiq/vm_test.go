@@ -5,7 +5,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"regexp"
 	"syscall"
 	"testing"
@@ -23,7 +22,6 @@ func inVM(t *testing.T) *recipe {
 	if kind := r.spawn("stat", "-f", "-c", "%T", ".").want(0).stdout.String(); kind != "nfs\n" {
 		t.Fatalf("%s is on %q; run this with scripts/test --vm", r.dir, kind)
 	}
-	r.env = append(r.env, "KALDIQ_RUNTIME_DIR=/run/"+filepath.Base(filepath.Dir(r.dir)))
 	return r
 }
 
@@ -90,7 +88,7 @@ func TestVMCallHasOneOwnerAcrossClients(t *testing.T) {
 	r.await("both tasks", func() bool { return len(r.glob("at.*")) == 2 })
 	r.match("status", r.spawn("elsewhere", "login2", "kaldiq", "status", "--json").want(0).stdout.String(), `"client_alive":true`)
 	client.signal(syscall.SIGKILL).want(-1)
-	heirs := []*call{r.spawn("elsewhere", "login2", "kaldiq", "attach"), r.spawn("elsewhere", "login3", "kaldiq", "attach")}
+	heirs := []*invocation{r.spawn("elsewhere", "login2", "kaldiq", "attach"), r.spawn("elsewhere", "login3", "kaldiq", "attach")}
 	r.await("one to take over", func() bool { return len(r.glob("q/*.work/owner.*")) > 0 })
 	r.write("open", "")
 	for _, heir := range heirs {
