@@ -82,9 +82,9 @@ func TestAUsedSlotIsLikeANewOne(t *testing.T) {
 	r := onSharedCluster(t).holding().with("--max-jobs-run", "1")
 	r.write("path.sh", "echo sourced >>sourcings\n")
 	r.script("litter", `dd if=/dev/zero bs=80M count=1 status=none | sleep 1; (setsid sleep 600 & echo $! >pid.1); sleep 600 & echo $! >pid.2`)
-	r.script("show", `pwd; umask; ulimit -Sn -Sc -Ss; grep -E 'Sig(Ign|Blk)' /proc/self/status; ls /proc/self/fd; type -t helper; env | grep -Ev '^(SLURM|SRUN|PMI)' | sort; sleep 0.3`)
+	r.script("show", `pwd; umask; ulimit -Sn -Sc -Ss; grep -E 'Sig(Ign|Blk)' /proc/self/status; ls /proc/self/fd; type -t helper; env | grep -Ev '^(SLURM|SRUN|PMI|SHLVL)|external-launcher|HYDRA' | sort; sleep 0.3`)
 	r.shell(`umask 077; ulimit -Sn 200; helper() { :; }; export -f helper; trap '' USR1; export FIRST=1; exec 7>fd; $cmd log/first.log ` +
-		`'umask; ulimit -Sn; type -t helper; litter; export LEFT=1; ulimit -Ss 4000; trap "" INT; exec 5<path.sh; cd /'`).want(0)
+		`eval 'umask; ulimit -Sn; type -t helper; litter; export LEFT=1; ulimit -Ss 4000; trap "" INT; exec 5<path.sh; cd /'`).want(0)
 	r.wantLog("log/first.log", 0, `^0077\n200\nfunction$`)
 	for _, task := range []int{1, 2} {
 		if process.Alive(r.pidOf(task)) {
@@ -290,7 +290,7 @@ func TestGPUsAreHeldOnlyIfAsked(t *testing.T) {
 	r.start("--gpu", "0", "log/x.log", "echo", "${CUDA_VISIBLE_DEVICES-none}").want(0)
 	r.wantLog("log/x.log", 0, `^none$`)
 	r.spawn("kaldiq", "cancel").want(0, anything)
-	r.match("usage", r.spawn("kaldiq", "usage").want(0, anything).stdout.String(), `(?i)idle.*CPU.*GPU`)
+	r.match("usage", r.spawn("kaldiq", "usage", "--json").want(0, anything).stdout.String(), `"idle_held_cpu_seconds":[0.]*[1-9]`, `"idle_held_gpu_seconds":[0.]*[1-9]`)
 }
 
 func TestNothingInTheStateFolderIsTrusted(t *testing.T) {

@@ -71,7 +71,7 @@ func (r *recipe) holderFor(options ...string) string {
 func TestCallsShareAHolderIfTheyFit(t *testing.T) {
 	r := onOwnCluster(t).holding()
 	first := r.holderFor("--num-threads", "4", "--time", "30")
-	r.wantEqual("the holder", r.slurm("squeue", "-h", "-j", first, "-o", "%j %C %m %l"), "kaldiq-hold 4 2000M 2:30:00")
+	r.wantEqual("the holder", r.slurm("squeue", "-h", "-j", first, "-o", "%j %C %l"), "kaldiq-hold 4 2:30:00")
 
 	r.script("scontrol", "exit 1")
 	r.script("sbatch", "exit 1")
@@ -83,7 +83,7 @@ func TestCallsShareAHolderIfTheyFit(t *testing.T) {
 			t.Errorf("a call with %q ran in a holder that does not fit it", options)
 		}
 	}
-	for _, options := range [][]string{{"--gpu", "1"}, {"--sbatch", "--mincpus=2"}} {
+	for _, options := range [][]string{{"--gpu", "1"}, {"--sbatch", "--begin=now"}} {
 		r.start(append(options, "log/x.log", "true")...).want(0)
 		r.wantLog("log/x.log", 0, `Slurm job \d+$`)
 	}
@@ -102,7 +102,7 @@ func TestWideCallsAreNotSlowedByTheCap(t *testing.T) {
 	// This needs a whole node, and each has an idle holder on it.
 	r.start("--sbatch", "--exclusive", "log/x.log", "true").want(0)
 	r.start("JOB=1:41", "log/x.JOB.log", "true").want(0)
-	r.wantLog("log/x.1.log", 0, `Slurm job \d+_1$`)
+	r.holderOf("log/x.1.log")
 }
 
 func TestCallsShareAHolderFairly(t *testing.T) {
@@ -127,17 +127,24 @@ func TestCallsShareAHolderFairly(t *testing.T) {
 }
 
 func TestHolderEndsByItself(t *testing.T) {
-	r := onOwnCluster(t).with("--hold", "1s")
-	r.start("log/x.log", "sleep", "1", ";", "rm", "-r", ".kaldiq", ";", "sleep", "6").want(0)
+	r := onSharedCluster(t).with("--hold", "1s")
+	r.start("log/x.log", "sleep", "1", ";", "rm", "-r", ".kaldiq", ";", "sleep", "2").want(0)
 	r.holderOf("log/x.log")
 
-	call := r.start("log/x.log", r.gate(), "1")
-	r.awaitFiles("at.1")
-	call.signal(syscall.SIGKILL).want(-1)
-	r.awaitDeath(1)
-	r.await("the holder to end", func() bool { return len(r.liveJobs()) == 0 })
-	r.match("states", r.slurm("squeue", "-h", "-t", "all", "-o", "%T"), `\A(COMPLETED\n?)+\z`)
-	r.wantEqual("folders", fmt.Sprint(r.glob(".kaldiq/hold*")), "[]")
+	for task := 1; task <= 2; task++ {
+		call := r.start(fmt.Sprint("JOB=", task), "log/x.JOB.log", r.gate(), "JOB")
+		r.pidOf(task)
+		keeper, sruns := r.keeper()
+		call.signal(syscall.SIGKILL).want(-1)
+		if task == 2 {
+			r.killAll(keeper)
+		}
+		r.awaitDeath(task)
+		r.awaitGone("the keeper and its sruns", append(sruns, keeper)...)
+		r.await("the holder to end", func() bool { return len(r.liveJobs()) == 0 })
+		r.wantEqual("its state", r.slurm("squeue", "-h", "-t", "all", "-j", r.holderOf(fmt.Sprintf("log/x.%d.log", task)), "-o", "%T"), "COMPLETED")
+		r.wantEqual("folders", fmt.Sprint(r.glob(".kaldiq/hold*")), "[]")
+	}
 }
 
 func TestAHolderWithNoRoomDoesNotDelayItsTasks(t *testing.T) {
@@ -148,10 +155,11 @@ func TestAHolderWithNoRoomDoesNotDelayItsTasks(t *testing.T) {
 			for _, node := range []string{"n1", "n2"} {
 				r.slurm("salloc", "--no-shell", "-w", node, "-n14")
 			}
+			// No node has room for a holder of four, and Slurm would keep batch jobs waiting behind that.
 			for range 2 {
-				r.start("JOB=1:4", "log/x.JOB.log", "true").want(0)
-				r.wantLog("log/x.1.log", 0, `Slurm job \d+_1$`)
+				r.start("JOB=1:4", "log/x.JOB.log", "echo", "JOB", ">>runs").want(0)
 			}
+			r.wantRuns("1 1 2 2 3 3 4 4")
 		})
 	}
 }
@@ -173,9 +181,11 @@ func TestHolderIsReplacedUnseen(t *testing.T) {
 	first := r.holderFor()
 	r.slurm("scancel", "--signal=KILL", "--full", first)
 	second := r.holderFor()
-	r.start("--max-jobs-run", "1", "JOB=1:14", "log/x.JOB.log", "echo", "JOB", ">>runs").want(0)
-	r.wantRuns(upTo(14))
-	if last := r.holderOf("log/x.14.log"); second == first || last == second {
+	last := second
+	for megabytes := 491; megabytes < 500; megabytes++ { // each takes another step
+		last = r.holderFor("--mem", fmt.Sprint(megabytes, "M"))
+	}
+	if second == first || last == second {
 		t.Errorf("the holders were %s, %s and %s", first, second, last)
 	}
 

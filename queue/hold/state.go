@@ -105,7 +105,7 @@ func forbiddenFile(recipeDir string) string {
 
 func stepsAreForbidden(recipeDir string) bool {
 	info, err := os.Lstat(forbiddenFile(recipeDir))
-	return err == nil && private.Ours(info) && time.Since(info.ModTime()) < forbiddenFor
+	return err == nil && info.Mode().IsRegular() && private.Ours(info) && time.Since(info.ModTime()) < forbiddenFor
 }
 
 func rememberForbidden(recipeDir string) {

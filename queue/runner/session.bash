@@ -7,7 +7,11 @@ kq_serve() {
   kq_in_slot=1 kq_job=$SLURM_JOB_ID.$SLURM_STEP_ID kq_resumed=''
   exec 9<&0 </dev/null
   # Without SLURM_OVERLAP, an srun in the command would wait for this step's CPUs for ever.
-  export SLURM_OVERLAP=1 SLURM_JOB_NAME=$kq_name SLURM_SUBMIT_DIR=$kq_dir HOSTNAME
+  export SLURM_OVERLAP=1
+  # Slurm does the rest for a batch job.
+  export SLURM_JOB_NAME=$kq_name SLURM_SUBMIT_DIR=$kq_dir HOSTNAME=$kq_node TMPDIR=${TMPDIR:-/tmp}
+  [[ -d $TMPDIR ]] || command -p mkdir -m 700 -- "$TMPDIR" 2>/dev/null || TMPDIR=/tmp
+  cd -- "$kq_dir" 2>/dev/null || : # each task tries again, and reports it
   kq_prepare_runner
   while read -r -t 120 -u 9 order kq_task kq_launch kq_threads kq_limit_ms && [[ $order == run && ! $kq_terminated ]]; do
     kq_run_task && { times && echo "confirmed=0$kq_newline$kq_result"; } >>"$kq_run.start" || exit 1
