@@ -41,6 +41,9 @@ func printFailures(c *cli.Context, tree *report.Tree) error {
 		printed += " in " + report.Count(groups, "group")
 	}
 	say("read %s and %s; printed %s", report.Count(failures.Experiments, "experiment"), report.Count(failures.Tasks, "task"), printed)
+	if failures.CanRerun {
+		say("to run %s again: %s", map[bool]string{true: "it", false: "them"}[tasks == 1], sameSelection(c, "rerun"))
+	}
 	return nil
 }
 
@@ -51,11 +54,17 @@ func printFailureGroup(out *screen.Screen, group *report.Group) {
 		for _, call := range group.Calls {
 			out.Prose(screen.Plain, "  alike:   ", call.Tasks()+" of "+call.Log)
 		}
+		if items := group.Items(); items != "" {
+			out.Prose(screen.Plain, "  items:   ", items)
+		}
 		if nodes := group.Nodes(); nodes != "" {
 			out.Prose(screen.Plain, "  nodes:   ", nodes)
 		}
 	}
 	out.Prose(screen.Plain, "  shown:   ", first.Origin())
+	if first.Item != nil {
+		out.Verbatim("  item:    ", *first.Item)
+	}
 	out.Verbatim("  command: ", report.Show(first.Command))
 	out.Verbatim("  log:     ", first.Log)
 	if first.NoTrace != "" {

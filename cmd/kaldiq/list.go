@@ -23,21 +23,19 @@ func listCommand() *cli.Command {
 	}, func(c *cli.Context, tree *report.Tree) error {
 		verified := c.Bool("verify")
 		if verified {
-			cluster, err := newSlurm()
-			if err != nil {
-				return err
-			}
-			if err := call.VerifyAll(context.Background(), cluster, tree.Paths()); err != nil {
+			if err := call.VerifyAll(context.Background(), tree.Paths()); err != nil {
 				say("warning: %v", err)
 				verified = false
 			}
 		}
-		experiments, all := tree.List()
-		if err := printList(experiments, all, c.Bool("json")); err != nil {
+		list := tree.List()
+		if err := printList(list.Experiments, list.All, c.Bool("json")); err != nil {
 			return err
 		}
-		if all.Unfinished() > 0 && !verified {
-			say("warning: pending and running counts may be stale: they are what each call last wrote down; --verify asks Slurm")
+		orphans := slices.DeleteFunc(list.Unfinished, func(path string) bool { return verified || call.ClientLives(c.Context, path) })
+		if len(orphans) > 0 {
+			say("warning: pending and running counts may be stale: the client of %s is gone; --verify asks Slurm, and `%s` takes over",
+				report.Count(len(orphans), "call"), sameSelection(c, "attach"))
 		}
 		return nil
 	})

@@ -19,6 +19,7 @@ import (
 
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
+	"kaldiq/queue/text"
 )
 
 // reportHeapBytes is where the collector stops letting the heap double: reports
@@ -63,6 +64,21 @@ func reportCommand(command cli.Command, action func(*cli.Context, *report.Tree) 
 		return action(c, tree)
 	}
 	return &command
+}
+
+// sameSelection is the line that has another subcommand act on the experiments that this one was given.
+func sameSelection(c *cli.Context, subcommand string) string {
+	words := []string{"kaldiq", subcommand}
+	if c.IsSet("dir") {
+		words = append(words, "--dir", c.String("dir"))
+	}
+	if strings.HasPrefix(c.Args().First(), "-") {
+		words = append(words, "--")
+	}
+	if c.Args().Present() {
+		words = append(words, c.Args().First())
+	}
+	return text.QuoteAll(words)
 }
 
 // compilePattern also takes a path as a shell completes it: ./exp/mono/

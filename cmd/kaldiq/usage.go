@@ -4,9 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-	"strconv"
 
 	"github.com/urfave/cli/v2"
 
@@ -43,15 +41,11 @@ func usageCommand() *cli.Command {
 }
 
 func writeUsagePage(path string, tree *report.Tree, usage *report.Usage) error {
-	folder, err := filepath.Abs(tree.Dir)
-	if err != nil {
-		return err
-	}
 	file, err := os.Create(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(page.Write(file, folder, usage, tree.Failures()), file.Close())
+	return errors.Join(page.Write(file, tree.Root(), usage, tree.Failures()), file.Close())
 }
 
 func printUsageJSON(usage *report.Usage) error {
@@ -65,10 +59,12 @@ func printUsageJSON(usage *report.Usage) error {
 }
 
 func printUsageTables(out *screen.Screen, usage *report.Usage) {
-	out.Table(usageTable("time", usage.Steps, timeColumns(usage.Steps)))
+	out.Table(usageTable("time", usage.Times()))
 	out.Blank()
-	out.Table(usageTable("requests", usage.Steps, requestColumns()))
-	out.Blank()
+	if requests := usage.Requests(); len(requests.Steps) > 0 {
+		out.Table(usageTable("requests", requests))
+		out.Blank()
+	}
 	for _, sentence := range usage.Summary() {
 		out.Prose(screen.Plain, "", sentence)
 	}
@@ -79,45 +75,12 @@ func printUsageTables(out *screen.Screen, usage *report.Usage) {
 	out.Prose(screen.Faint, "", usage.Method())
 }
 
-type usageColumn struct {
-	title, short string
-	figure       func(*report.StepUsage) string
-}
-
-// timeColumns leaves out the columns that would be 0 for every step.
-func timeColumns(steps []*report.StepUsage) []usageColumn {
-	columns := []usageColumn{
-		{"tasks", "", func(s *report.StepUsage) string { return strconv.Itoa(s.Tasks) }},
-		{"wall", "", func(s *report.StepUsage) string { return report.Show(s.Wall) }},
-		{"queue", "", func(s *report.StepUsage) string { return report.Show(s.Queue) }},
-		{"CPU", "", func(s *report.StepUsage) string { return report.Show(s.CPU) }},
-		{"efficiency", "eff", func(s *report.StepUsage) string { return report.Show(s.Efficiency) }},
-	}
-	if slices.ContainsFunc(steps, func(s *report.StepUsage) bool { return s.GPUs > 0 }) {
-		columns = append(columns, usageColumn{"GPU", "", func(s *report.StepUsage) string { return report.Show(s.GPU) }})
-	}
-	if slices.ContainsFunc(steps, func(s *report.StepUsage) bool { return s.UnknownAttempts > 0 }) {
-		columns = append(columns, usageColumn{"unknown", "unk", func(s *report.StepUsage) string { return strconv.Itoa(s.UnknownAttempts) }})
-	}
-	return columns
-}
-
-func requestColumns() []usageColumn {
-	return []usageColumn{
-		{"peak", "", func(s *report.StepUsage) string { return report.Show(s.PeakMemory) }},
-		{"asked", "", func(s *report.StepUsage) string { return report.Show(s.RequestedMemory) }},
-		{"limit", "", func(s *report.StepUsage) string { return report.Show(s.GrantedMemory) }},
-		{"try --mem", "try mem", func(s *report.StepUsage) string { return report.Show(s.SuggestedMem) }},
-		{"threads", "thr", func(s *report.StepUsage) string { return strconv.Itoa(s.Threads) }},
-		{"try --num-threads", "try threads", func(s *report.StepUsage) string { return report.Show(s.SuggestedThreads) }},
-	}
-}
-
 // usageTable has a heading for each experiment, and a row for each of its steps.
-func usageTable(title string, steps []*report.StepUsage, columns []usageColumn) screen.Table {
+func usageTable(title string, figures report.Table) screen.Table {
+	steps, columns := figures.Steps, slices.DeleteFunc(figures.Columns, func(c report.Column) bool { return c.Detail })
 	table := screen.Table{Title: title}
 	for _, column := range columns {
-		table.Columns = append(table.Columns, screen.Column{Title: column.title, Short: column.short})
+		table.Columns = append(table.Columns, screen.Column{Title: column.Title, Short: column.Short})
 	}
 	for i, step := range steps {
 		if i == 0 || step.Experiment != steps[i-1].Experiment {
@@ -125,7 +88,7 @@ func usageTable(title string, steps []*report.StepUsage, columns []usageColumn) 
 		}
 		row := screen.Row{Name: "  " + step.Step}
 		for _, column := range columns {
-			cell := screen.Cell{Text: column.figure(step)}
+			cell := screen.Cell{Text: column.Figure(step)}
 			if cell.Text == report.Unknown {
 				cell.Style = screen.Faint
 			}

@@ -22,6 +22,7 @@ type call struct {
 	*Journal
 	began    journal.Time
 	ended    bool
+	held     bool   // it had --hold
 	log      string // as in journal.Call
 	variable string
 	step     string
@@ -68,7 +69,7 @@ func readCall(j *Journal) (*call, error) {
 	}
 	header := &reader.Call
 	c := &call{
-		Journal: j, began: header.Began, ended: ended,
+		Journal: j, began: header.Began, ended: ended, held: header.Backend == journal.OnHold,
 		log: header.Log, variable: header.Var, step: StepOf(header.Log, header.Var),
 	}
 	for _, state := range journal.States {

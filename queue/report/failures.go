@@ -42,6 +42,8 @@ type Failure struct {
 type Failures struct {
 	// Experiments and Tasks count all that was read, and Failed what went wrong.
 	Experiments, Tasks, Failed int
+	// CanRerun says that some failure that has been read has its call's options on record. The first release kept none.
+	CanRerun bool
 
 	tree  *Tree
 	calls []*call // those with a failure
@@ -89,7 +91,7 @@ func (f *Failures) All() iter.Seq[Failure] {
 	return func(yield func(Failure) bool) {
 		for calls := range groupBy(f.calls, byStep) {
 			for _, c := range calls {
-				reader := failureReader{tree: f.tree, call: c, yield: yield, seen: taskBits{}}
+				reader := failureReader{Failures: f, call: c, yield: yield, seen: taskBits{}}
 				reader.read()
 				if reader.stopped {
 					return
@@ -102,7 +104,7 @@ func (f *Failures) All() iter.Seq[Failure] {
 // failureReader yields the failures of one call. A journal has them in the
 // order that they ended, so they are sorted, a bounded batch at a time.
 type failureReader struct {
-	tree    *Tree
+	*Failures
 	call    *call
 	yield   func(Failure) bool
 	stopped bool
@@ -115,7 +117,7 @@ type failureReader struct {
 
 func (r *failureReader) read() {
 	r.tree.scan(r.call, func(header *journal.Call, record journal.Record) {
-		r.header = *header
+		r.header, r.CanRerun = *header, r.CanRerun || record.Setup != nil
 		if last := record.Attempt; last != nil && !last.Again && last.Cause != queue.Requeued {
 			r.add(last)
 		}

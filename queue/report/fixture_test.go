@@ -48,6 +48,11 @@ func (r *recipe) link(name, target string) { r.must(os.Symlink(target, r.path(na
 // call writes an ended call's journal in queueDir, later than those before it.
 // Journals' names run backwards, so that only their times give the order.
 func (r *recipe) call(queueDir string, call journal.Call, attempts ...journal.Attempt) {
+	r.callWith(queueDir, call, nil, attempts...)
+}
+
+// callWith has other records before the attempts. If the first is a setup for a call that grows, the header has no tasks.
+func (r *recipe) callWith(queueDir string, call journal.Call, first []journal.Record, attempts ...journal.Attempt) {
 	r.calls++
 	if call.Began == 0 {
 		call.Began = epoch + journal.Time(r.calls)
@@ -55,7 +60,10 @@ func (r *recipe) call(queueDir string, call journal.Call, attempts ...journal.At
 	for _, attempt := range attempts {
 		call.Tasks.Add(attempt.Task)
 	}
-	writer, err := journal.Create(r.path(fmt.Sprintf("%s/%d.jsonl", queueDir, 9999-r.calls)), call)
+	if len(first) > 0 && first[0].Setup != nil && first[0].Setup.Growing {
+		first, call.Tasks = append(first, journal.Record{Added: &journal.Added{Tasks: call.Tasks}}), nil
+	}
+	writer, err := journal.Create(r.path(fmt.Sprintf("%s/%d.jsonl", queueDir, 9999-r.calls)), call, first...)
 	r.must(err)
 	end := call.Began
 	for _, attempt := range attempts {
@@ -75,6 +83,12 @@ func (r *recipe) tree() *Tree {
 // logged is a batch call whose log is in the log folder beside q.
 func logged(name string) journal.Call {
 	return journal.Call{Backend: journal.OnSlurm, Var: "JOB", Log: "../log/" + name, Command: "work JOB", Threads: 1}
+}
+
+func setUp(request queue.Resources, policy queue.Policy) []journal.Record {
+	setup := &journal.Setup{}
+	setup.Request, setup.Settings.Policy = request, policy
+	return []journal.Record{{Setup: setup}}
 }
 
 func completed(task queue.Task) journal.Attempt {

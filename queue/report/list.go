@@ -60,16 +60,26 @@ type Experiment struct {
 	Counts
 }
 
-// List counts the tasks of each experiment, and of all together. A task that a
-// later call has replaced does not count.
-func (t *Tree) List() (experiments []Experiment, all Counts) {
+// List is where a Tree's experiments stand. A task that a later call has replaced does not count.
+type List struct {
+	Experiments []Experiment
+	All         Counts
+	// Unfinished has the path of each journal with a task that has not ended.
+	Unfinished []string
+}
+
+// List reads little more than each journal's first and last lines.
+func (t *Tree) List() (list List) {
 	for calls := range groupBy(t.currentCalls(), byExperiment) {
 		experiment := Experiment{Path: calls[0].Experiment}
 		for _, c := range calls {
 			experiment.add(c)
-			all.add(c)
+			list.All.add(c)
+			if c.counts().Unfinished() > 0 {
+				list.Unfinished = append(list.Unfinished, c.Path)
+			}
 		}
-		experiments = append(experiments, experiment)
+		list.Experiments = append(list.Experiments, experiment)
 	}
-	return experiments, all
+	return list
 }

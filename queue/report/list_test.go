@@ -21,13 +21,13 @@ func TestALaterCallReplacesTheTasksWhoseLogsItWrites(t *testing.T) {
 	r.call("q", journal.Call{Log: "/dev/null"}, failed(1))
 	r.call("q", journal.Call{Log: "/dev/null"}, completed(1))
 
-	experiments, all := r.tree().List()
-	wantEqual(t, "experiments", experiments, []Experiment{
+	list := r.tree().List()
+	wantEqual(t, "experiments", list.Experiments, []Experiment{
 		{".", Counts{Completed: 1, Failed: 1, Total: 2}},
 		{"exp/a", Counts{Completed: 3, Failed: 1, Total: 4}},
 		{"exp/b", Counts{Completed: 1, Failed: 1, Total: 2}},
 	})
-	wantEqual(t, "all", all, Counts{Completed: 5, Failed: 3, Total: 8})
+	wantEqual(t, "all", list.All, Counts{Completed: 5, Failed: 3, Total: 8})
 }
 
 func TestReplacingAgreesWithAMapOfLogs(t *testing.T) {
@@ -46,7 +46,7 @@ func TestReplacingAgreesWithAMapOfLogs(t *testing.T) {
 			}
 			r.call("q", logged(log), attempts...)
 		}
-		_, all := r.tree().List()
+		all := r.tree().List().All
 		wantEqual(t, "total", all.Total, len(lastFailed))
 		for failure := range r.tree().Failures().All() {
 			wantEqual(t, failure.Log+" last failed, and is shown once", lastFailed[failure.Log], true)

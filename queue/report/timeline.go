@@ -44,6 +44,7 @@ type StepLane struct {
 type Bar struct {
 	Log, Node, Cause string
 	State            queue.State
+	WentWrong        bool
 	// Queued is Started if the wait is unknown.
 	Queued, Started, Ended time.Time
 }
@@ -132,10 +133,13 @@ type laneMeter struct {
 func (m *laneMeter) add(attempt *journal.Attempt) {
 	m.spread(&m.running, runOf(attempt))
 	m.spread(&m.waiting, waitOf(attempt))
-	if last := cmp.Or(attempt.Ended, attempt.Started, attempt.Queued); last > 0 && attempt.State != queue.Completed {
+	if last := cmp.Or(attempt.Ended, attempt.Started, attempt.Queued); last > 0 && wentWrong(attempt) {
 		m.failed[min(int(m.axis.placeOf(last)), Bins-1)] = true
 	}
 }
+
+// wentWrong is false for a run that --continue followed: that is how such a task is meant to go.
+func wentWrong(a *journal.Attempt) bool { return a.State != queue.Completed && !a.Continued }
 
 func (m *laneMeter) spread(changes *[Bins + 2]float64, p period) {
 	if !p.known() {
@@ -202,7 +206,7 @@ func (n *notableAttempts) add(c *call, attempt *journal.Attempt) {
 
 func (n *notableAttempts) trim() {
 	rank := func(a attemptOf) Seconds {
-		if a.State != queue.Completed {
+		if wentWrong(a.Attempt) {
 			return latestTime + runOf(a.Attempt).length()
 		}
 		return runOf(a.Attempt).length()
@@ -219,7 +223,7 @@ func (n *notableAttempts) bars() []Bar {
 		whole := runOf(a.Attempt)
 		whole.cover(waitOf(a.Attempt))
 		bars[i] = Bar{
-			Log: a.call.logOf(a.Task), Node: a.Node, Cause: a.Message, State: a.State,
+			Log: a.call.logOf(a.Task), Node: a.Node, Cause: a.Message, State: a.State, WentWrong: wentWrong(a.Attempt),
 			Queued: whole.from.Time(), Started: a.Started.Time(), Ended: a.Ended.Time(),
 		}
 	}

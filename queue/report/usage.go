@@ -2,6 +2,8 @@ package report
 
 import (
 	"math"
+	"path/filepath"
+	"time"
 
 	"kaldiq/queue"
 	"kaldiq/queue/journal"
@@ -21,6 +23,9 @@ type StepUsage struct {
 	UnknownAttempts int `json:"unknown_attempts"`
 	NeverStarted    int `json:"never_started_attempts"`
 	MemoryKills     int `json:"memory_kills"`
+	// Continued counts the attempts that --continue followed, and TimeKills the others that ran out of time.
+	Continued int `json:"continued_attempts"`
+	TimeKills int `json:"time_kills"`
 
 	Wall        *Seconds `json:"wall_seconds"`
 	LongestWall *Seconds `json:"longest_wall_seconds"`
@@ -28,6 +33,9 @@ type StepUsage struct {
 	CPU         *Seconds `json:"cpu_seconds"`
 	Efficiency  *Share   `json:"cpu_efficiency"`
 	GPU         *Seconds `json:"gpu_seconds"`
+	// IdleCPU and IdleGPU are its share of what stood idle in the held allocations that it used.
+	IdleCPU *Seconds `json:"idle_held_cpu_seconds"`
+	IdleGPU *Seconds `json:"idle_held_gpu_seconds"`
 	// Threads and GPUs are for one task.
 	Threads int `json:"threads"`
 	GPUs    int `json:"gpus"`
@@ -37,13 +45,18 @@ type StepUsage struct {
 	GrantedMemory   *Bytes `json:"granted_memory_bytes"`
 
 	// SuggestedMem is a value for --mem, in this site's terms.
-	SuggestedMem     *string `json:"suggested_mem"`
-	SuggestedThreads *int    `json:"suggested_num_threads"`
-	SuggestedPack    *int    `json:"suggested_pack"`
+	SuggestedMem      *string `json:"suggested_mem"`
+	SuggestedThreads  *int    `json:"suggested_num_threads"`
+	SuggestedPack     *int    `json:"suggested_pack"`
+	SuggestedPackAuto bool    `json:"suggested_pack_auto"`
+	SuggestedTime     *string `json:"suggested_time"`
 
 	calls        []*call
 	memoryPerCPU bool // in the latest call
 }
+
+// Name is the step with its experiment: exp/mono/acc.
+func (s *StepUsage) Name() string { return filepath.Join(s.Experiment, s.Step) }
 
 // Usage is what the calls of a Tree cost, replaced tasks included.
 type Usage struct {
@@ -55,21 +68,33 @@ type Usage struct {
 	// It is nil if no task is known to have waited for Slurm.
 	Queued *Seconds
 
-	tree       *Tree
-	active     periods // what Elapsed measures
-	slowStarts slowStarts
+	tree                      *Tree
+	active                    periods // what Elapsed measures
+	slowStarts, slowGPUStarts slowStarts
+	idleAtMost                bool
 }
 
 // Usage reads every record of every journal.
 func (t *Tree) Usage() *Usage {
-	m := usageMeter{Usage: &Usage{tree: t}}
+	m := usageMeter{
+		Usage: &Usage{tree: t, slowGPUStarts: slowStarts{gpuChanges: map[journal.Time]int{}}},
+		idle:  idleMeter{tree: t, byToken: map[string]*holder{}, byJob: map[string]*holder{}},
+	}
 	for calls := range groupBy(t.calls(), byStep) {
-		step := stepMeter{StepUsage: &StepUsage{Experiment: calls[0].Experiment, Step: calls[0].step, calls: calls}}
+		step := stepMeter{
+			StepUsage: &StepUsage{Experiment: calls[0].Experiment, Step: calls[0].step, calls: calls},
+			packing:   packing{wallByJob: map[string]Seconds{}},
+		}
 		for _, c := range calls {
 			m.addCall(c, &step)
 		}
 		step.finish()
 		m.Steps = append(m.Steps, step.StepUsage)
+	}
+	m.idle.addOthers()
+	m.idleAtMost = m.idle.share(time.Now())
+	for _, step := range m.Steps {
+		step.round()
 	}
 	m.Elapsed = m.active.length()
 	if m.waitedForSlurm {
@@ -83,22 +108,23 @@ type usageMeter struct {
 	*Usage
 	running, queuedOrRunning periods
 	waitedForSlurm           bool
+	idle                     idleMeter
 }
 
 func (m *usageMeter) addCall(c *call, step *stepMeter) {
 	counts := c.counts()
-	c.tasks = nil // ragged sets are large, and only their counts matter here
 	step.Calls++
 	step.Tasks += counts.Total
 	step.Unfinished += counts.Unfinished()
 
 	active := period{c.began, c.began}
 	var firstWait period // of the attempt that started first
-	var isBatch bool
-	m.tree.scan(c, func(header *journal.Call, record journal.Record) {
-		isBatch = header.Backend == journal.OnSlurm
-		step.Threads, step.GPUs = max(step.Threads, header.Threads, 1), max(step.GPUs, header.GPUs)
-		step.memoryPerCPU = header.MemoryPerCPU
+	var asked *terms
+	hasHolder := false
+	m.tree.scanWithTerms(c, func(read *terms, record journal.Record) {
+		asked, hasHolder = read, hasHolder || record.Holder != nil
+		step.asks(asked.request)
+		m.idle.add(c, asked, step.StepUsage, record)
 		if record.End != nil {
 			active.cover(period{record.End.Time, record.End.Time})
 		}
@@ -106,11 +132,11 @@ func (m *usageMeter) addCall(c *call, step *stepMeter) {
 		if attempt == nil {
 			return
 		}
-		step.add(header, attempt)
+		step.add(asked, attempt)
 		run, wait := runOf(attempt), waitOf(attempt)
 		active.cover(run)
 		m.running.add(run)
-		if wait.known() && header.Backend != journal.OnLocal {
+		if wait.known() && asked.Backend != journal.OnLocal {
 			m.waitedForSlurm = true
 			active.cover(wait)
 			run.cover(wait)
@@ -120,27 +146,46 @@ func (m *usageMeter) addCall(c *call, step *stepMeter) {
 		}
 		m.queuedOrRunning.add(run)
 	})
+	c.tasks = nil // ragged sets are large, and only their counts mattered
 	m.active.add(active)
-	if isBatch && firstWait.known() {
-		m.slowStarts.add(firstWait.length(), active.length())
+	m.idle.endCall()
+	step.packing.endCall()
+	switch {
+	case !firstWait.known() || hasHolder || !asked.couldBeHeld():
+	case asked.request.GPUs > 0 && asked.Backend != journal.OnStep:
+		m.slowGPUStarts.add(firstWait.length(), active, asked.gpusAtOnce())
+	case asked.Backend == journal.OnSlurm:
+		m.slowStarts.add(firstWait.length(), active, 0)
 	}
 }
 
 // stepMeter adds up a StepUsage.
 type stepMeter struct {
 	*StepUsage
-	evidence
+	evidence evidence
+	packing  packing
 	// Efficiency compares only the attempts for which both times are known.
 	cpuUsed, cpuReserved Seconds
 }
 
-func (m *stepMeter) add(header *journal.Call, attempt *journal.Attempt) {
+func (m *stepMeter) asks(request queue.Resources) {
+	m.Threads, m.GPUs = max(m.Threads, request.Threads, 1), max(m.GPUs, request.GPUs)
+}
+
+func (m *stepMeter) add(asked *terms, attempt *journal.Attempt) {
+	request := asked.requestOf(attempt)
+	m.asks(request)
 	m.Attempts++
 	raise(&m.PeakMemory, attempt.PeakMemory)
 	raise(&m.RequestedMemory, attempt.RequestedMemory)
 	raise(&m.GrantedMemory, attempt.GrantedMemory)
-	if killedForMemory(attempt) {
+	switch {
+	case killedForMemory(attempt):
 		m.MemoryKills++
+	case attempt.Continued:
+		m.Continued++
+	case attempt.Cause == queue.TimeLimit:
+		m.TimeKills++
 	}
 	if wait := waitOf(attempt); wait.known() {
 		accumulate(&m.Queue, wait.length())
@@ -156,19 +201,20 @@ func (m *stepMeter) add(header *journal.Call, attempt *journal.Attempt) {
 		if m.LongestWall == nil || wall > *m.LongestWall {
 			m.LongestWall = new(wall)
 		}
-		if header.GPUs > 0 {
-			accumulate(&m.GPU, wall*Seconds(header.GPUs))
+		if request.GPUs > 0 {
+			accumulate(&m.GPU, wall*Seconds(request.GPUs))
 		}
 		if cpuKnown {
 			m.cpuUsed += cpu
-			m.cpuReserved += wall * Seconds(max(header.Threads, 1))
+			m.cpuReserved += wall * Seconds(max(request.Threads, 1))
 		}
 	case attempt.NeverStarted:
 		m.NeverStarted++
 	default:
 		m.UnknownAttempts++
 	}
-	m.weigh(header, attempt)
+	m.evidence.weigh(asked, attempt)
+	m.packing.add(asked, attempt)
 }
 
 func (m *stepMeter) finish() {
@@ -178,13 +224,17 @@ func (m *stepMeter) finish() {
 	if m.GPUs == 0 && m.Wall != nil {
 		m.GPU = new(Seconds(0))
 	}
-	// Differences of timestamps end in noise, such as 2.0000002384.
-	for _, seconds := range []*Seconds{m.Wall, m.LongestWall, m.Queue, m.CPU, m.GPU} {
+	m.evidence.suggest(m.StepUsage)
+	m.packing.suggest(m.StepUsage)
+}
+
+// round drops the noise that differences of timestamps end in, such as 2.0000002384.
+func (s *StepUsage) round() {
+	for _, seconds := range []*Seconds{s.Wall, s.LongestWall, s.Queue, s.CPU, s.GPU, s.IdleCPU, s.IdleGPU} {
 		if seconds != nil {
 			*seconds = Seconds(math.Round(float64(*seconds)*1e4) / 1e4)
 		}
 	}
-	m.suggest(m.StepUsage)
 }
 
 func cpuOf(attempt *journal.Attempt) (cpu Seconds, isKnown bool) {

@@ -2,7 +2,6 @@ package report
 
 import (
 	"math"
-	"strings"
 	"testing"
 
 	"kaldiq/queue"
@@ -41,7 +40,7 @@ func TestUsageAddsUpAttempts(t *testing.T) {
 		Wall: new(Seconds(50)), LongestWall: new(Seconds(30)), Queue: new(Seconds(8)), CPU: new(Seconds(80)),
 		Efficiency: new(Share(0.5)), GPU: new(Seconds(100)), Threads: 4, GPUs: 2,
 		PeakMemory: new(Bytes(3 * queue.GiB)), RequestedMemory: new(Bytes(4 * queue.GiB)), GrantedMemory: new(Bytes(5 * queue.GiB)),
-		SuggestedMem: new("3G"), SuggestedThreads: new(2),
+		SuggestedMem: new("4G"), SuggestedThreads: new(2),
 	})
 }
 
@@ -60,37 +59,6 @@ func TestWhatWasNotMeasuredIsUnknown(t *testing.T) {
 	wantEqual(t, "bars", len(usage.Timeline(10).Steps[0].Notable), 0)
 }
 
-func TestSuggestedRequests(t *testing.T) {
-	used := func(wall journal.Time, cpu float64, peak queue.Size) journal.Attempt {
-		attempt := timed(1, 0, 0, wall)
-		attempt.CPUSeconds, attempt.PeakMemory = &cpu, peak
-		return attempt
-	}
-	crashed := used(10, 10, queue.GiB)
-	crashed.State = queue.Failed
-	killed := journal.Attempt{Task: 2, State: queue.Killed, Cause: queue.OutOfMemory, GrantedMemory: 4 * queue.GiB}
-	for name, test := range map[string]struct {
-		attempts     []journal.Attempt
-		perCPU       bool
-		mem, threads string
-	}{
-		"headroom":                  {[]journal.Attempt{used(10, 12, 700*queue.MiB)}, false, "900M", "1"},
-		"idle":                      {[]journal.Attempt{used(10, 0, queue.MiB)}, false, "100M", "1"},
-		"for each thread":           {[]journal.Attempt{used(10, 38, 12*queue.GiB)}, true, "4G", "4"},
-		"too short to measure":      {[]journal.Attempt{used(0.3, 0.3, queue.GiB)}, false, "?", "?"},
-		"crashed early":             {[]journal.Attempt{crashed}, false, "?", "?"},
-		"killed":                    {[]journal.Attempt{killed, used(10, 10, queue.GiB)}, false, "8G", "1"},
-		"killed, then given enough": {[]journal.Attempt{killed, used(10, 10, 5*queue.GiB)}, false, "7G", "1"},
-	} {
-		r := newRecipe(t)
-		call := logged("x.JOB.log")
-		call.MemoryPerCPU = test.perCPU
-		r.call("q", call, test.attempts...)
-		step := r.tree().Usage().Steps[0]
-		wantEqual(t, name, Show(step.SuggestedMem)+" "+Show(step.SuggestedThreads), test.mem+" "+test.threads)
-	}
-}
-
 func TestTimeGoesToTheQueueOnlyWhileNothingRuns(t *testing.T) {
 	r := newRecipe(t)
 	r.call("a/q", beginning(0, logged("x.JOB.log")), timed(1, 0, 10, 20), timed(2, 0, 25, 30))
@@ -101,37 +69,56 @@ func TestTimeGoesToTheQueueOnlyWhileNothingRuns(t *testing.T) {
 	wantEqual(t, "queued", usage.Queued, new(Seconds(12)))
 }
 
-func TestHoldAndPackAreSuggestedOnlyWhereTheyWouldHelp(t *testing.T) {
-	for name, test := range map[string]struct {
-		backend      journal.Backend
-		pack         int
-		calls, tasks int
-		wall         journal.Time
-		want         string
-	}{
-		"a chain of short calls": {journal.OnSlurm, 0, 5, 2, 1, "--hold 60s"},
-		"a chain of long calls":  {journal.OnSlurm, 0, 5, 2, 600, ""},
-		"held already":           {journal.OnHold, 0, 5, 2, 1, ""},
-		"local":                  {journal.OnLocal, 0, 5, 100, 1, ""},
-		"many short tasks":       {journal.OnSlurm, 0, 1, 100, 1, "--pack 10"},
-		"packed already":         {journal.OnSlurm, 4, 1, 100, 1, ""},
-	} {
-		r := newRecipe(t)
-		for i := range test.calls {
-			began := journal.Time(i) * 1000
-			call := beginning(began, logged("x.JOB.log"))
-			call.Backend, call.Pack = test.backend, test.pack
-			var attempts []journal.Attempt
-			for task := range queue.Task(test.tasks) {
-				attempts = append(attempts, timed(task, began, began+3, began+3+test.wall))
-			}
-			r.call("q", call, attempts...)
-		}
-		advice := r.tree().Usage().Advice()
-		if len(advice) != min(len(test.want), 1) || !strings.Contains(strings.Join(advice, ""), test.want) {
-			t.Errorf("%s: got %q, want %q", name, advice, test.want)
-		}
+func TestEveryRunOfAContinuedTaskCounts(t *testing.T) {
+	r := newRecipe(t)
+	runs := []journal.Attempt{timed(1, 0, 1, 101), timed(1, 101, 102, 202), timed(1, 202, 203, 223)}
+	for i := range 2 {
+		runs[i].State, runs[i].Cause, runs[i].Again, runs[i].Continued, runs[i].GrantedSeconds = queue.Killed, queue.TimeLimit, true, true, 120
 	}
+	r.callWith("q", logged("x.log"), setUp(queue.Resources{GPUs: 2}, queue.Policy{Continue: 5}), runs...)
+	usage := r.tree().Usage()
+	step := usage.Steps[0]
+	wantEqual(t, "counts", []int{step.Tasks, step.Attempts, step.Continued, step.TimeKills}, []int{1, 3, 2, 0})
+	wantEqual(t, "times", []Seconds{*step.Wall, *step.Queue, *step.GPU}, []Seconds{220, 3, 440})
+	wantEqual(t, "advice", usage.Advice(), nil)
+	wantEqual(t, "marks on the timeline", usage.Timeline(10).All.Failures, nil)
+	wantEqual(t, "failures", r.tree().Failures().Failed, 0)
+}
+
+func TestACallThatGrewIsLikeAnyOther(t *testing.T) {
+	r := newRecipe(t)
+	first := setUp(queue.Resources{}, queue.Policy{})
+	first[0].Setup.Growing = true
+	attempts := []journal.Attempt{failed(1)}
+	for task := range queue.Range(2, 100).All() {
+		attempts = append(attempts, timed(task, 0, 3, 4))
+	}
+	attempts[1].Request = &queue.Resources{GPUs: 4, Variant: 1}
+	r.callWith("q", logged("JOB.log"), first, attempts...)
+	wantEqual(t, "counts", r.tree().List().All, Counts{Completed: 99, Failed: 1, Total: 100})
+	wantEqual(t, "failures", describeGroups(r.tree().Failures()), []string{"failed: exit status 1; task 1 of log/JOB.log"})
+	step := r.tree().Usage().Steps[0]
+	wantEqual(t, "usage", []int{step.Tasks, *step.SuggestedPack, step.GPUs, int(*step.GPU)}, []int{100, 10, 4, 4})
+}
+
+func TestTablesLeaveOutWhatIsAllUnknown(t *testing.T) {
+	r := newRecipe(t)
+	measured := timed(1, 0, 0, 0.5)
+	measured.PeakMemory = queue.GiB
+	r.call("q", logged("measured.log"), measured)
+	r.call("q", logged("unknown.log"), completed(1))
+	describe := func(table Table) (words []string) {
+		for _, column := range table.Columns {
+			words = append(words, column.Title)
+		}
+		for _, step := range table.Steps {
+			words = append(words, step.Step+":")
+		}
+		return words
+	}
+	usage := r.tree().Usage()
+	wantEqual(t, "times", describe(usage.Times()), []string{"tasks", "wall", "longest", "queue", "unknown", "measured:", "unknown:"})
+	wantEqual(t, "requests", describe(usage.Requests()), []string{"peak", "threads", "measured:"})
 }
 
 func TestTimelineCutsIdleTime(t *testing.T) {

@@ -77,3 +77,11 @@ func known[Value comparable](value Value) *Value {
 	}
 	return &value
 }
+
+// orZero takes what is unknown for nothing.
+func orZero[Value any](value *Value) (zero Value) {
+	if value == nil {
+		return zero
+	}
+	return *value
+}

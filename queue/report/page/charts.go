@@ -7,7 +7,6 @@ import (
 	"strings"
 	"time"
 
-	"kaldiq/queue"
 	"kaldiq/queue/report"
 )
 
@@ -43,7 +42,6 @@ type barView struct {
 	report.Bar
 	Wait, Wall                 report.Seconds
 	Left, WaitWidth, WallWidth percent
-	Failed                     bool
 }
 
 func viewOf(timeline *report.Timeline) timelineView {
@@ -113,7 +111,7 @@ func barViewsOf(bars []report.Bar) ([]barView, report.Seconds) {
 	for i, bar := range bars {
 		wait, wall := between(bar.Queued, bar.Started), between(bar.Started, bar.Ended)
 		views[i] = barView{
-			Bar: bar, Wait: wait, Wall: wall, Failed: bar.State != queue.Completed,
+			Bar: bar, Wait: wait, Wall: wall,
 			Left: percent(100 * between(from, bar.Queued) / span), WaitWidth: percent(100 * wait / span), WallWidth: percent(100 * wall / span),
 		}
 	}

@@ -7,6 +7,7 @@ import (
 	_ "embed"
 	"html/template"
 	"io"
+	"strings"
 
 	"kaldiq/queue/report"
 	"kaldiq/queue/text"
@@ -38,10 +39,7 @@ func Write(out io.Writer, title string, usage *report.Usage, failures *report.Fa
 	page, err := template.New("page").Funcs(template.FuncMap{
 		"printable": text.Printable,
 		"count":     report.Count,
-		"seconds":   report.Show[report.Seconds],
-		"share":     report.Show[report.Share],
-		"bytes":     report.Show[report.Bytes],
-		"number":    report.Show[int],
+		"name":      breakable,
 		"text":      report.Show[string],
 		"memory":    memoryBarsOf,
 	}).Parse(pageTemplate)
@@ -62,3 +60,15 @@ func Write(out io.Writer, title string, usage *report.Usage, failures *report.Fa
 	}
 	return buffered.Flush()
 }
+
+// breakable writes a name so that a line may break after a slash, or failing that after
+// a dot, dash or underscore. To a browser, all of a path is one word, which it breaks anywhere.
+func breakable(name string) template.HTML {
+	var html strings.Builder
+	for part := range strings.SplitAfterSeq(text.Printable(name), "/") {
+		html.WriteString(`<span class="part">` + wordBreaks.Replace(template.HTMLEscapeString(part)) + "</span>")
+	}
+	return template.HTML(html.String())
+}
+
+var wordBreaks = strings.NewReplacer("_", "_<wbr>", ".", ".<wbr>")

@@ -61,6 +61,13 @@ func TestUsersTextStaysText(t *testing.T) {
 	}
 }
 
+func TestNamesMayBreakBetweenTheirWords(t *testing.T) {
+	const want = `<span class="part">exp/</span><span class="part">a&amp;b_<wbr>c.<wbr>log</span>`
+	if got := breakable("exp/a&b_c.log"); got != want {
+		t.Errorf("got %s", got)
+	}
+}
+
 func TestThePageDoesNotGrowWithTheTasks(t *testing.T) {
 	const tasks = 10_000
 	page := pageOf(t, "x", tasks, func(task queue.Task) int { return int(task) })
