@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -9,6 +8,8 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"kaldiq/conf"
+	"kaldiq/queue/call"
 	"kaldiq/queue/checkup"
 )
 
@@ -26,10 +27,11 @@ func initCommand() *cli.Command {
 			if c.Args().Present() {
 				return errors.New("init takes no arguments; run it in the recipe's folder")
 			}
-			rules, err := starterRules(context.Background())
+			site, err := call.NewSlurm(conf.Defaults()).Site(c.Context, "")
 			if err != nil {
 				return fmt.Errorf("cannot ask Slurm about the cluster: %w; run this on a login node (without Slurm, kaldiq needs no config)", err)
 			}
+			rules := checkup.StarterRules(site)
 			if c.Bool("print") {
 				_, err = fmt.Print(rules)
 				return err
@@ -43,22 +45,6 @@ func initCommand() *cli.Command {
 			return nil
 		},
 	}
-}
-
-func starterRules(ctx context.Context) (string, error) {
-	cluster, err := newSlurm()
-	if err != nil {
-		return "", err
-	}
-	site, err := cluster.Site(ctx, "")
-	if err != nil {
-		return "", err
-	}
-	config, partitions := site.Config, site.Partitions
-	if len(partitions) == 0 {
-		return "", errors.New("it shows you no partition")
-	}
-	return checkup.StarterRules(config, partitions), nil
 }
 
 func writeRules(rules string, replace bool) error {

@@ -4,6 +4,7 @@ package checkup
 import (
 	"cmp"
 	"fmt"
+	"io"
 	"slices"
 	"strings"
 	"text/tabwriter"
@@ -14,8 +15,8 @@ import (
 	"kaldiq/queue/text"
 )
 
-// StarterRules returns a commented slurm.conf for a cluster, which must have a partition.
-func StarterRules(config slurm.Config, partitions []slurm.Partition) string {
+// StarterRules returns a commented slurm.conf for a cluster, from as much as that shows.
+func StarterRules(site slurm.Site) string {
 	var out strings.Builder
 	fmt.Fprintf(&out, `# Rules that turn a recipe's options (--mem 4G, --gpu 1) into sbatch flags, written by kaldiq init.
 # After a change, kaldiq check tries them, and kaldiq explain shows what a call would submit.
@@ -25,22 +26,13 @@ func StarterRules(config slurm.Config, partitions []slurm.Partition) string {
 #   default NAME=VALUE        as if --NAME VALUE had been typed
 #
 # The cluster runs Slurm %s. %s.
-# Its partitions, with the most that one node has:
-#
-`, config.Version, text.Capitalise(arrayLimits(config)))
-	table := tabwriter.NewWriter(&out, 0, 0, 2, ' ', 0)
-	fmt.Fprint(table, "#   partition\tnodes\tCPUs\tmemory\tGPUs\ttime limit\t\n")
-	for _, p := range partitions {
-		remark := map[bool]string{true: "the default"}[p.Default]
-		if !p.Up {
-			remark = "not up"
-		}
-		fmt.Fprintf(table, "#   %s\t%d\t%d\t%s\t%d\t%s\t%s\n", p.Name, p.Nodes, p.NodeCPUs, p.NodeMemory, p.NodeGPUs, limit(p.MaxTime), remark)
-	}
-	_ = table.Flush() // a Builder cannot fail
-
-	usual := usualPartition(partitions)
-	out.WriteString("\n# Flags that every job needs go here, such as --account=speech.\ncommand sbatch --ntasks-per-node=1" + partitionFlag(usual) + `
+`, site.Version, text.Capitalise(arrayLimits(site.Config)))
+	writePartitions(&out, site)
+	usual := usualPartition(site.Partitions)
+	fmt.Fprintf(&out, `
+# Flags that every job needs go here, such as --account=speech.
+# Without --export=ALL, a site's SBATCH_EXPORT=NONE would take even PATH from the tasks.
+command sbatch --export=ALL --ntasks-per-node=1%s
 
 # --mem is for each thread, as Kaldi's recipes expect. For the whole task, use --mem=$0.
 option mem=* --mem-per-cpu=$0
@@ -51,24 +43,72 @@ option time=* --time=$0
 option name=* --job-name=$0
 option num_nodes=* --nodes=$0
 
-`)
-	if gpu, found := gpuPartition(partitions); found {
-		flag := " --partition=" + text.Quote(gpu.Name)
-		if gpu.Name == usual.Name {
-			flag = ""
-		}
-		fmt.Fprintf(&out, "option gpu=* --gres=gpu:$0%s\n", flag)
-	} else {
-		out.WriteString("# No node has a GPU, so any other --gpu is refused.\n")
+%soption gpu=0
+
+# --partition %s, say, beats the lines above.
+option partition=* --partition=$0
+`, partitionFlag(usual, usual.Default), gpuRule(site, usual), cmp.Or(usual.Name, "long"))
+	out.WriteString("\n# ")
+	if usual.Name != "" {
+		fmt.Fprintf(&out, "A job without --time gets: %s. ", limit(cmp.Or(usual.DefaultTime, usual.MaxTime)))
 	}
-	fmt.Fprintf(&out, "option gpu=0\n\n# --partition %s, say, beats the lines above.\noption partition=* --partition=$0\n", usual.Name)
-	fmt.Fprintf(&out, "\n# A job without --time gets: %s. A lower limit often starts sooner.\n# default time=%s\n",
-		limit(cmp.Or(usual.DefaultTime, usual.MaxTime)), queue.SlurmTime(min(4*time.Hour, cmp.Or(usual.MaxTime, 4*time.Hour))))
+	fmt.Fprintf(&out, "A lower limit often starts sooner.\n# default time=%s\n", queue.SlurmTime(queue.Least(4*time.Hour, usual.MaxTime)))
 	lines := strings.Split(out.String(), "\n")
 	for i, line := range lines {
 		lines[i] = strings.TrimRight(line, " ")
 	}
 	return strings.Join(lines, "\n")
+}
+
+// hidden names what a site keeps from the user, as PrivateData does, or is "".
+func hidden(site slurm.Site) string {
+	switch {
+	case len(site.Partitions) == 0:
+		return "partitions"
+	case !slices.ContainsFunc(site.Partitions, func(p slurm.Partition) bool { return p.NodeCPUs > 0 }):
+		return "nodes"
+	}
+	return ""
+}
+
+func writePartitions(out io.Writer, site slurm.Site) {
+	table := tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
+	switch {
+	case len(site.Partitions) == 0:
+		fmt.Fprint(out, "# It does not show you its partitions. If it has no default, add --partition=NAME to the command line.\n")
+	case hidden(site) != "":
+		fmt.Fprint(table, "# It does not show you its nodes. Its partitions:\n#\n#   partition\tnodes\ttime limit\t\n")
+	default:
+		fmt.Fprint(table, "# Its partitions, with the most that one node has:\n#\n#   partition\tnodes\tCPUs\tmemory\tGPUs\ttime limit\t\n")
+	}
+	for _, p := range site.Partitions {
+		remark := map[bool]string{true: "the default"}[p.Default]
+		if !p.Up {
+			remark = "not up"
+		}
+		fmt.Fprintf(table, "#   %s\t%d\t", p.Name, p.Nodes)
+		if hidden(site) == "" {
+			fmt.Fprintf(table, "%d\t%s\t%d\t", p.NodeCPUs, p.NodeMemory, p.NodeGPUs)
+		}
+		fmt.Fprintf(table, "%s\t%s\n", limit(p.MaxTime), remark)
+	}
+	_ = table.Flush() // a Builder cannot fail
+}
+
+// gpuRule counts CPUs itself, because Slurm 20.11 refuses --cpus-per-gpu here.
+func gpuRule(site slurm.Site, usual slurm.Partition) string {
+	gpu, found := gpuPartition(site)
+	rule := "# One CPU for each GPU, unless --num-threads says otherwise; cut takes the 2 from --gpu a100:2.\n" +
+		"option gpu=* --gres=gpu:$0 --cpus-per-task=$(echo $0 | cut -d: -f2)"
+	switch {
+	case found && hidden(site) != "":
+		return "# Only its name says that this partition has GPUs.\n" + rule + partitionFlag(gpu, gpu.Name == usual.Name) + "\n"
+	case found:
+		return rule + partitionFlag(gpu, gpu.Name == usual.Name) + "\n"
+	case hidden(site) != "":
+		return "# If the GPUs are in a partition of their own, add --partition=NAME to this rule.\n" + rule + "\n"
+	}
+	return "# No node has a GPU, so any other --gpu is refused.\n"
 }
 
 func limit(d time.Duration) string {
@@ -86,15 +126,18 @@ func arrayLimits(config slurm.Config) string {
 		min(config.MaxArrayTasks, config.MaxArraySize), config.MaxArraySize)
 }
 
-func partitionFlag(p slurm.Partition) string {
-	if p.Default {
+func partitionFlag(p slurm.Partition, implied bool) string {
+	if implied || p.Name == "" {
 		return ""
 	}
 	return " --partition=" + text.Quote(p.Name)
 }
 
-// best returns the first of the partitions that score highest.
+// best returns the first of the partitions that score highest, or of none one with no name.
 func best(partitions []slurm.Partition, merits ...func(slurm.Partition) bool) slurm.Partition {
+	if len(partitions) == 0 {
+		return slurm.Partition{}
+	}
 	return slices.MaxFunc(partitions, func(a, b slurm.Partition) int {
 		for _, has := range merits {
 			if has(a) != has(b) {
@@ -113,10 +156,17 @@ func hasGPUs(p slurm.Partition) bool   { return p.NodeGPUs > 0 }
 func allowsHours(p slurm.Partition) bool { return p.MaxTime == 0 || p.MaxTime > 2*time.Hour }
 
 func usualPartition(partitions []slurm.Partition) slurm.Partition {
-	return best(partitions, usable, isDefault, allowsHours, func(p slurm.Partition) bool { return !hasGPUs(p) })
+	return best(partitions, usable, isDefault, allowsHours, func(p slurm.Partition) bool { return !hasGPUs(p) && !namedForGPUs(p) })
 }
 
-func gpuPartition(partitions []slurm.Partition) (slurm.Partition, bool) {
-	p := best(partitions, hasGPUs, usable, allowsHours, func(p slurm.Partition) bool { return strings.Contains(strings.ToLower(p.Name), "gpu") }, isDefault)
-	return p, hasGPUs(p)
+func namedForGPUs(p slurm.Partition) bool { return strings.Contains(strings.ToLower(p.Name), "gpu") }
+
+// gpuPartition goes by names alone where the nodes are hidden.
+func gpuPartition(site slurm.Site) (slurm.Partition, bool) {
+	offersGPUs := hasGPUs
+	if hidden(site) != "" {
+		offersGPUs = namedForGPUs
+	}
+	p := best(site.Partitions, offersGPUs, usable, allowsHours, namedForGPUs, isDefault)
+	return p, offersGPUs(p)
 }
