@@ -8,8 +8,6 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"kaldiq/conf"
-	"kaldiq/queue/call"
 	"kaldiq/queue/checkup"
 )
 
@@ -27,7 +25,11 @@ func initCommand() *cli.Command {
 			if c.Args().Present() {
 				return errors.New("init takes no arguments; run it in the recipe's folder")
 			}
-			site, err := call.NewSlurm(conf.Defaults()).Site(c.Context, "")
+			cluster, err := newSlurm()
+			if err != nil {
+				return err
+			}
+			site, err := cluster.Site(c.Context, "")
 			if err != nil {
 				return fmt.Errorf("cannot ask Slurm about the cluster: %w; run this on a login node (without Slurm, kaldiq needs no config)", err)
 			}

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"context"
 	"slices"
 	"strconv"
 
@@ -23,7 +22,11 @@ func listCommand() *cli.Command {
 	}, func(c *cli.Context, tree *report.Tree) error {
 		verified := c.Bool("verify")
 		if verified {
-			if err := call.VerifyAll(context.Background(), tree.Paths()); err != nil {
+			cluster, err := newSlurm()
+			if err != nil {
+				return err
+			}
+			if err := call.VerifyAll(c.Context, cluster, tree.Paths()); err != nil {
 				say("warning: %v", err)
 				verified = false
 			}

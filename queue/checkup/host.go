@@ -18,7 +18,7 @@ func (c *checker) showHost() {
 		info, err = os.Stat(dir)
 	}
 	if err != nil {
-		c.problem("your calls cannot share a budget of queries, or slots for --hold: "+err.Error(), "remove "+private.Path()+" if it is yours, or set that variable")
+		c.problem("your calls cannot share a budget of queries, or slots for --hold: "+err.Error(), "they need a folder on a local disk that only you can enter; kaldiq makes it if it is missing")
 		return
 	}
 	c.say(OK, "on this host your calls share the folder %s, which is yours alone (mode %04o)", dir, info.Mode().Perm())
