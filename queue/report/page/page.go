@@ -61,14 +61,16 @@ func Write(out io.Writer, title string, usage *report.Usage, failures *report.Fa
 	return buffered.Flush()
 }
 
-// breakable writes a name so that a line may break after a slash, or failing that after
-// a dot, dash or underscore. To a browser, all of a path is one word, which it breaks anywhere.
+// breakable writes a name so that a line may break after a slash, and between the words
+// of a long part. To a browser, all of a path is one word, which it breaks anywhere.
 func breakable(name string) template.HTML {
-	var html strings.Builder
-	for part := range strings.SplitAfterSeq(text.Printable(name), "/") {
-		html.WriteString(`<span class="part">` + wordBreaks.Replace(template.HTMLEscapeString(part)) + "</span>")
+	const longPart = 20
+	var parts []string
+	for part := range strings.SplitSeq(template.HTMLEscapeString(text.Printable(name)), "/") {
+		if len(part) > longPart {
+			part = strings.ReplaceAll(strings.ReplaceAll(part, "_", "_<wbr>"), ".", ".<wbr>")
+		}
+		parts = append(parts, part)
 	}
-	return template.HTML(html.String())
+	return template.HTML(strings.Join(parts, "/<wbr>"))
 }
-
-var wordBreaks = strings.NewReplacer("_", "_<wbr>", ".", ".<wbr>")

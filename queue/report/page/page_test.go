@@ -62,8 +62,8 @@ func TestUsersTextStaysText(t *testing.T) {
 }
 
 func TestNamesMayBreakBetweenTheirWords(t *testing.T) {
-	const want = `<span class="part">exp/</span><span class="part">a&amp;b_<wbr>c.<wbr>log</span>`
-	if got := breakable("exp/a&b_c.log"); got != want {
+	const want = "a&amp;b_c/<wbr>make_<wbr>mfcc_<wbr>train_<wbr>clean.<wbr>log"
+	if got := breakable("a&b_c/make_mfcc_train_clean.log"); got != want {
 		t.Errorf("got %s", got)
 	}
 }

@@ -91,3 +91,10 @@ func TestOnlyOurColoursAreEscapeCodes(t *testing.T) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }
+
+func TestALongPathBreaksAfterASlash(t *testing.T) {
+	got := draw(t, 20, false, func(s *Screen) { s.Prose(Plain, "", "exp/chain/decode_test_other failed") })
+	if want := "exp/chain/\ndecode_test_other\nfailed\n"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}

@@ -16,7 +16,7 @@ func oneLine(s string) string {
 	}, text.Printable(s))
 }
 
-// wrap breaks a line at spaces, and inside a word that is wider than a line.
+// wrap breaks a line at spaces. A word that is wider than a line breaks after a slash, or else anywhere.
 func wrap(line string, width int) []string {
 	var lines []string
 	for {
@@ -26,6 +26,8 @@ func wrap(line string, width int) []string {
 		}
 		if space := strings.LastIndexByte(line[:fits+1], ' '); space > 0 && strings.TrimSpace(line[:space]) != "" {
 			fits = space
+		} else if slash := strings.LastIndexByte(line[:fits], '/'); slash > 0 {
+			fits = slash + 1
 		}
 		lines, line = append(lines, line[:fits]), strings.TrimLeft(line[fits:], " ")
 	}
