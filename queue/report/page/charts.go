@@ -61,6 +61,9 @@ func viewOf(timeline *report.Timeline) timelineView {
 	}
 	for _, step := range timeline.Steps {
 		bars, span := barViewsOf(step.Notable)
+		for i := range bars {
+			bars[i].Log = strings.TrimPrefix(bars[i].Log, step.Experiment+"/") // the step's own row has that
+		}
 		v.Steps = append(v.Steps, stepView{step.StepUsage, laneViewOf(step.Lane), bars, span})
 	}
 	return v
