@@ -2,10 +2,12 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
 
+	"kaldiq/queue/journal"
 	"kaldiq/queue/process"
 	"kaldiq/queue/slurm/slurmtest"
 )
@@ -51,6 +53,15 @@ func (r *recipe) container() string {
 	return wrapper
 }
 
+// awaitTraining waits for the trainer, and for the client to know of it: a job that seems to be waiting is just cancelled.
+func (r *recipe) awaitTraining() {
+	r.Helper()
+	r.awaitFiles("at.1")
+	r.await("the client to see it", func() bool {
+		return len(r.submissions()) == 0 || slices.ContainsFunc(r.records(), func(record journal.Record) bool { return record.Running != nil })
+	})
+}
+
 var surroundings = map[string]func(*recipe){
 	"a wrapper has path.sh and the whole pipeline inside it": func(r *recipe) {
 		wrapper := r.container()
@@ -65,7 +76,7 @@ var surroundings = map[string]func(*recipe){
 	},
 	"a command in a wrapper has its time to save": func(r *recipe) {
 		call := r.start("--wrapper", r.container(), "--grace", "1m", "log/x.log", r.trainer(), "TERM", "9", "1")
-		r.awaitFiles("at.1")
+		r.awaitTraining()
 		call.signal(syscall.SIGINT).want(130, anything)
 		r.match("the log", r.read("log/x.log"), `^saved$`)
 	},
@@ -80,19 +91,19 @@ var surroundings = map[string]func(*recipe){
 	},
 	"--grace may be longer than Slurm's": func(r *recipe) {
 		call := r.start("--grace", "2m", "log/x.log", r.trainer(), "TERM", "9", "8")
-		r.awaitFiles("at.1")
+		r.awaitTraining()
 		call.signal(syscall.SIGTERM).want(143, anything)
 		r.match("the log", r.read("log/x.log"), `^saved\n# kaldiq error: stopped`)
 	},
 	"--grace ends a command that saves too slowly": func(r *recipe) {
 		call := r.start("--grace", "1s", "log/x.log", r.trainer(), "TERM", "9", "1000")
-		r.awaitFiles("at.1")
+		r.awaitTraining()
 		r.spawn("kaldiq", "cancel").want(0, anything)
 		call.want(1, `cancel`)
 		r.awaitDeath(1)
 	},
 	"--grace follows a timeout": func(r *recipe) {
-		r.start("--grace", "1m", "--task-timeout", "4s", "log/x.log", r.trainer(), "TERM", "9", "5").want(124, `--task-timeout`)
+		r.start("--grace", "1m", "--task-timeout", "8s", "log/x.log", r.trainer(), "TERM", "9", "5").want(124, `--task-timeout`)
 		r.wantLog("log/x.log", 124, `^saved$`)
 	},
 	"an attempt's children are gone before the next begins": func(r *recipe) {
@@ -139,6 +150,15 @@ func TestAWarningPassesAWrapper(t *testing.T) {
 	r.warnNow("USR1")
 	call.want(0, `warning`)
 	r.wantLog("log/x.log", 0, `^saved$`)
+}
+
+func TestACommandOutlivesAWrapperThatSlurmHasEnded(t *testing.T) {
+	r := onOwnCluster(t, "KillWait=60")
+	call := r.start("--wrapper", strings.Replace(r.container(), "--die-with-parent", "", 1), "log/x.log", r.trainer(), "TERM", "9", "2")
+	r.awaitFiles("at.1")
+	r.slurm("scancel", r.job())
+	call.want(1, `cancelled`)
+	r.wantLog("log/x.log", 1, `^saved$`)
 }
 
 // withGPUs is a machine that lists this many, and has a command that notes its own and waits for "open".

@@ -63,9 +63,10 @@ func TestAWarningLeavesAloneACommandThatCannotHandleIt(t *testing.T) {
 	for _, launcher := range []string{"env", "srun"} {
 		t.Run(launcher, func(t *testing.T) {
 			r := onSharedCluster(t).with(warned...)
-			call := r.start("--continue", "1", "log/x.log", launcher, "bash", "-c", ": >at.1; sleep 6")
+			call := r.start("--continue", "1", "log/x.log", launcher, "bash", "-c", r.gate()+" 1; sleep 3")
 			r.awaitFiles("at.1")
 			r.warnNow("USR1")
+			r.write("open", "")
 			call.want(0)
 			r.wantAttempts("1:completed")
 		})
@@ -145,18 +146,50 @@ func TestContinueFollowsEachInterruption(t *testing.T) {
 	}
 }
 
+// Slurm signals the steps when the grace begins, and the job ends before anything kills it.
+func TestContinueFollowsAPreemptionThatOnlySrunHears(t *testing.T) {
+	r := onOwnCluster(t, "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL", "PartitionName=urgent Nodes=n1 PriorityTier=9",
+		"PartitionName=shared Nodes=n1,n2 Default=YES GraceTime=100")
+	call := r.start("--continue", "3", "log/x.log", "srun", r.trainer(), "TERM", "2", ";", "sleep", "1")
+	r.awaitTraining()
+	r.await("the runner to see srun", func() bool {
+		return strings.Contains(r.read(strings.TrimPrefix(r.glob("q/*/*.start")[0], r.dir)), "steps=1")
+	})
+	call.signal(syscall.SIGKILL)
+	r.preemptFirstNode()
+	r.await("the second run", func() bool { return strings.Contains(r.read("log/x.log"), "trained") })
+	r.spawn("kaldiq", "attach").want(0, anything)
+	r.wantAttempts("1:preempted 1:completed")
+	r.match("the first log", r.read("log/x.log.1"), `^saved$`, `!status 0$`)
+}
+
+func TestAStepHasItsWarningAndContinues(t *testing.T) {
+	r := onSharedCluster(t).inAllocation("-n1")
+	r.start("--time", "1", "--warn", "USR1@50s", "--continue", "1", "log/x.log", r.trainer(), "USR1", "2").want(0, `!failed`)
+	r.wantAttempts("1:time_limit 1:completed")
+	r.wantLog("log/x.log.1", 124, `^run 1\nsaved$`)
+}
+
+func TestGraceIsGivenUnderSrun(t *testing.T) {
+	r := onSharedCluster(t)
+	call := r.start("--grace", "2m", "log/x.log", "srun", r.trainer(), "TERM", "9", "7")
+	r.awaitTraining()
+	call.signal(syscall.SIGINT).want(130, `stopped`)
+	r.match("the log", r.read("log/x.log"), `^saved$`)
+}
+
 func TestContinueIsUsedUp(t *testing.T) {
 	for _, requeue := range []string{"--requeue", "--no-requeue"} {
 		t.Run(requeue, func(t *testing.T) {
 			r := onSharedCluster(t).with(warned...)
-			call := r.start("--sbatch", requeue, "--continue", "1", "log/x.log", r.trainer(), "USR1", "9")
+			call := r.start("--sbatch", requeue, "--continue", "1", "JOB=3:3", "log/x.JOB.log", r.trainer(), "USR1", "9")
 			for _, run := range []string{"at.1", "at.2"} {
 				r.awaitFiles(run)
 				r.warnNow("USR1")
 			}
 			call.want(124, `--continue 1 is used up`)
-			r.wantAttempts("1:time_limit 1:time_limit")
-			r.wantLog("log/x.log", 124, `^run 2\nsaved$`, `used up`)
+			r.wantAttempts("3:time_limit 3:time_limit")
+			r.wantLog("log/x.3.log", 124, `^run 2\nsaved$`, `used up`)
 		})
 	}
 }
