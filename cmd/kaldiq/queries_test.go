@@ -50,8 +50,8 @@ func TestQueriesOfManyCallsShareOneBudget(t *testing.T) {
 }
 
 func TestQueriesOfAClientThatHangsOrDiesStallNoOther(t *testing.T) {
-	for _, signal := range []syscall.Signal{syscall.SIGSTOP, syscall.SIGKILL} {
-		t.Run(signal.String(), func(t *testing.T) {
+	for name, signal := range map[string]syscall.Signal{"hangs": syscall.SIGSTOP, "dies": syscall.SIGKILL} {
+		t.Run(name, func(t *testing.T) {
 			r := onSharedCluster(t)
 			for _, program := range []string{"scontrol", "squeue"} {
 				r.script(program, `[[ ! $HANG ]] || { : >asking; until [[ -e open ]] || [[ ! -e asking ]]; do sleep 0.1; done; }; exec $real "$@"`)

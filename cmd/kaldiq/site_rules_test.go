@@ -98,7 +98,7 @@ func TestSiteMistakesInTheRulesAreNamed(t *testing.T) {
 	r.write("conf/slurm.conf", "command sbatch\noption --mem=* --mem=$0\n")
 	r.start("--mem", "100M", "log/x.log", "true").want(0, `conf/slurm.conf:2 is no rule for --mem.*"option mem="`)
 	r.write("conf/site_queue.conf", "command qsub -cwd\noption mem=* -l mem_free=$0\n")
-	r.spawn("queue.pl", "--mem", "2G", "--config", "conf/site_queue.conf", "log/x.log", "true").want(1, `site_queue.conf.*Grid Engine.*sbatch`)
+	r.spawn("queue.pl", "--mem", "2G", "--config", "conf/site_queue.conf", "log/x.log", "true").want(1, `site_queue.conf.*Grid Engine.*kaldiq init`)
 }
 
 func TestSiteRangeMayHaveAnyName(t *testing.T) {

@@ -238,15 +238,16 @@ func TestSiteWithPreemption(t *testing.T) {
 }
 
 func TestSiteThatIsBusy(t *testing.T) {
-	r := onOwnCluster(t).asOrdinaryUser().with("--stuck-after", "1s")
+	r := onOwnCluster(t, "PartitionName=narrow Nodes=n1,n2 MaxNodes=1").asOrdinaryUser().with("--stuck-after", "1s")
 	free := r.occupy("-w", "n1", "--exclusive")
 	r.slurm("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=test")
 	waiting := []*invocation{
 		r.start("-p", "short,shared", "--time", "60", "a/x.log", "true"),
 		r.start("-p", "shared,short", "--time", "60", "b/x.log", "true"),
 		r.start("--num-nodes", "2", "c/x.log", "true"),
+		r.start("-p", "narrow,shared", "--num-nodes", "2", "f/x.log", "true"),
 	}
-	r.start("-p", "short,shared", "--num-nodes", "3", "d/x.log", "true").want(1, `never could: Slurm says Partition(NodeLimit|Config)`)
+	r.start("-p", "narrow", "--num-nodes", "2", "d/x.log", "true").want(1, `never could: Slurm says Partition(NodeLimit|Config)`)
 	r.start("-p", "short", "--time", "60", "e/x.log", "true").want(1, `never could: Slurm says PartitionTimeLimit`)
 	time.Sleep(2 * time.Second) // for the others to give up, if they were to
 	free()
