@@ -170,6 +170,8 @@ func TestSiteWithStrictSettings(t *testing.T) {
 		"hold works with private data": func(r *recipe) {
 			r.holding().start("JOB=1:4", "log/x.JOB.log", "true").want(0)
 			r.wantLog("log/x.4.log", 0, asStep)
+			r.start("--hold-gpus", "2", "--gpu", "1", "--mem", "1G", "log/gpu.log", "printenv", "CUDA_VISIBLE_DEVICES").want(0)
+			r.wantLog("log/gpu.log", 0, asStep, `^\d$`)
 		},
 		"init and check work with private data": func(r *recipe) {
 			r.spawn("kaldiq", "init").want(0, anything)

@@ -100,7 +100,8 @@ type Config struct {
 	PreemptMode  string
 	// Propagated and NotPropagated name the resource limits that a job inherits, as slurm.conf does.
 	Propagated, NotPropagated string
-	accounting                bool
+
+	accounting, hidesNodes, rationsMemory bool
 }
 
 // Propagates reports whether a job inherits one of its submitter's limits, such as NOFILE.
@@ -149,6 +150,8 @@ func parseConfig(output string) (config Config, ok bool) {
 	config.Requeues, config.PreemptMode = fields["JobRequeue"] == "1", fields["PreemptMode"]
 	config.Propagated, config.NotPropagated = fields["PropagateResourceLimits"], fields["PropagateResourceLimitsExcept"]
 	config.accounting = strings.Contains(fields["AccountingStorageEnforce"], "limits")
+	config.hidesNodes = strings.Contains(fields["PrivateData"], "nodes")
+	config.rationsMemory = strings.Contains(strings.ToUpper(fields["SelectTypeParameters"]), "MEMORY")
 	config.RequeueDelay = 2 * time.Minute
 	for item := range strings.SplitSeq(fields["AuthInfo"]+","+fields["SchedulerParameters"], ",") {
 		name, value, _ := strings.Cut(item, "=")

@@ -20,7 +20,7 @@ SelectTypeParameters    = CR_CPU_MEMORY,CR_CORE_DEFAULT_DIST_BLOCK
 SLURM_VERSION           = 19.05.8
 
 Slurmctld(primary) at ctl is UP
-`: {Version: "19.05.8", MaxArraySize: 1001, MaxArrayTasks: 1001, MaxSteps: 40000, RequeueDelay: 2 * time.Minute},
+`: {Version: "19.05.8", MaxArraySize: 1001, MaxArrayTasks: 1001, MaxSteps: 40000, RequeueDelay: 2 * time.Minute, rationsMemory: true},
 		`DefMemPerCPU            = 2048
 MaxArraySize            = 100001
 AccountingStorageEnforce = associations,limits,qos
@@ -29,7 +29,7 @@ JobRequeue              = 1
 SchedulerParameters     = bf_interval=30,Max_Array_Tasks=500,defer
 SelectTypeParameters    = CR_CORE_MEMORY,CR_ONE_TASK_PER_CORE
 `: {MaxArraySize: 100001, MaxArrayTasks: 500, WholeCores: true, Memory: DefaultMemory{PerCPU: 2 * queue.GiB},
-			Requeues: true, RequeueDelay: 10 * time.Second, accounting: true},
+			Requeues: true, RequeueDelay: 10 * time.Second, accounting: true, rationsMemory: true},
 		"MaxArraySize = 0\nSchedulerParameters = max_array_tasks=500\n": {RequeueDelay: 2 * time.Minute},
 	} {
 		if got, ok := parseConfig(output); !ok || got != want {

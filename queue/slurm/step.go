@@ -35,18 +35,29 @@ type Allocation struct {
 
 // Allocation asks about a job that is no array, or one element by its own id. One that has gone has no State.
 func (c *Client) Allocation(ctx context.Context, job string) (a Allocation, err error) {
-	output, err := c.query(ctx, "", "scontrol", "-d", "show", "job", job)
-	if KindOf(err) == NoSuchJob {
-		return a, nil
-	} else if err != nil {
+	site, err := c.Site(ctx, "")
+	if err != nil {
 		return a, err
 	}
+	args := []string{"-d", "show", "job", job}
+	if site.hidesNodes { // -d would fail, and on 22.05 crash
+		args = args[1:]
+	}
+	output, err := c.query(ctx, "", "scontrol", args...)
+	if err != nil {
+		return a, unlessNoSuchJob(err)
+	}
+	groups := parseAllocation(output, job)
 	for record := range strings.SplitSeq("\n"+output, "\nJobId=") {
-		if strings.HasPrefix(record, job+" ") {
-			a.read(keyValues(afterName(record)))
+		if !strings.HasPrefix(record, job+" ") {
+			continue
+		}
+		a.read(keyValues(afterName(record)))
+		if site.hidesNodes && a.Node != "" {
+			groups = []Node{{a.Node, evenShare(afterName(record), site.rationsMemory)}}
 		}
 	}
-	for _, group := range parseAllocation(output, job) {
+	for _, group := range groups {
 		names := group.Name
 		if strings.ContainsAny(names, "[,") {
 			if names, err = c.ask(ctx, "", "scontrol", "show", "hostnames", names); err != nil {
@@ -58,6 +69,26 @@ func (c *Client) Allocation(ctx context.Context, job string) (a Allocation, err 
 		}
 	}
 	return a, nil
+}
+
+// evenShare is what a job has on each node, if it has the same on all.
+func evenShare(record string, rationsMemory bool) Amount {
+	var r Record
+	fields := keyValues(record)
+	r.read(fields)
+	nodes := max(r.Nodes, 1)
+	share := Amount{CPUs: r.Granted.CPUs / nodes, Memory: r.Granted.Memory}
+	if perNode, _ := queue.ParseSize(fields["MinMemoryNode"]); perNode == 0 {
+		share.Memory /= queue.Size(nodes)
+	}
+	if !rationsMemory {
+		share.Memory = 0
+	}
+	_, last, _ := strings.Cut(record, " TresPer") // these come after the free text
+	gres := keyValues("TresPer" + last)
+	tasks, _ := strconv.Atoi(fields["NumTasks"])
+	share.GPUs = max(CountGPUs(gres["TresPerNode"]), CountGPUs(gres["TresPerJob"])/nodes, CountGPUs(strings.ReplaceAll(gres["TresPerTask"], "=", ":"))*max(tasks, 1)/nodes)
+	return share
 }
 
 // parseAllocation returns groups of nodes with equal shares. An array's first

@@ -25,6 +25,18 @@ JobId=77 ArrayJobId=77 ArrayTaskId=2 JobName=x JobId=5
 	}
 }
 
+func TestEvenShare(t *testing.T) {
+	for record, want := range map[string]Amount{
+		"NumNodes=1 NumCPUs=4 MinMemoryCPU=512M Command=x\n   TresPerNode=gres:gpu:a100:2":           {4, 2 * queue.GiB, 2},
+		"NumNodes=2 NumCPUs=8 MinMemoryNode=3G Command=x\n   TresPerJob=gres/gpu:4":                  {4, 3 * queue.GiB, 2},
+		"NumNodes=2 NumCPUs=8 NumTasks=2 MinMemoryCPU=1G Command=x\n   TresPerTask=cpu=4,gres/gpu=1": {4, 4 * queue.GiB, 1},
+	} {
+		if got := evenShare(record, true); got != want || evenShare(record, false).Memory != 0 {
+			t.Errorf("%s: got %+v", record, got)
+		}
+	}
+}
+
 func TestParseRelease(t *testing.T) {
 	for output, want := range map[string]Release{
 		"slurm 19.05.8\n": 1905, "slurm-wlm 21.08.5\n": 2108, "slurm 20.11.9": 2011, "Welcome!\nslurm 26.05.0-0rc1": 2605, "": 9999,
