@@ -55,7 +55,7 @@ func main() {
 func commands() []*cli.Command {
 	return []*cli.Command{
 		runCommand(), explainCommand(), mapCommand(), statusCommand(), listCommand(), failuresCommand(), usageCommand(),
-		attachCommand(), cancelCommand(),
+		attachCommand(), rerunCommand(), cancelCommand(),
 		initCommand(), checkCommand(), linkCommand(), completionCommand(), helpCommand(), versionCommand(), manCommand(),
 	}
 }

@@ -53,6 +53,9 @@ func runBare(c *cli.Context) error {
 	case looksLikeSubcommand(words):
 		return unknownCommand(words[0])
 	}
+	if err := kaldi.RefuseGuess(words, commandNames); err != nil {
+		return err
+	}
 	return runKaldiForm(words, call.NoAlias)
 }
 

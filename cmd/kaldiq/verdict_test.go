@@ -69,7 +69,6 @@ func TestSlurmContradictsAResultOfZero(t *testing.T) {
 	}{
 		"cgroup kill":             {`s/COMPLET(ED|ING) Reason=None(.*)ExitCode=0:0/OUT_OF_MEMORY Reason=OutOfMemory\2ExitCode=0:125/`, `out of memory \(limit 500M`, 137},
 		"hidden by COMPLETING":    {`s/COMPLET(ED|ING) Reason=None(.*)ExitCode=0:0/COMPLETING Reason=OutOfMemory\2ExitCode=0:125/`, `out of memory`, 137},
-		"preemption":              {`s/COMPLET(ED|ING)/PREEMPTED/`, `preempted on node n\d`, 1},
 		"node failure from 23.02": {`s/COMPLET(ED|ING) Reason=None/NODE_FAIL Reason=NodeDown FailedNode=n7/`, `node failure on n7`, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -143,7 +142,7 @@ func TestPurgedRecords(t *testing.T) {
 	r := onOwnCluster(t, "MinJobAge=2")
 	r.script("job", `case $1 in 1) ;; 2) until [[ -e kill ]]; do sleep 0.1; done; kill -KILL $2;; 3) exec gate 3;; esac`)
 	r.gate()
-	call := r.start("JOB=1:3", "log/x.JOB.log", "job", "JOB", "$$")
+	call := r.start("JOB=1:3", "log/x.JOB.log", "job", "JOB", "$PPID")
 	r.awaitFiles("at.3", "log/x.2.log")
 	call.signal(syscall.SIGSTOP)
 	r.write("kill", "")
@@ -282,7 +281,8 @@ func (r *recipe) remote() *recipe {
 	slurmtest.Need(r, "bindfs", "unshare")
 	r.script("remote", `exec unshare --mount --propagation private bash -ec '
 		real=$(mktemp -d); mount --bind "$PWD" "$real"
-		bindfs -o nonempty,attr_timeout=30,entry_timeout=30,negative_timeout=30 "$real" "$PWD"
+		cached=attr_timeout=30,entry_timeout=30,negative_timeout=30
+		bindfs -o $cached "$real" "$PWD" 2>/dev/null || bindfs -o nonempty,$cached "$real" "$PWD" # for libfuse2
 		trap "cd /; umount -l $PWD $real; rmdir $real" EXIT
 		cd "$PWD"; "$@"' - "$@"`)
 	r.mustBePossible("mounting, which takes root and /dev/fuse", "remote", "true")

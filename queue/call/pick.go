@@ -86,7 +86,7 @@ func (h *History) of(task queue.Task) (status int, complete bool, by *pastCall) 
 	if i := slices.IndexFunc(h.calls, func(past *pastCall) bool { return past.tasks.Has(task) }); i >= 0 {
 		by = h.calls[i]
 		status, complete = by.failed[task], by.failed[task] != 0 || by.succeeded.Has(task)
-		if info, err := os.Stat(path); err == nil && !info.ModTime().After(by.written) {
+		if info, err := os.Stat(path); err != nil || !info.ModTime().After(by.written) {
 			return status, complete, by
 		}
 	}

@@ -24,7 +24,7 @@ type Rerun struct {
 }
 
 // PlanReruns prepares those of a journal's tasks, with these options in place of the call's: one Rerun
-// for each kind of request among them. It changes to the call's folder, whose rules apply.
+// for each kind of request among them.
 func PlanReruns(path string, tasks queue.TaskSet, changes kaldi.Options) (reruns []Rerun, err error) {
 	s, err := openStored(path)
 	switch {
@@ -40,10 +40,11 @@ func PlanReruns(path string, tasks queue.TaskSet, changes kaldi.Options) (reruns
 		return nil, errors.New("its call is still running")
 	}
 	earlier := s.job()
-	if err := os.Chdir(earlier.Dir); err != nil {
+	here, err := os.Getwd()
+	if err = errors.Join(err, os.Chdir(earlier.Dir)); err != nil { // for its rules
 		return nil, err
 	}
-	_ = os.Setenv("PWD", earlier.Dir) // so that the folder keeps its spelling
+	defer func() { err = errors.Join(err, os.Chdir(here)) }()
 	groups, options, err := s.variantsOf(tasks)
 	for _, variant := range slices.Sorted(maps.Keys(groups)) {
 		setup, err := s.configureAgain(options[variant], changes)

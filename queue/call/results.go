@@ -74,7 +74,7 @@ func (l *loop) judge(patience engine.Patience) {
 		for _, seal := range seals {
 			for _, id := range seal.Runs {
 				if !l.files.Revoke(id) {
-					l.read(id, true, true)
+					l.read(id, true)
 				}
 			}
 			l.Tell(engine.Sealed{Unit: seal.Unit})
@@ -102,17 +102,16 @@ func (l *loop) scan() {
 		}
 		// The run before a requeue has noted why it ended, even if it was killed before its result.
 		if before := (queue.RunID{Task: id.Task, Launch: id.Launch, Restart: id.Restart - 1}); !seenBefore && id.Restart > 0 {
-			l.read(before, true, false)
+			l.read(before, true)
 		}
-		l.read(id, hasEndFile, false)
+		l.read(id, hasEndFile)
 	}
 	l.rested = time.Now().Add(min(4*time.Since(l.scanned), l.Job.Poll))
 }
 
-// read tells the engine what a run has written. One that is known to have begun counts even if its file cannot be read.
-func (l *loop) read(id queue.RunID, mayHaveEnded, hasBegun bool) {
-	result := l.files.Read(id, mayHaveEnded)
-	if result.Began = result.Began || hasBegun; result.Began {
+// read tells the engine what a run has written.
+func (l *loop) read(id queue.RunID, mayHaveEnded bool) {
+	if result := l.files.Read(id, mayHaveEnded); result.Began {
 		l.known[id] = runFiles{!result.Started.IsZero(), result.Ended, mayHaveEnded}
 		l.Tell(engine.Seen{Run: id, Result: result})
 	}

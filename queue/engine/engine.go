@@ -58,7 +58,10 @@ func (e *Engine) Apply(now time.Time, event Event) {
 	case Reported:
 		event.Unit.report(event.Status, event.Asked)
 	case Sealed:
-		event.Unit.seal = sealed
+		// If that has turned up a run, the unit is not ready after all: the run may need time to end.
+		if u := event.Unit; u.seal == sealing || u == u.Launch.sweeper {
+			u.seal = sealed
+		}
 	case PoolCut:
 		e.cut(event.Launch, event.Position)
 	case Refused:

@@ -81,23 +81,19 @@ func parseRunFile(name string) (queue.RunID, bool) {
 
 // Read returns what a run has written. If it may have ended, that is read past any cache.
 func (w *Work) Read(id queue.RunID, mayHaveEnded bool) queue.Result {
-	marker := w.Marker(id)
-	read := func(file func(string) ([]byte, error)) (queue.Result, bool) {
-		content, err := file(marker + startSuffix)
-		if isGone(err) || errors.Is(err, syscall.EISDIR) {
-			return queue.Result{}, true
-		}
-		if mayHaveEnded && !hasEndMarker(content) { // a slot says when it has ended, and so needs no second file
-			end, _ := file(marker + endSuffix)
-			content = append(append(content, '\n'), end...)
-		}
-		return parseResult(content)
+	read := readFile
+	if mayHaveEnded {
+		read = ReadFresh
 	}
-	result, whole := read(readFile)
-	if mayHaveEnded && !whole {
-		result, _ = read(ReadFresh)
+	content, err := read(w.Marker(id) + startSuffix)
+	if isGone(err) || errors.Is(err, syscall.EISDIR) {
+		return queue.Result{}
 	}
-	return result
+	if mayHaveEnded && !hasEndMarker(content) { // a slot says when it has ended, and so needs no second file
+		end, _ := read(w.Marker(id) + endSuffix)
+		content = append(append(content, '\n'), end...)
+	}
+	return parseResult(content)
 }
 
 // Refresh gets the next Scan past any cache.

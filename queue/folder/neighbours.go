@@ -74,8 +74,13 @@ func (w *Work) Announce(job *queue.Job) (withdraw func()) {
 		return func() {}
 	}
 	link := place + "/" + filepath.Base(w.Dir)
-	_ = errors.Join(mkdir(place), os.Symlink(w.Dir, link)) // calls that spell it as we do still see us
-	return func() { _, _ = unix.Unlink(link), unix.Rmdir(place) }
+	made := os.Mkdir(place, 0o777) == nil
+	_ = os.Symlink(w.Dir, link) // calls that spell it as we do still see us
+	return func() {
+		if _ = unix.Unlink(link); made {
+			_ = unix.Rmdir(place)
+		}
+	}
 }
 
 // mostLevels is how far above a log's folder the variable of another call may be.

@@ -15,8 +15,8 @@ import (
 func hasEndMarker(content []byte) bool { return bytes.Contains(content, []byte("\nend\n")) }
 
 // parseResult reads a run's files, which are lines of key=value with the output
-// of "times" among them. whole is false unless it has ended, and nothing looks cut short.
-func parseResult(content []byte) (result queue.Result, whole bool) {
+// of "times" among them.
+func parseResult(content []byte) (result queue.Result) {
 	var times []time.Duration
 	var jobPeak queue.Size
 	hasCode, sourcing := false, false
@@ -86,7 +86,7 @@ func parseResult(content []byte) (result queue.Result, whole bool) {
 	if sourcing && result.Ended && !result.Terminated && result.Limit == queue.NoCause && result.Code != queue.StatusOutOfMemory {
 		result.Fault = queue.PathShExited
 	}
-	return result, result.Ended && len(times) == 4
+	return result
 }
 
 func parseEpoch(value string) time.Time {

@@ -59,6 +59,7 @@ func End(path, command string, o queue.Outcome) error {
 	if err := os.MkdirAll(dir+".", 0o777); err != nil {
 		return err
 	}
+	folder.FreshenFolderOf(path)
 	folder.Freshen(path) // with a size from the cache, we would cut the log short
 	flags := os.O_RDWR | os.O_CREATE
 	if !o.Began {
