@@ -109,9 +109,17 @@ func TestSiteRangeMayHaveAnyName(t *testing.T) {
 	}
 }
 
+// As from "srun --pty bash". The lab binds nothing, so this looks at what Slurm would bind each step to.
+func TestSiteStepsFromAStepDoNotShareOneCore(t *testing.T) {
+	r := onSharedCluster(t)
+	r.script("job", `scontrol -o show step $SLURM_JOB_ID.$SLURM_STEP_ID; echo "each has $SLURM_CPUS_PER_TASK, bound by [$SLURM_CPU_BIND]"`)
+	r.spawn("srun", "-c4", "env", "SLURM_CPU_BIND=quiet,mask_cpu:0x1", "kaldiq", "--backend", "step", "JOB=1:2", "log/x.JOB.log", "job").want(0, `!kaldiq`)
+	r.wantLog("log/x.2.log", 0, ` CPUs=4 `, `^each has 1, bound by \[\]$`)
+}
+
 func TestSiteInnerSrunHasTheTasksCPUs(t *testing.T) {
 	r := onSharedCluster(t).with("--num-threads", "3")
-	r.script("job", `srun bash -c 'scontrol -o show step $SLURM_JOB_ID.$SLURM_STEP_ID; echo "each has $SLURM_CPUS_PER_TASK"'`)
+	r.script("job", `srun --exact bash -c 'scontrol -o show step $SLURM_JOB_ID.$SLURM_STEP_ID; echo "each has $SLURM_CPUS_PER_TASK"'`)
 	r.start("log/x.log", "job").want(0)
 	r.wantLog("log/x.log", 0, ` CPUs=3 `, `^each has 3$`)
 }

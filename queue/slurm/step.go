@@ -139,20 +139,23 @@ type StepOrder struct {
 // and --gres, steps would run one at a time, and without --mem each would get the whole job's.
 func (o StepOrder) Argv(release Release, command []string) []string {
 	argv := []string{
-		"srun", "--jobid=" + o.Job, "--nodes=1", "--ntasks=1", "--cpus-per-task=" + strconv.Itoa(o.CPUs),
+		"srun", "--jobid=" + o.Job, "--nodes=1", "--ntasks=1",
 		// Each call that uses the step brings its own folder, environment and limits.
 		"--job-name=" + o.Name, "--chdir=/", "--export=NONE", "--propagate=NONE", "--mpi=none",
 	}
 	// Up to 20.02, --exclusive is what gives a step only its own CPUs, and steps overlap without it.
 	// --exact came during 20.11, and from 26.05 a site can stop --exclusive from implying it.
-	switch {
-	case !o.Overlap:
-		argv = append(argv, "--exclusive")
-	case release >= 2011:
-		argv = append(argv, "--overlap")
-	}
-	if release >= 2108 {
-		argv = append(argv, "--exact")
+	switch cpus := strconv.Itoa(o.CPUs); {
+	case o.Overlap:
+		// Given a count of CPUs, each overlapping step would be bound to the same first cores. So they share all of the job's.
+		command = append([]string{"/usr/bin/env", "SLURM_CPUS_PER_TASK=" + cpus}, command...)
+		if release >= 2011 {
+			argv = append(argv, "--overlap", "--whole")
+		}
+	case release >= 2108:
+		argv = append(argv, "--cpus-per-task="+cpus, "--exclusive", "--exact")
+	default:
+		argv = append(argv, "--cpus-per-task="+cpus, "--exclusive")
 	}
 	if o.Node != "" {
 		argv = append(argv, "--nodelist="+o.Node)

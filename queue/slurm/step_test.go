@@ -51,8 +51,8 @@ func TestStepArgv(t *testing.T) {
 	order := StepOrder{
 		Job: "77", Node: "n1", Name: "acc", Amount: Amount{CPUs: 2, Memory: queue.GiB}, Gres: "gpu:1",
 	}
-	const want = "srun --jobid=77 --nodes=1 --ntasks=1 --cpus-per-task=2 --job-name=acc --chdir=/ --export=NONE --propagate=NONE " +
-		"--mpi=none --exclusive --exact --nodelist=n1 --mem=1G --gres=gpu:1 bash x"
+	const want = "srun --jobid=77 --nodes=1 --ntasks=1 --job-name=acc --chdir=/ --export=NONE --propagate=NONE " +
+		"--mpi=none --cpus-per-task=2 --exclusive --exact --nodelist=n1 --mem=1G --gres=gpu:1 bash x"
 	if got := strings.Join(order.Argv(2205, []string{"bash", "x"}), " "); got != want {
 		t.Errorf("got  %s\nwant %s", got, want)
 	}
@@ -64,7 +64,8 @@ func TestStepFlagsByRelease(t *testing.T) {
 		for _, overlap := range []bool{false, true} {
 			argv := StepOrder{Overlap: overlap}.Argv(release, nil)
 			for flag, want := range map[string]bool{
-				"--exclusive": !overlap, "--overlap": overlap && release >= 2011, "--exact": release >= 2108, "--gres=none": true, "--mem=0M": false,
+				"--exclusive": !overlap, "--cpus-per-task=0": !overlap, "--overlap": overlap && release >= 2011, "--whole": overlap && release >= 2011,
+				"--exact": !overlap && release >= 2108, "--gres=none": true, "--mem=0M": false,
 			} {
 				if slices.Contains(argv, flag) != want {
 					t.Errorf("%d, overlap %v: %s should be there: %v", release, overlap, flag, want)
