@@ -69,10 +69,16 @@ var surroundings = map[string]func(*recipe){
 		r.start("--wrapper", wrapper, "JOB=1:2", "log/x.JOB.log", "echo", "$SAW", "|", "cat", "-", "inside/proof", ";", "exit", "$((JOB*7-7))").want(7, `1 / 2 failed`)
 		r.wantLog("log/x.1.log", 0, `^from the image\nfrom the image$`)
 		r.start("--wrapper", wrapper, "log/x.log", "bash", "-c", `kill -SEGV \$\$`).want(139, `SIGSEGV`)
-		r.start("--wrapper", "no-such-wrapper --nv", "log/x.log", "true").want(127, `no-such-wrapper.*not found`)
+		r.start("--wrapper", "no-such-wrapper --nv", "log/x.log", "true").want(127, `^    bash: .*no-such-wrapper: not found`)
 		r.shell(`echo proof | ` + r.mapCmd() + ` --wrapper "` + wrapper + `" -- cat inside/{}`).want(0).wantOutput("from the image\n")
 		r.write("path.sh", `exit 0`)
 		r.start("--wrapper", wrapper, "log/x.log", "true").want(1, `path.sh exited`)
+	},
+	"a wrapper's success needs proof that it ran the command": func(r *recipe) {
+		r.start("--wrapper", "true", "log/x.log", "exit", "3").want(1, `wrapper`)
+		r.wantLog("log/x.log", 1)
+		r.start("--wrapper", `bash -c 'exec "$@" 3>&-' -`, "log/x.log", "true").want(0)
+		r.start("--wrapper", r.container()+" --clearenv --ro-bind q '"+r.dir+"/q'", "log/x.log", "true").want(0)
 	},
 	"a command in a wrapper has its time to save": func(r *recipe) {
 		call := r.start("--wrapper", r.container(), "--grace", "1m", "log/x.log", r.trainer(), "TERM", "9", "1")
@@ -133,6 +139,7 @@ var surroundings = map[string]func(*recipe){
 		r.write("path.sh", "true\n")
 		r.start("log/x.log", "no-such-program").want(127, `^    bash: line 1: no-such-program: command not found$`)
 		r.start("log/x.log", "echo", ")").want(2, `^    bash: .*line 1: syntax error`)
+		r.shell(`echo 1 | `+r.mapCmd()+` -- bash -c 'kill -KILL $$'`).want(137, `killed`, `!runner.sh`)
 	},
 }
 

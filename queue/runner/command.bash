@@ -46,15 +46,17 @@ kq_start_command() {
   trap - INT QUIT
   kq_describe_array
   exec <"$kq_task_stdin" || exit
+  [[ ! ${kq_wrapper[*]} ]] || exec 3>>"$kq_run.start" # see the prelude
   [[ $kq_task_stdout ]] || kq_exec "${kq_wrapper[@]}"
+  exec 7>&2 2>/dev/null # or a command that was killed would be reported as a line of this script
   trap '' "${signals[@]}"
   # Through a pipe, or a program that opens /dev/stdout would empty the file.
   {
-    (trap - "${signals[@]}" && kq_exec "${kq_wrapper[@]}")
+    (trap - "${signals[@]}" && kq_exec "${kq_wrapper[@]}") 2>&7 7>&-
     kq_code=$?
     kq_sweep $kq_code >/dev/null # or a child that has the pipe would keep cat waiting
     exit $kq_code
-  } | command -p cat >"$kq_task_stdout"
+  } | command -p cat 2>&7 >"$kq_task_stdout"
   kq_statuses=("${PIPESTATUS[@]}")
   ((kq_statuses[1] == 0)) || return 1
   # cat read to the end, so a broken pipe was the command's own doing, as in "sort | head".

@@ -79,7 +79,7 @@ func Script(job *queue.Job, work *folder.Work) string {
 	s.text("stdin", job.Stdin)
 	s.text("stdout", job.Stdout)
 	s.text("prelude", prelude(job))
-	s.list("wrapper", job.Wrapper)
+	s.list("wrapper", wrapper(job))
 	s.list("named", folder.NamedPaths(job))
 	s.text("warning", job.Signal)
 	s.number("warn_ms", milliseconds(job.Warn.Before))
@@ -91,14 +91,22 @@ func Script(job *queue.Job, work *folder.Work) string {
 	return s.String() + source("start", "processes", "watch", "command", "task", "job", "session")
 }
 
-// Shell is the command's own bash, as the runner starts it. It sources path.sh, and notes that in run's start file.
-// The runner must be installed, in case path.sh starts it.
-func Shell(job *queue.Job, work *folder.Work, run, command string) []string {
+// wrapper is started by a bash of its own, whose complaint names no script.
+func wrapper(job *queue.Job) []string {
+	if len(job.Wrapper) == 0 {
+		return nil
+	}
+	return append([]string{Bash, "--norc", "-c", `exec -- "$@"`, "bash"}, job.Wrapper...)
+}
+
+// Wrapped is the command's own bash inside its wrapper, as the runner starts it. That notes how far it has come in
+// run's start file, which should also be its descriptor 3. The runner must be installed, in case path.sh starts it.
+func Wrapped(job *queue.Job, work *folder.Work, run, command string) []string {
 	name := "bash"
 	if _, err := os.Stat(job.Path("path.sh")); err == nil {
 		name = work.Runner()
 	}
-	return []string{Bash, "--norc", "-c", prelude(job), name, run, command}
+	return append(wrapper(job), Bash, "--norc", "-c", prelude(job), name, run, command)
 }
 
 // prelude is what the command's own bash runs, given the run's marker and the command. It is one line,
@@ -110,12 +118,18 @@ func prelude(job *queue.Job) string {
 		`builtin trap 'builtin exit 143' TERM`,
 		`builtin trap : USR1 USR2 ` + strings.TrimPrefix(job.Signal, "TERM"),
 		`__kaldiq=("$@")`,
+	}
+	if len(job.Wrapper) > 0 {
+		// A wrapper's status of 0 does not prove that it ran us. Some pass on no descriptor, and in some the folder is read-only.
+		steps = append(steps, `if [[ -f /dev/fd/3 ]] && builtin echo entered=1 >&3; then exec 3>&-; else builtin echo entered=1 >>"$1.start"; fi 2>/dev/null`)
+	}
+	steps = append(steps,
 		// The marks tell a path.sh that calls "exit 0" from a command that succeeded. It may start "$0" "$@" again.
 		`if [[ -f path.sh ]]; then builtin set -- "$1"; { builtin echo sourcing=1 >>"$1.start"; } 2>/dev/null; builtin . ./path.sh`,
 		`{ builtin echo sourcing=0 >>"${__kaldiq[0]}.start"; } 2>/dev/null || builtin :; BASH_ARGV0=bash; fi`,
 		`[[ ${CUDA_VISIBLE_DEVICES-} != NoDevFiles ]] || builtin unset CUDA_VISIBLE_DEVICES`,
 		`builtin set --`,
-	}
+	)
 	if job.Pipefail {
 		steps = append(steps, `builtin set -o pipefail`)
 	}

@@ -141,6 +141,7 @@ kq_run_task() {
   { printf 'node=%s\njob=%s\nelement=%s\nstarted=%s\n' "$kq_node" "$kq_job" "$kq_element" "$kq_now" && times; } >>"$kq_run.start" || return
   [[ $kq_fault ]] || kq_run_command
   if kq_slurm_is_killing; then kq_terminated=1; fi
+  [[ ! ${kq_wrapper[*]} || $kq_noted == *entered=1* || $kq_code$kq_terminated$kq_limited != 0 ]] || kq_fault=wrapper
   [[ $kq_noted != *warned=1* ]] || ((kq_continue == 0)) || kq_unfinished=1
   [[ $kq_in_slot$kq_terminated ]] || kq_find_interruption
   kq_count_oom_kills

@@ -83,11 +83,12 @@ func (t *task) run(ctx context.Context) queue.JobStatus {
 	if exit.TimedOut {
 		t.result.Limit = queue.TaskTimeout
 	}
+	if job.Wrapper != nil {
+		t.result.Fault = t.wrappedFault(exit)
+	}
 	switch {
 	case stdout.finish() != nil:
 		t.result.Fault = queue.NoCommand
-	case job.Wrapper != nil && t.pathShExited() && !exit.Stopped && !exit.TimedOut:
-		t.result.Fault = queue.PathShExited
 	case job.Stdout != "" && job.CommandTable == "" && exit.Code == queue.StatusSignalBase+int(syscall.SIGPIPE):
 		t.result.Code = 0 // we read to the end, so a broken pipe was the command's own doing, as in "sort | head"
 	}
@@ -177,7 +178,12 @@ func (t *task) start(stdout *os.File) (process.Child, error) {
 	switch {
 	case job.Wrapper != nil:
 		// As run.pl does, we leave path.sh to the caller; but what that has set may not hold in a container.
-		spec.Argv = slices.Concat([]string{runner.Bash, "--norc", "-c", `exec -- "$@"`, "bash"}, job.Wrapper, runner.Shell(job, p.work, t.pathShMarks(), line))
+		marks, err := folder.OpenPlain(t.marks()+".start", os.O_WRONLY|os.O_CREATE|os.O_APPEND)
+		if err != nil {
+			return process.Child{}, err
+		}
+		defer marks.Close()
+		spec.Argv, spec.Files = runner.Wrapped(job, p.work, t.marks(), line), slices.Insert(spec.Files, 3, marks)
 	case job.Pipefail:
 		spec.Argv = []string{runner.Bash, "--norc", "-o", "pipefail", "-c", "--", line, "bash"}
 	default:
@@ -186,16 +192,21 @@ func (t *task) start(stdout *os.File) (process.Child, error) {
 	return process.Start(runner.Bash, spec)
 }
 
-// pathShMarks stands for the run where the command's bash notes how far path.sh has come, since the run's own file is ours.
-func (t *task) pathShMarks() string { return t.pool.work.Marker(t.id) + ".path" }
+// marks stands for the run where a wrapped bash notes how far it has come, since the run's own file is ours.
+func (t *task) marks() string { return t.pool.work.Marker(t.id) + ".wrapped" }
 
-func (t *task) pathShExited() bool {
-	path := t.pathShMarks() + ".start"
-	marks, err := os.ReadFile(path)
-	if err == nil {
-		_ = os.Remove(path) // or it goes with the folder
+// wrappedFault says what kept a wrapped command from running, if anything did.
+func (t *task) wrappedFault(exit process.Exit) queue.Fault {
+	marks, _ := os.ReadFile(t.marks() + ".start") // without them there is no proof
+	_ = os.Remove(t.marks() + ".start")           // or they go with the folder
+	switch {
+	case exit.Stopped || exit.TimedOut:
+	case strings.HasSuffix(string(marks), "sourcing=1\n"):
+		return queue.PathShExited
+	case exit.Code == 0 && !strings.Contains(string(marks), "entered=1\n"):
+		return "wrapper"
 	}
-	return strings.HasSuffix(string(marks), "sourcing=1\n")
+	return ""
 }
 
 // program finds a command on PATH, once.
