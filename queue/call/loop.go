@@ -74,11 +74,7 @@ func (l *loop) run(ctx context.Context) error {
 		if err := l.heed(ctx); err != nil {
 			return err
 		}
-		patience := engine.Patient
-		if !l.giveUpAt.IsZero() && !time.Now().Before(l.giveUpAt) {
-			patience = engine.Forced
-		}
-		l.review(patience)
+		l.review(l.patience())
 		if l.Done() {
 			return l.failure
 		}
@@ -169,15 +165,27 @@ func (l *loop) live() (units []*engine.Unit) {
 	return units
 }
 
-// close ends the backend. It comes after all that the loop has decided is in the journal.
+// close ends the backend. Verdicts that had to be forced stand only once their jobs
+// are cancelled: without them, the next client of the call knows to try again.
 func (l *loop) close() error {
-	_ = l.Commit() // closing the journal tries again, and reports it
+	if l.patience() != engine.Forced {
+		_ = l.Commit() // closing the journal tries again, and reports it
+	}
 	l.audience.Idle(l.Engine)
 	l.endLife()
 	if left := l.backend.Close(l.Call); left != nil {
+		l.journal.Forget()
 		return fmt.Errorf("%w: %w", ErrLeftRunning, left)
 	}
+	_ = l.Commit()
 	return nil
+}
+
+func (l *loop) patience() engine.Patience {
+	if l.giveUpAt.IsZero() || time.Now().Before(l.giveUpAt) {
+		return engine.Patient
+	}
+	return engine.Forced
 }
 
 // Notice implements backend.Host.

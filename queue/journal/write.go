@@ -88,6 +88,13 @@ func (w *Writer) Append(record Record) {
 // Pending reports whether there is anything to flush.
 func (w *Writer) Pending() bool { return w.pending.Len() > 0 }
 
+// Forget drops what has not been flushed, unless a full disk has taken part of it.
+func (w *Writer) Forget() {
+	if bytes.HasPrefix(w.pending.Bytes(), []byte(`{"`)) {
+		w.pending.Reset()
+	}
+}
+
 // Flush writes what has gathered. What a full disk refuses is kept for the next Flush.
 func (w *Writer) Flush() error {
 	if _, err := w.pending.WriteTo(w.file); err != nil {
