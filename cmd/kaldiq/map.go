@@ -103,7 +103,7 @@ func runMap(words []string) error {
 		return interruption(syscall.SIGPIPE).status(m.Tasks.ExitStatus)
 	}
 	status := conclude(ctx, m.Tasks.ExitStatus, err, result.Stages...)
-	if dir := text.Quote(result.Kept); result.Kept != "" {
+	if dir := text.Quote(result.Kept); result.Kept != "" && !errors.Is(err, call.ErrDetached) {
 		say("the work files are kept in %s; see kaldiq failures --dir %s, and add --dir %[2]s --pick failed to resume", result.Kept, dir)
 	}
 	return status

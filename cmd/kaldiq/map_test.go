@@ -2,7 +2,9 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"strings"
+	"syscall"
 	"testing"
 )
 
@@ -32,11 +34,7 @@ var streams = map[string]func(*recipe){
 	},
 }
 
-func init() {
-	for name, test := range streams {
-		conformance[name] = test
-	}
-}
+func init() { maps.Copy(conformance, streams) }
 
 func TestMapGathersItemsForSlurm(t *testing.T) {
 	r := onSharedCluster(t)
@@ -73,4 +71,47 @@ func TestMapOfAStreamDropsOldOutputUnlessItHasADir(t *testing.T) {
 	r.script("consume", `head -c 80000002 >/dev/null; echo */map.data/out/* | xargs -n 1 basename | xargs; : >all; cat`)
 	r.shell(`produce | kaldiq map --backend local -- head -c {} /dev/zero | consume`).want(0).wantOutput("2 3 4\n")
 	r.shell(`rm all; produce | kaldiq map --backend local --dir d -- head -c {} /dev/zero | consume`).want(0).wantOutput("1 2 3 4\n")
+}
+
+func TestTheSameMapTakesOverItsDetachedTasks(t *testing.T) {
+	r := onSharedCluster(t)
+	r.script("job", r.gate()+` $1; echo "done $1"`)
+	args := []string{"map", "--detach", "true", "--dir", "d", "--over", "n=1,2", "--", "job"}
+	first := r.start(args...)
+	r.awaitFiles("at.1", "at.2")
+	first.signal(syscall.SIGHUP).want(129, "detached", "!--pick failed")
+	r.start(append(args, "other")...).want(125, "the command has changed.*kaldiq cancel --dir d ends it")
+	second := r.start(args...)
+	second.hear("taking over")
+	r.write("open", "")
+	second.want(0, anything).wantOutput("done 1\ndone 2\n")
+	r.wantRuns("1 2")
+	r.start("map", "--detach", "true", "--", "job").want(125, "--detach needs --dir")
+}
+
+func TestAKilledMapOfAStreamResumes(t *testing.T) {
+	t.Parallel()
+	r := newRecipe(t, nil)
+	r.script("job", `echo "$1 begins"; if [[ $1 == 2 ]]; then `+r.gate()+` $1; else echo $1 >>runs; fi; echo "$1 ends"`)
+	const cmd = `kaldiq map --backend local -j 1 --dir d --pick incomplete -- job`
+	killed := r.shell(`exec ` + cmd + ` < <(seq 3; until [[ -e open ]]; do sleep 0.1; done)`)
+	r.awaitFiles("at.2")
+	r.shell(`echo 9 | `+cmd).want(125, "another call .* is running")
+	killed.signal(syscall.SIGKILL)
+	r.awaitDeath(2)
+	r.write("open", "")
+	r.shell(`seq 4 | `+cmd+` | xargs`).want(0, anything).wantOutput("1 begins 1 ends 2 begins 2 ends 3 begins 3 ends 4 begins 4 ends\n")
+	r.wantRuns("1 2 2 3 4")
+}
+
+func TestMapStopsWhileItsInputIsOpen(t *testing.T) {
+	t.Parallel()
+	r := newRecipe(t, nil)
+	const stalled = ` < <(echo 1; until [[ -e open ]]; do sleep 0.1; done 2>&-)`
+	r.shell(`kaldiq map --backend local --fail-fast true --dir d -- false`+stalled).want(1, "job failed")
+	r.shell(`kaldiq map --backend local -- echo` + stalled + ` | head -n 1; echo ${PIPESTATUS[0]}`).want(0).wantOutput("1\n141\n")
+	idle := r.shell(`exec kaldiq map --backend local -- echo` + stalled)
+	r.await("the output", func() bool { return idle.stdout.String() == "1\n" })
+	idle.signal(syscall.SIGTERM).want(143, "the work files are kept")
+	r.write("open", "")
 }

@@ -91,6 +91,8 @@ func newTemplate(o *Options, names []string) (t template, err error) {
 	hint := ownBracesHint
 	if o.Header && len(names) == 1 {
 		hint = "if this line is a title above the header, remove it"
+	} else if o.Header {
+		hint = "the header must be the first row, and " + hint
 	}
 	for _, typed := range o.Command {
 		var parsed word
