@@ -20,6 +20,7 @@ const (
 	NoLog        Fault = "log"
 	NoCommand    Fault = "command"
 	PathShExited Fault = "path.sh"
+	NotWrapped   Fault = "wrapper"
 	NoBash       Fault = "bash"
 	NoWorkFolder Fault = "work"
 )

@@ -135,6 +135,8 @@ func (e Evidence) faulted(fault queue.Fault, code int) queue.Verdict {
 		verdict.Fact, verdict.Advice = "cannot read its command or open its files on "+e.node(), "was the work folder removed, or is the disk full?"
 	case queue.PathShExited:
 		verdict.Fact = fmt.Sprintf("path.sh exited (status %d) before the command ran", code)
+	case queue.NotWrapped:
+		verdict.Fact, verdict.Advice = "the wrapper exited 0 without running the command", "--wrapper must end in a program that runs the words after it"
 	default: // a sentence, as the first release's results have
 		verdict.Fact = string(fault)
 	}

@@ -204,7 +204,7 @@ func (t *task) wrappedFault(exit process.Exit) queue.Fault {
 	case strings.HasSuffix(string(marks), "sourcing=1\n"):
 		return queue.PathShExited
 	case exit.Code == 0 && !strings.Contains(string(marks), "entered=1\n"):
-		return "wrapper"
+		return queue.NotWrapped
 	}
 	return ""
 }
