@@ -51,7 +51,7 @@ func (p *Pool) callerFor(o *offer) *callerOnce {
 			_, login, err = placeOf(p.recipeDir, holder).ready()
 			login = plan.LoginEnv(login)
 		}
-		return runner.Session(p.Work, runner.Caller{Env: plan.StepEnv(p.Slurm.Env, login), Umask: umask(), Limits: limits(o.Limits)}), err
+		return runner.Session(p.Call.Job, p.Work, runner.Caller{Env: plan.StepEnv(p.Slurm.Env, login), Umask: umask(), Limits: limits(o.Limits)}), err
 	})}
 	return p.callers[key]
 }

@@ -65,6 +65,12 @@ kq_has_variables() {
   return 1
 } 2>/dev/null
 
+# Each new step of the node shows up among the orphans, and reading its environment would cost more than a short task.
+kq_may_be_ours() {
+  local name
+  [[ -O /proc/$1 ]] && read -r name <"/proc/$1/comm" && [[ $name != slurmstepd ]]
+} 2>/dev/null
+
 # Adds the task's orphans to kq_tree, which is indexed by process id.
 kq_add_orphans() {
   local pid rest found=''
@@ -78,7 +84,7 @@ kq_add_orphans() {
     elif [[ $kq_cgroup ]]; then
       kq_find_parent "$pid"
       [[ $kq_parent == 0 || $kq_listed == *" $kq_parent "* ]] || kq_tree[pid]=1
-    elif [[ ${kq_tree[pid]-} ]] || { [[ -O /proc/$pid && $kq_strangers != *" $pid "* ]] && kq_has_variables "$pid" "SLURM_KALDIQ_RUN=$kq_run"; }; then
+    elif [[ ${kq_tree[pid]-} ]] || { [[ $kq_strangers != *" $pid "* ]] && kq_may_be_ours "$pid" && kq_has_variables "$pid" "SLURM_KALDIQ_RUN=$kq_run"; }; then
       kq_tree[pid]=1 found=1
     else
       [[ $kq_strangers == *" $pid "* ]] || kq_strangers+=" $pid "

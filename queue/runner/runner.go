@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -54,8 +55,14 @@ func milliseconds(d time.Duration) int { return int((d + time.Millisecond - 1) /
 
 // Script returns the runner of one call.
 func Script(job *queue.Job, work *folder.Work) string {
+	return "#!" + Bash + " -p\n" + settingsOf(job, work) + code()
+}
+
+// code is the part that is the same for every call.
+var code = sync.OnceValue(func() string { return source("start", "processes", "watch", "command", "task", "job", "session") })
+
+func settingsOf(job *queue.Job, work *folder.Work) string {
 	var s settings
-	s.WriteString("#!" + Bash + " -p\n")
 	s.text("dir", job.Dir)
 	s.text("work", work.Dir)
 	s.text("name", job.Title())
@@ -88,7 +95,7 @@ func Script(job *queue.Job, work *folder.Work) string {
 	s.number("grace_ms", milliseconds(job.OwnGrace()))
 	s.text("grace_is_set", map[bool]string{true: "1"}[job.Grace > 0])
 	s.text("reply", replyPrefix)
-	return s.String() + source("start", "processes", "watch", "command", "task", "job", "session")
+	return s.String()
 }
 
 // wrapper is started by a bash of its own, whose complaint names no script.

@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154 # slot.go sets reply, holder and idle above this text.
-# A slot: a step that stays open, and gives each call a new runner. A call sends the length
-# of a script, and then the script, which sets its environment and becomes that runner.
+# A slot: a step that stays open, and starts a runner for each call that the last one will not serve.
+# A call sends the length of a script, and then the script, which sets its environment and becomes that runner.
 
 trap 'exit 143' TERM # once the runner has ended
 unset OLDPWD SLURM_EXPORT_ENV SLURM_UMASK
@@ -19,6 +19,7 @@ fi
 echo "$reply ready $SLURM_JOB_ID.$SLURM_STEP_ID" >&2
 
 # If its srun is killed, a step never hears of it.
-while read -r -t $((idle + 60)) length && read -r -N "$length" script; do
-  (eval "$script") || exit
+while read -r -t $((idle + 60)) length; do
+  [[ $length == +([0-9]) ]] || continue # that line was for a runner
+  read -r -N "$length" script && (eval "$script") || exit
 done

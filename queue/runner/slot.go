@@ -2,12 +2,15 @@ package runner
 
 import (
 	"fmt"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"kaldiq/queue"
 	"kaldiq/queue/folder"
+	"kaldiq/queue/private"
 )
 
 // This file is how we talk to a slot: orders go to its stdin, and replies come on its stderr, among Slurm's own words.
@@ -26,8 +29,9 @@ type Caller struct {
 	Limits map[string]string
 }
 
-// Session is the order that gives a slot to a call.
-func Session(work *folder.Work, caller Caller) string {
+// Session is the order that gives a slot to a call. It has a key for what tasks inherit, a script
+// that starts a runner with that, which one that has the same key skips, and the call's settings.
+func Session(job *queue.Job, work *folder.Work, caller Caller) string {
 	var script, oddNames strings.Builder
 	fmt.Fprintf(&script, "umask %03o\nunset LC_ALL\n{ export _", caller.Umask)
 	for _, pair := range caller.Env {
@@ -39,16 +43,20 @@ func Session(work *folder.Work, caller Caller) string {
 		}
 	}
 	script.WriteString("\neval \"$step_environment\"\n")
-	for letter, value := range caller.Limits {
-		fmt.Fprintf(&script, "ulimit -S -%s %s || ulimit -S -%[1]s hard\n", letter, value)
+	for _, letter := range slices.Sorted(maps.Keys(caller.Limits)) {
+		fmt.Fprintf(&script, "ulimit -S -%s %s || ulimit -S -%[1]s hard\n", letter, caller.Limits[letter])
 	}
 	script.WriteString("} 2>/dev/null\nexec ")
 	if oddNames.Len() > 0 {
 		script.WriteString("/usr/bin/env --" + oddNames.String() + " ")
 	}
-	fmt.Fprintf(&script, "%s -p %s --serve", Bash, Quote(work.Runner()))
-	return strconv.Itoa(script.Len()) + "\n" + script.String()
+	key := private.Key(script.String(), code())
+	// Bash would keep a script open, and NFS cannot remove a folder in which a file is.
+	fmt.Fprintf(&script, `%s --norc -p -c '. "$0"' %s --serve %s`, Bash, Quote(work.Runner()), key)
+	return "call " + key + "\n" + withLength(script.String()) + withLength(settingsOf(job, work))
 }
+
+func withLength(text string) string { return strconv.Itoa(len(text)) + "\n" + text }
 
 func isName(name string) bool {
 	return name != "" && (name[0] < '0' || name[0] > '9') && !strings.ContainsFunc(name, func(r rune) bool {

@@ -22,6 +22,9 @@ import (
 // patience is longer than the slowest peer needs for anything.
 const patience = 15 * time.Minute
 
+// stockGathering is Slurm's default. The tests' clusters have each step read all of /proc every second.
+const stockGathering = "JobAcctGatherFrequency=task=30"
+
 // lab is a trial's own folder and, if it needs one, its own cluster.
 type lab struct {
 	bench
@@ -49,7 +52,7 @@ func (l *lab) open() (err error) {
 	}
 	l.env = slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "KALDIQ_") })
 	if l.trial.slurm {
-		if l.cluster, err = slurmtest.Open(l.trial.settings...); err != nil {
+		if l.cluster, err = slurmtest.Open(append([]string{stockGathering}, l.trial.settings...)...); err != nil {
 			return err
 		}
 		l.env = l.cluster.Env()

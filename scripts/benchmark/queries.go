@@ -8,14 +8,11 @@ import (
 	"time"
 )
 
-// noGathering keeps Slurm from reading all of /proc each second for each job, which is not what is measured.
-var noGathering = []string{"JobAcctGatherType=jobacct_gather/none", "JobAcctGatherParams=NoShared"}
-
 func (b bench) queries() *measure {
 	clients, minute := b.size(40, 4), time.Duration(b.size(60, 8))*time.Second
 	enter := func(c launcher, kills int) *trial {
 		t := idle(c.trial(1, func(l *lab, c launcher) error { return waitTogether(l, c, clients, kills, minute) }))
-		t.settings = append([]string{"PartitionName=shared Nodes=n1,n2 Default=YES OverSubscribe=FORCE:2"}, noGathering...)
+		t.settings = []string{"PartitionName=shared Nodes=n1,n2 Default=YES OverSubscribe=FORCE:2"}
 		return t
 	}
 	kaldiq := enter(b.onSlurm(), 3)

@@ -14,9 +14,7 @@ func (b bench) sampler() *measure {
 	enter := func(others int) *trial {
 		c := b.onSlurm()
 		c.name = fmt.Sprintf("beside %d other processes", others)
-		t := c.trial(1, func(l *lab, c launcher) error { return watchSampler(l, c, others, window) })
-		t.settings = noGathering
-		return t
+		return c.trial(1, func(l *lab, c launcher) error { return watchSampler(l, c, others, window) })
 	}
 	crowded := enter(crowd)
 	return &measure{

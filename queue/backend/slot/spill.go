@@ -38,7 +38,7 @@ func (s *spill) noteLaunch(c *backend.Call) {
 }
 
 func (s *spill) noteEnd(took time.Duration) {
-	s.lastEnd, s.usual = time.Now(), (3*cmp.Or(s.usual, took)+took)/4
+	s.lastEnd, s.usual = time.Now(), (15*cmp.Or(s.usual, took)+took)/16
 }
 
 func (b *Backend) spills(c *backend.Call) bool {
