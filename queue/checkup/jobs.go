@@ -86,7 +86,7 @@ func (c *checker) explain(t trial) {
 	case t.Cause == queue.Exited && len(c.setup.Wrapper) > 0:
 		c.problem(failed, "every task runs inside --wrapper; mend it, and try on a node: "+text.QuoteAll(c.setup.Wrapper)+" bash -c 'echo fine'")
 	default:
-		c.problem(failed, "look up the message in docs/failures.md")
+		c.problem(failed, "look up the message in docs/messages.md")
 	}
 }
 

@@ -4,6 +4,8 @@ import (
 	"os"
 	"path/filepath"
 	"reflect"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,6 +95,20 @@ func TestWhatIsWrittenIsReadBack(t *testing.T) {
 	reader := open(t, path)
 	wantEqual(t, "call", reader.Call, version1Call())
 	wantEqual(t, "records", scan(t, reader), records)
+}
+
+// This fixture is frozen too. It has every key with which a later client carries a call on.
+func TestNoKeyOfASetupIsLost(t *testing.T) {
+	const fixture = "testdata/version1-setup.jsonl"
+	content, err := os.ReadFile(fixture)
+	if err != nil {
+		t.Fatal(err)
+	}
+	lines, records := slices.Collect(strings.Lines(string(content)))[1:], scan(t, open(t, fixture))
+	wantEqual(t, "records", len(records), len(lines))
+	for i, record := range records {
+		wantEqual(t, "the line, written again", string(asJSON(record))+"\n", lines[i])
+	}
 }
 
 // The words are in users' journals, whatever the constants come to be called.

@@ -9,7 +9,7 @@ import (
 	"kaldiq/queue/journal"
 )
 
-// What suggestions rest on. docs/reports.md states these.
+// What suggestions rest on. docs/failures.md states these.
 const (
 	// Below this the sampler reads low, and start-up outweighs the work.
 	shortestTrusted = Seconds(1)

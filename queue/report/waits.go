@@ -9,7 +9,7 @@ import (
 	"kaldiq/queue/journal"
 )
 
-// This file finds the waits that --hold, --hold-gpus and --pack would have saved. docs/reports.md states the figures.
+// This file finds the waits that --hold, --hold-gpus and --pack would have saved. docs/failures.md states the figures.
 
 const (
 	minSlowStarts   = 3
