@@ -26,6 +26,16 @@ var streams = map[string]func(*recipe){
 		r.shell(`seq 3 | ` + r.mapCmd() + ` --pack 3 -- job`).want(0).wantOutput("1\n2\n3\n")
 		r.write("open", "")
 	},
+	"what path.sh prints is no part of a map's output": func(r *recipe) {
+		if r.isLocal() { // which reads path.sh only then
+			r.with("--wrapper", "env")
+		}
+		for _, enter := range []string{"", `[ "$INSIDE" ] || INSIDE=1 exec bash "$0" "$@"`, `[ "$INSIDE" ] || INSIDE=1 exec bash "$0" "$@" 8>&-`} {
+			r.write("path.sh", "echo loading modules\n"+enter+"\n")
+			r.shell(`seq 2 | ` + r.mapCmd() + ` --dir d -- echo`).want(0).wantOutput("1\n2\n")
+			r.wantLog("d/log/map.1.log", 0, `^loading modules$`)
+		}
+	},
 	"a map's item chooses its resources": func(r *recipe) {
 		r.write("grid.csv", "threads,mem\n1,100M\n2,\n1,200M\n")
 		r.shell(r.mapCmd() + ` --csv --header --num-threads {threads} --mem {mem} --dir d -- echo {#} <grid.csv`).want(0).wantOutput("1\n2\n3\n")

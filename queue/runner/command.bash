@@ -66,7 +66,11 @@ kq_start_command() {
 # Some path.sh start the job's script again, inside a container. That takes up the task where it was.
 kq_enter_again() {
   kq_run=$1 kq_task=${1##*/} kq_task=${kq_task%%.*}
-  [[ $kq_run == "$kq_work"/* ]] && kq_describe_task && kq_exec
+  if [[ $kq_run == "$kq_work"/* ]] && kq_describe_task; then
+    # path.sh had the log for its stdout. Some containers pass on no further descriptor.
+    if [[ $kq_task_stdout && -p /dev/fd/8 ]]; then exec >&8 8>&-; elif [[ $kq_task_stdout ]]; then exec >>"$kq_task_stdout" || exit; fi
+    kq_exec
+  fi
   echo "kaldiq: this script runs only as part of its call" >&2
   exit 1
 }

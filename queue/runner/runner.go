@@ -130,9 +130,13 @@ func prelude(job *queue.Job) string {
 		// A wrapper's status of 0 does not prove that it ran us. Some pass on no descriptor, and in some the folder is read-only.
 		steps = append(steps, `if [[ -f /dev/fd/3 ]] && builtin echo entered=1 >&3; then exec 3>&-; else builtin echo entered=1 >>"$1.start"; fi 2>/dev/null`)
 	}
+	source := `builtin . ./path.sh`
+	if job.Stdout != "" {
+		source += ` 8>&1 >&2` // what it prints is no part of the task's data; kq_enter_again takes that back from 8
+	}
 	steps = append(steps,
 		// The marks tell a path.sh that calls "exit 0" from a command that succeeded. It may start "$0" "$@" again.
-		`if [[ -f path.sh ]]; then builtin set -- "$1"; { builtin echo sourcing=1 >>"$1.start"; } 2>/dev/null; builtin . ./path.sh`,
+		`if [[ -f path.sh ]]; then builtin set -- "$1"; { builtin echo sourcing=1 >>"$1.start"; } 2>/dev/null; `+source,
 		`{ builtin echo sourcing=0 >>"${__kaldiq[0]}.start"; } 2>/dev/null || builtin :; BASH_ARGV0=bash; fi`,
 		`[[ ${CUDA_VISIBLE_DEVICES-} != NoDevFiles ]] || builtin unset CUDA_VISIBLE_DEVICES`,
 		`builtin set --`,
