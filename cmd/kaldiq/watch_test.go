@@ -29,6 +29,17 @@ func TestStatus(t *testing.T) {
 	watch.hear(`every call has ended`)
 }
 
+func TestStatusCountsATaskBetweenTwoRunsAsPending(t *testing.T) {
+	r := onSharedCluster(t)
+	r.start("--continue", "1", "log/x.log", r.trainer(), "TERM", "2")
+	r.awaitTraining()
+	r.slurm("scontrol", "requeuehold", r.job())
+	r.await("the task to be pending", func() bool {
+		return strings.Contains(r.kaldiq("status", "--json").want(0).stdout.String(), `"pending":1,"running":0`)
+	})
+	r.kaldiq("cancel").want(0)
+}
+
 func TestStatusShowsAHeldAllocation(t *testing.T) {
 	r := onSharedCluster(t)
 	r.start("--hold", "2m", "log/x.log", "true").want(0)

@@ -110,7 +110,8 @@ func StatusOf(ctx context.Context, cluster *slurm.Client, paths []string, dir st
 func (r *restored) describe(s *Status) {
 	s.Log, s.Var, s.Backend, s.Began = nearPath(r.Job.Path(r.Job.Log)), r.Job.Var, r.call.Backend, r.call.Began.Time()
 	s.Counts = map[queue.State]int{}
-	for state, tasks := range r.journal.States() {
+	states := r.journal.States()
+	for state, tasks := range states {
 		s.Counts[state] = tasks.Len()
 	}
 	add := func(list *[]string, name string) {
@@ -125,6 +126,10 @@ func (r *restored) describe(s *Status) {
 		add(&s.Jobs, cmp.Or(r.jobs[u.Launch.Number].ID, holder))
 		running, runs := u.Running()
 		if !runs && status.Phase == queue.Waiting {
+			if u.Requeued() && states[queue.Running].Has(id.Task) { // between two runs: the journal hears of a requeue only with the next
+				s.Counts[queue.Running]--
+				s.Counts[queue.Pending]++
+			}
 			s.Reason, s.Start = cmp.Or(s.Reason, status.Detail), queue.Earliest(s.Start, status.Start)
 			continue
 		}
