@@ -181,7 +181,10 @@ func (a Args) check() error {
 	if a.Tasks.Len() > 1 && !job.LogIsDevice() && !strings.Contains(filepath.Clean(a.Log), a.Var) {
 		return fmt.Errorf("%d tasks would write to just one log file, %s; put %s in its name", a.Tasks.Len(), a.Log, a.Var)
 	}
-	return nil
+	if job.LogIsDevice() {
+		return nil
+	}
+	return refuseProgramAsLog(a.Log, a.Command)
 }
 
 // Join makes one line of bash from a command's words, by Kaldi's rule: a word

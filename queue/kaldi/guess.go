@@ -13,14 +13,43 @@ import (
 // RefuseGuess returns an error for words such as "logs exp/tdnn" or "tail -f LOG". They
 // have the form of a call, but the log is a bare word and the command could never run.
 func RefuseGuess(words []string, subcommands func() []string) error {
-	if len(words) < 2 || !text.Plain(words[0]) || strings.ContainsAny(words[0], "./=") || words[0][0] == '-' || mayBeCommand(words[1:]) {
+	for options := new(Options); len(words) > 0 && strings.HasPrefix(words[0], "-"); {
+		words, _ = options.Take(words) // Parse reports a bad option
+	}
+	if len(words) < 2 || !text.Plain(words[0]) || strings.ContainsAny(words[0], "./=") || mayBeCommand(words[0], words[1:]) {
 		return nil
 	}
 	return fmt.Errorf("%q is not a subcommand, and %q is not a program to run; %s", words[0], words[1], pointer(words[0], subcommands()))
 }
 
+const logComesFirst = "a log comes before the command, like: kaldiq exp/train.log python train.py"
+
+// refuseProgramAsLog spots "train.py --lr 1", where the log was left out and would replace the script.
+func refuseProgramAsLog(log, command string) error {
+	if strings.HasSuffix(log, ".log") { // NFS would remember that the name was missing
+		return nil
+	}
+	if info, err := os.Stat(log); err != nil || !info.Mode().IsRegular() {
+		return nil
+	}
+	start := make([]byte, 4)
+	if file, err := os.Open(log); err == nil {
+		_, _ = file.Read(start) // what cannot be read is taken for a log
+		file.Close()
+	}
+	if !strings.HasPrefix(string(start), "#!") && string(start) != "\x7fELF" && !strings.HasPrefix(command, "-") {
+		return nil
+	}
+	return fmt.Errorf("%s is in the log's place, and would be overwritten; %s", log, logComesFirst)
+}
+
+func isProgram(name string) bool {
+	_, err := exec.LookPath(name)
+	return err == nil
+}
+
 // mayBeCommand gives a name the benefit of the doubt: path.sh or the nodes may have programs that are not here.
-func mayBeCommand(words []string) bool {
+func mayBeCommand(log string, words []string) bool {
 	program := words[0]
 	switch {
 	case strings.HasPrefix(program, "-"):
@@ -30,14 +59,14 @@ func mayBeCommand(words []string) bool {
 	case strings.Trim(program, "0123456789_") == "": // a job's id
 		return false
 	}
-	if _, err := exec.LookPath(program); err == nil {
+	if isProgram(program) {
 		return true
 	}
 	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
 		return false
 	}
 	_, err := os.Stat(program)
-	return err != nil || len(words) > 1
+	return err != nil || len(words) > 1 && !isProgram(log)
 }
 
 func pointer(guess string, subcommands []string) string {
@@ -48,6 +77,9 @@ func pointer(guess string, subcommands []string) string {
 		return "kaldiq status shows the calls that have not ended"
 	case "kill", "stop", "scancel":
 		return "kaldiq cancel ends a call"
+	}
+	if isProgram(guess) {
+		return logComesFirst
 	}
 	if nearest := text.Nearest(guess, subcommands); nearest != "" {
 		return "did you mean " + nearest + "?"
