@@ -96,6 +96,11 @@ func TestASignalThatCanReachNothingDrawsANotice(t *testing.T) {
 	r.start("--sbatch", "--signal=B:USR1@120", "log/x.log", "true").want(0)
 }
 
+func TestAWarningThatIsDueAtOnceDrawsANotice(t *testing.T) {
+	r := onSharedCluster(t)
+	r.start("--time", "2:00", "--warn", "USR1@5m", "log/x.log", "true").want(0, `--warn is due before a run of --time 00:02:00`)
+}
+
 // interruptions are what --continue follows. Each has a cluster of its own, since it upsets other jobs.
 var interruptions = map[string]struct {
 	settings  []string

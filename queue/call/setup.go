@@ -163,6 +163,9 @@ func (s *Setup) readPlan(choices conf.Choices) {
 	mem, _ := choices.Get("mem")
 	planned.MemRule = s.Plan.MemRule(mem)
 	s.Request = planned
+	if limit := planned.Time; limit > 0 && s.Warn.Before >= limit {
+		s.Notices = append(s.Notices, fmt.Sprintf("warning: --warn is due before a run of --time %s has begun, so the command may save at once; give a longer --time", queue.SlurmTime(limit)))
+	}
 }
 
 func (s *Setup) chooseBackend(rules *conf.Rules) error {
