@@ -12,6 +12,7 @@ import (
 	"kaldiq/conf"
 	"kaldiq/queue/call"
 	"kaldiq/queue/kaldi"
+	"kaldiq/queue/mapping"
 	"kaldiq/queue/report"
 )
 
@@ -38,7 +39,7 @@ func rerunCommand() *cli.Command {
 		}
 		ctx, display := catchSignals(conf.TaskStatus)
 		for _, rerun := range reruns {
-			summary, err := rerun.Run(ctx, display)
+			summary, err := rerun.Run(ctx, mapping.ListenerOf(rerun.Job, display))
 			ended := conclude(ctx, conf.TaskStatus, err, summary)
 			if ctx.Err() != nil {
 				return ended

@@ -234,7 +234,9 @@ func TestAKilledStepIsNeverASuccess(t *testing.T) {
 				if client == "alive" {
 					<-call.done
 				} else {
-					r.await("the steps to end", func() bool { return r.shell(`squeue -hs -o %i | grep -cFx "$(cat step.*)"; true`).want(0).stdout.String() == "0\n" })
+					r.await("the steps to end", func() bool {
+						return r.shell(`squeue -hs -o %i | grep -cFx "$(cat step.*)"; true`).want(0).stdout.String() == "0\n"
+					})
 					call.signal(syscall.SIGKILL).want(-1)
 				}
 				r.match("the verdicts", r.spawn("kaldiq", "list", "--verify", "--json").want(0, anything).stdout.String(), `"completed":0,`, `"running":0`)

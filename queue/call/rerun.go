@@ -7,6 +7,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"time"
 
 	"kaldiq/conf"
@@ -102,8 +103,8 @@ func (s *stored) configureAgain(own []conf.Value, changes kaldi.Options) (Setup,
 }
 
 // Run runs the tasks.
-func (r *Rerun) Run(ctx context.Context, display *ui.Display) (ui.Summary, error) {
-	return r.Setup.Run(ctx, r.Job, Listener{Display: display})
+func (r *Rerun) Run(ctx context.Context, listener Listener) (ui.Summary, error) {
+	return r.Setup.Run(ctx, r.Job, listener)
 }
 
 func (r *Rerun) String() string {
@@ -114,5 +115,21 @@ func (r *Rerun) String() string {
 	case r.Job.Tasks.Len() == 1:
 		which = "task " + r.Job.Tasks.String() + " of "
 	}
-	return fmt.Sprintf("%s%s, in %s:\n    %s", which, r.Job.Log, r.Job.Dir, r.Job.Command)
+	return fmt.Sprintf("%s%s, in %s:\n    %s", which, r.Job.Log, r.Job.Dir, strings.Join(r.commands(), "\n    "))
+}
+
+// commands has the first few of a map's, since its template does not say what they are given.
+func (r *Rerun) commands() (shown []string) {
+	const most = 10
+	if r.Job.CommandTable == "" {
+		return []string{r.Job.Command}
+	}
+	commandOf := r.Job.Commands()
+	for task := range r.Job.Tasks.All() {
+		if len(shown) == most {
+			return append(shown, fmt.Sprintf("and %d more", r.Job.Tasks.Len()-most))
+		}
+		shown = append(shown, commandOf(task))
+	}
+	return shown
 }

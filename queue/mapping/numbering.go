@@ -64,4 +64,3 @@ func (n *numbering) taskOf(it item) queue.Task {
 }
 
 func (n *numbering) isNew(task queue.Task) bool { return task > n.stored }
-

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"path/filepath"
 	"strconv"
 	"sync/atomic"
 	"syscall"
@@ -78,9 +79,8 @@ func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
 	if err != nil {
 		return ui.Summary{}, err
 	}
-	listener := call.Listener{Display: r.Display, Item: r.folder.label, Describe: r.describe, Finished: func(o queue.Outcome) {
-		f.order.finished(o.Task, endingOf(o))
-	}}
+	listener := ListenerOf(job, r.Display)
+	listener.Finished = func(o queue.Outcome) { f.order.finished(o.Task, endingOf(o)) }
 	r.Tasks.Pick = queue.PickAll // the feeder has picked
 	if !job.Growing {
 		return r.Tasks.Run(ctx, job, listener)
@@ -94,11 +94,18 @@ func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
 	return summary, errors.Join(err, <-fed)
 }
 
-func (r *run) describe(task queue.Task) string {
-	if r.Shards > 0 {
-		return r.folder.label(task)
+// ListenerOf names a job's tasks by their items, if it is a map's.
+func ListenerOf(job *queue.Job, display *ui.Display) call.Listener {
+	if job.CommandTable == "" {
+		return call.Listener{Display: display}
 	}
-	return "item " + strconv.Quote(text.Shorten(r.folder.label(task), 200))
+	f := newFolder(filepath.Dir(filepath.Dir(job.CommandTable)))
+	return call.Listener{Display: display, Item: f.label, Describe: func(task queue.Task) string {
+		if job.Stdin != "" { // a shard
+			return f.label(task)
+		}
+		return "item " + strconv.Quote(text.Shorten(f.label(task), 200))
+	}}
 }
 
 func (r *run) reduce(ctx context.Context, input string) (ui.Summary, error) {
