@@ -71,21 +71,21 @@ func TestDetachedCallIsTakenOverByTheSameCall(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGHUP, syscall.SIGTERM, syscall.SIGKILL} {
 		t.Run(signal.String(), func(t *testing.T) {
 			r := onSharedCluster(t).with("--detach", "true")
-			args := []string{"exp/train.log", "echo", "early", ";", r.gate(), "1", ";", "echo", "late"}
+			args := []string{"log/train.log", "echo", "early", ";", r.gate(), "1", ";", "echo", "late"}
 			first := r.start(args...)
 			r.awaitFiles("at.1")
 			if r.job(); signal == syscall.SIGKILL {
 				first.kill()
 			} else {
-				first.signal(signal).want(128+int(signal), `\A.*batch jobs go on.*kaldiq attach --dir exp/q\n\z`)
+				first.signal(signal).want(128+int(signal), `\A.*batch jobs go on.*kaldiq attach --dir q\n\z`)
 			}
-			r.shell(`mv exp/train.log exp/train.1.log`).want(0) // as ESPnet does
+			r.shell(`mv log/train.log log/train.1.log`).want(0) // as ESPnet does
 			again := r.start(args...)
 			again.hear(`taking over`)
 			r.write("open", "")
 			again.want(0, `\A.*\n\z`)
 			r.wantRuns("1")
-			r.wantLog("exp/train.log", 0, `^early\nlate$`)
+			r.wantLog("log/train.log", 0, `^early\nlate$`)
 		})
 	}
 }

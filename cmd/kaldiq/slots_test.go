@@ -81,8 +81,8 @@ func (r *recipe) holders(field string) (values []string) {
 func TestAUsedSlotIsLikeANewOne(t *testing.T) {
 	r := onSharedCluster(t).holding().with("--max-jobs-run", "1")
 	r.write("path.sh", "echo sourced >>sourcings\n")
-	r.script("litter", `dd if=/dev/zero bs=80M count=1 status=none | sleep 1; (setsid sleep 600 & echo $! >pid.1); sleep 600 & echo $! >pid.2`)
-	r.script("show", `pwd; umask; ulimit -Sn -Sc -Ss; grep -E 'Sig(Ign|Blk)' /proc/self/status; ls /proc/self/fd; type -t helper; env | grep -Ev '^(SLURM|SRUN|PMI|SHLVL)|external-launcher|HYDRA' | sort; sleep 0.3`)
+	r.script("litter", `dd if=/dev/zero bs=80M count=1 status=none | { head -c 1 >/dev/null; sleep 2; }; (setsid sleep 600 & echo $! >pid.1); sleep 600 & echo $! >pid.2`)
+	r.script("show", `pwd; umask; ulimit -Sn -Sc -Ss; grep -E 'Sig(Ign|Blk)' /proc/self/status; ls /proc/self/fd; type -t helper; env | grep -Ev '^(SLURM|SRUN|PMI|SHLVL|HOSTNAME)|external-launcher|HYDRA' | sort; sleep 0.3`)
 	r.shell(`umask 077; ulimit -Sn 200; helper() { :; }; export -f helper; trap '' USR1; export FIRST=1; exec 7>fd; $cmd log/first.log ` +
 		`eval 'umask; ulimit -Sn; type -t helper; litter; export LEFT=1; ulimit -Ss 4000; trap "" INT; exec 5<path.sh; cd /'`).want(0)
 	r.wantLog("log/first.log", 0, `^0077\n200\nfunction$`)
@@ -137,7 +137,7 @@ func TestIdleSlotsMakeRoomForAnotherShape(t *testing.T) {
 func TestCallsThatStartTogetherHoldWhatTheyNeed(t *testing.T) {
 	r := onSharedCluster(t).holding()
 	r.gate()
-	calls := r.shell(`for n in {1..6}; do $cmd log/$n.log gate $n & done; for n in {1..6}; do wait -n || exit; done`)
+	calls := r.shell(`for n in {1..6}; do $cmd log/$n.log gate $n & calls+=($!); done; for call in "${calls[@]}"; do wait $call || exit; done`)
 	r.await("all six to run", func() bool { return len(r.glob("at.*")) == 6 })
 	r.write("open", "")
 	calls.want(0)

@@ -49,8 +49,19 @@ func placeOf(recipeDir, name string) place { return place(recipeDir + "/" + stat
 
 // create makes the file that the holder fills once it runs. It exists before the job, because NFS would
 // remember for a minute that it did not. The folder is private, because the file will hold an environment.
-func (p place) create() error {
-	return errors.Join(os.MkdirAll(filepath.Dir(string(p)), 0o777), os.Mkdir(string(p), 0o700), os.WriteFile(string(p)+"/ready", nil, 0o600))
+func (p place) create() (err error) {
+	for range 5 { // a holder that ends removes the parent, if that is empty
+		if err = os.MkdirAll(filepath.Dir(string(p)), 0o777); err == nil {
+			err = os.Mkdir(string(p), 0o700)
+		}
+		if !errors.Is(err, fs.ErrNotExist) {
+			break
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(string(p)+"/ready", nil, 0o600)
 }
 
 func (p place) script(idle time.Duration, withEnv bool) string {
