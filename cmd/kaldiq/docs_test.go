@@ -3,10 +3,15 @@ package main
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"regexp"
 	"strings"
 	"testing"
 
+	"kaldiq/conf"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/report"
+	"kaldiq/queue/slurm"
 	"kaldiq/queue/slurm/slurmtest"
 )
 
@@ -63,6 +68,9 @@ func TestPagesHoldTogether(t *testing.T) {
 	t.Parallel()
 	all := pages(t)
 	for name, page := range all {
+		if name != "README.md" && !strings.Contains(all["README.md"], "]("+name+")") {
+			t.Errorf("the README has no link to %s", name)
+		}
 		prose := fenced.ReplaceAllString(page, "")
 		if stray := regexp.MustCompile(`(?m)^\n    \S.*`).FindString(prose); stray != "" {
 			t.Errorf("%s has an example outside a fence, where no test runs it:%s", name, stray)
@@ -78,4 +86,41 @@ func TestPagesHoldTogether(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestDocsNameEverySettingAndKey(t *testing.T) {
+	t.Parallel()
+	all := pages(t)
+	for _, option := range conf.Options {
+		if !strings.Contains(all["docs/settings.md"], "| `--"+option.Name+" ") {
+			t.Errorf("docs/settings.md has no row for --%s", option.Name)
+		}
+	}
+	for _, stored := range []any{journal.Call{}, journal.Record{}, slurm.Plan{}, statusLine{}, report.Failure{}, report.StepUsage{}} {
+		for _, key := range jsonKeys(reflect.TypeOf(stored)) {
+			if !strings.Contains(all["docs/formats.md"], "`"+key+"`") {
+				t.Errorf("docs/formats.md lacks the key %s of %T", key, stored)
+			}
+		}
+	}
+}
+
+// jsonKeys lists a struct's keys, with those of what it embeds or points to.
+func jsonKeys(of reflect.Type) (keys []string) {
+	if of.Kind() == reflect.Pointer {
+		of = of.Elem()
+	}
+	if of.Kind() != reflect.Struct {
+		return nil
+	}
+	for field := range of.Fields() {
+		key, _, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if key != "" && key != "-" {
+			keys = append(keys, key)
+		}
+		if field.Anonymous || field.IsExported() && field.Type.Kind() == reflect.Pointer {
+			keys = append(keys, jsonKeys(field.Type)...)
+		}
+	}
+	return keys
 }
