@@ -65,11 +65,11 @@ func (l *loop) judge(patience engine.Patience) {
 		seals, cuts := l.seals, l.cuts
 		again = len(seals)+len(cuts) > 0 || l.changed && patience != engine.Patient
 		l.seals, l.cuts, l.changed = nil, nil, false
+		if len(seals)+len(cuts) > 0 {
+			l.refresh() // a pack may have gone on further than a seal looks, and a pool's jobs further than we have seen
+		}
 		for _, cut := range cuts {
 			l.Tell(engine.PoolCut{Launch: cut.Launch, Position: l.files.CutPool(cut.Launch.Number, cut.From)})
-		}
-		if len(seals) > 0 {
-			l.refresh() // a pack may have gone on further than a seal looks
 		}
 		for _, seal := range seals {
 			for _, id := range seal.Runs {

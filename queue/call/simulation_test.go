@@ -22,6 +22,9 @@ var (
 	firstSeed = flag.Uint64("first-seed", 0, "where to start")
 )
 
+// rareSeeds reach what the first 2,000 do not.
+var rareSeeds = []uint64{9023}
+
 const immortal = 1 << 60
 
 func newCluster(ctx context.Context, seed uint64, job *queue.Job, files *disk) *cluster {
@@ -39,7 +42,11 @@ func newCluster(ctx context.Context, seed uint64, job *queue.Job, files *disk) *
 // is never a false success, a false failure, a hang, a task run twice or a job left behind.
 func TestSimulation(t *testing.T) {
 	causes, deaths := map[queue.Cause]bool{}, 0
-	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
+	for i := range *seeds + uint64(len(rareSeeds)) {
+		seed := *firstSeed + i
+		if i >= *seeds {
+			seed = rareSeeds[i-*seeds]
+		}
 		synctest.Test(t, func(t *testing.T) {
 			s := newSimulation(t, seed)
 			for _, outcomes := range s.run() {
