@@ -98,7 +98,8 @@ func (s *Setup) describeSetup(job *queue.Job) *journal.Setup {
 
 // register makes a call's files. The journal comes last: whoever can read it can tell whether we live.
 func (s *Setup) register(job *queue.Job) (*client, error) {
-	if first := hull(job.Tasks).First; !job.LogIsDevice() {
+	// A map's logs are in a folder of its own, which a cache that remembers a missing name would keep us from removing.
+	if first := hull(job.Tasks).First; !job.LogIsDevice() && job.Stdout == "" {
 		if err := prepareLog(job.LogFile(first)); err != nil {
 			return nil, fmt.Errorf("cannot write the log %s: %w; choose a path that you may write to", job.LogOf(first), err)
 		}
