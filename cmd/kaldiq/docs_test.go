@@ -1,10 +1,12 @@
 package main
 
 import (
+	"debug/elf"
 	"os"
 	"path/filepath"
 	"reflect"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -13,6 +15,7 @@ import (
 	"kaldiq/queue/report"
 	"kaldiq/queue/slurm"
 	"kaldiq/queue/slurm/slurmtest"
+	"kaldiq/queue/text"
 )
 
 const checkout = "../.."
@@ -56,11 +59,31 @@ func TestExamples(t *testing.T) {
 			// The home folder is the test's, but Go's caches stay where they are.
 			prelude := `export $(go env GOCACHE GOMODCACHE GOENV | paste -d= <(printf '%s\n' GOCACHE GOMODCACHE GOENV) -) HOME=$PWD/home GOPATH=$PWD/home/go GOBIN=; mkdir home work; cd work` + "\n"
 			if name == "README.md" || name == "docs/development.md" {
-				// scripts/test is what is running us.
-				prelude += "cp -r " + root + "/{cmd,conf,queue,scripts,go.mod,go.sum} .; echo : >scripts/test\n"
+				// scripts/test is what is running us. Go builds in the real checkout, since a copy would miss its cache.
+				prelude += "root=" + text.Quote(root) + `; cp -r "$root/scripts" .; echo : >scripts/test
+					go() {
+						[[ $1 == run ]] || { command go -C "$root" "$@"; return; }
+						command go -C "$root" build -o ~/run/ "$2" && ~/run/"${2##*/}" "${@:3}"
+					}
+				`
 			}
 			r.spawn("bash", "-e", "-o", "pipefail", "-c", prelude+script.String()).want(0, anything)
+			if name == "README.md" && runtime.GOOS == "linux" {
+				wantStatic(t, r.dir+"/home/go/bin/kaldiq")
+			}
 		})
+	}
+}
+
+func wantStatic(t *testing.T, path string) {
+	t.Helper()
+	program, err := elf.Open(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer program.Close()
+	if libraries, _ := program.ImportedLibraries(); len(libraries) > 0 {
+		t.Errorf("what the README installs needs %v, which an older cluster may lack", libraries)
 	}
 }
 
