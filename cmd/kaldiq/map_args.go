@@ -34,6 +34,8 @@ type mapFlag struct {
 	set   func(value string) error
 	// yields says that a site's rule of the same name comes first, as it did before there was such a flag.
 	yields bool
+	// mayBeEmpty is for a list, which a script may well pass on from a variable.
+	mayBeEmpty bool
 }
 
 func (a *mapArgs) flags() []mapFlag {
@@ -65,7 +67,7 @@ func (a *mapArgs) flags() []mapFlag {
 		{name: "dry-run", usage: "print the commands, and run nothing", on: &a.DryRun, yields: true},
 		{name: "keep-going", usage: "after a failed task, still print the others' output", on: &a.KeepGoing},
 		{name: "reduce", usage: "pipe the output through this shell `COMMAND`, as one more job", set: store(&a.Reduce)},
-		{name: "reduce-opts", usage: "`OPTIONS` for that job, such as '--mem 32G'", set: func(value string) (err error) {
+		{name: "reduce-opts", usage: "`OPTIONS` for that job, such as '--mem 32G'", mayBeEmpty: true, set: func(value string) (err error) {
 			a.reduceOpts, err = conf.Split(value)
 			return err
 		}},
@@ -94,7 +96,7 @@ func (f mapFlag) match(word string) (value string, joined, found bool) {
 			}
 		case name != "":
 			if value, found := strings.CutPrefix(word, "-"+name); found && (value == "" || f.set != nil) {
-				return value, value != "", true
+				return strings.TrimPrefix(value, "="), value != "", true
 			}
 		}
 	}
@@ -116,7 +118,7 @@ func (f mapFlag) take(words []string) (rest []string, err error) {
 		*f.on = value != "false"
 	case !given:
 		return nil, fmt.Errorf("%s needs a value", words[0])
-	case value == "":
+	case value == "" && !f.mayBeEmpty:
 		err = errors.New("the value is empty; is a variable unset?")
 	default:
 		err = f.set(value)

@@ -101,7 +101,7 @@ func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 	// Nothing is made before the first item, or a "find ." that feeds us would list our files.
 	if f.first, _ = f.receive(ctx, nil); f.first == nil {
 		if f.ended && f.err == nil {
-			return nil, r.RefuseParallelSyntax()
+			return nil, r.doNothing()
 		}
 		return nil, f.failure()
 	}
@@ -112,6 +112,14 @@ func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 		return nil, r.printCommands(ctx, f)
 	}
 	return r.runStages(ctx, f)
+}
+
+// doNothing is a map with no input. A script may go on to look in its --dir.
+func (r *run) doNothing() error {
+	if err := r.RefuseParallelSyntax(); err != nil || r.folder.temporary || r.DryRun {
+		return err
+	}
+	return makeFolders(r.folder.dir)
 }
 
 // prepare reads what an earlier run left in the folder, or else clears that away.
