@@ -66,6 +66,12 @@ func TestNamesMayBreakBetweenTheirWords(t *testing.T) {
 	if got := breakable("a&b_c/make_mfcc_train_clean.log"); got != want {
 		t.Errorf("got %s", got)
 	}
+	page := pageOf(t, "make_mfcc_train_clean", 1, func(queue.Task) int { return 1 })
+	for _, place := range []string{"<h3>", "<dt>command<dd><code>", "<pre>"} {
+		if !strings.Contains(page, place+"make_<wbr>mfcc") {
+			t.Errorf("a name cannot break after %s", place)
+		}
+	}
 }
 
 func TestThePageDoesNotGrowWithTheTasks(t *testing.T) {
