@@ -37,7 +37,7 @@ func listCommand() *cli.Command {
 		}
 		orphans := slices.DeleteFunc(list.Unfinished, func(path string) bool { return verified || call.ClientLives(c.Context, path) })
 		if len(orphans) > 0 {
-			say("warning: pending and running counts may be stale: the client of %s is gone; --verify asks Slurm, and `%s` takes over",
+			say("warning: pending and running counts may be stale: no client is left for %s; --verify asks Slurm, and `%s` takes over",
 				report.Count(len(orphans), "call"), sameSelection(c, "attach"))
 		}
 		return nil

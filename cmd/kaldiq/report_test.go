@@ -34,7 +34,7 @@ func TestListWarnsOnlyOfACallThatHasLostItsClient(t *testing.T) {
 	r.awaitFiles("at.1")
 	r.start("list").want(0)
 	client.signal(syscall.SIGKILL).want(-1)
-	r.start("list", "--dir", "./").want(0, "may be stale: the client of 1 call is gone; .*`kaldiq attach --dir ./`")
+	r.start("list", "--dir", "./").want(0, "may be stale: no client is left for 1 call; .*`kaldiq attach --dir ./`")
 	r.write("open", "")
 	r.start("attach").want(0, anything)
 	r.start("list").want(0)
