@@ -115,6 +115,7 @@ func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error
 		return err
 	}
 	return printOnScreen(func(out *screen.Screen) {
+		out.Assume(80)
 		for i, s := range calls {
 			printCallStatus(out, lines[i], s)
 		}

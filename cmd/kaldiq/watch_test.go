@@ -29,6 +29,15 @@ func TestStatus(t *testing.T) {
 	watch.hear(`every call has ended`)
 }
 
+func TestStatusFits80ColumnsWithLongNames(t *testing.T) {
+	r := offCluster(t)
+	call := r.start("exp/"+strings.Repeat("asr_conformer_", 6)+"/log/train.log", r.gate(), "1")
+	r.awaitFiles("at.1")
+	r.match("status", r.kaldiq("status").want(0).stdout.String(), `conformer`, `!.{81}`)
+	r.write("open", "")
+	call.want(0, anything)
+}
+
 func TestStatusCountsATaskBetweenTwoRunsAsPending(t *testing.T) {
 	r := onSharedCluster(t)
 	r.start("--continue", "1", "log/x.log", r.trainer(), "TERM", "2")

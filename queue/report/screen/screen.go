@@ -37,6 +37,7 @@ type Screen struct {
 
 const (
 	narrowest = 20
+	noLimit   = math.MaxInt32
 	// proseWidth keeps sentences readable in a wide window or a file.
 	proseWidth = 100
 )
@@ -44,7 +45,7 @@ const (
 // New makes a screen of the given width; 0 is no limit.
 func New(out io.Writer, width int, colour bool) *Screen {
 	if width <= 0 {
-		width = math.MaxInt32
+		width = noLimit
 	}
 	return &Screen{bufio.NewWriter(out), max(width, narrowest), colour}
 }
@@ -57,6 +58,13 @@ func For(file *os.File) *Screen {
 		width = columns
 	}
 	return New(file, width, isTerminal && os.Getenv("NO_COLOR") == "" && os.Getenv("TERM") != "dumb")
+}
+
+// Assume gives a width to a screen that has none, such as a pipe to watch(1) or less.
+func (s *Screen) Assume(width int) {
+	if s.width == noLimit {
+		s.width = width
+	}
 }
 
 // Flush writes what is buffered.
