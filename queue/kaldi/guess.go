@@ -35,7 +35,7 @@ func refuseProgramAsLog(log, command string) error {
 	start := make([]byte, 4)
 	if file, err := os.Open(log); err == nil {
 		_, _ = file.Read(start) // what cannot be read is taken for a log
-		file.Close()
+		_ = file.Close()
 	}
 	if !strings.HasPrefix(string(start), "#!") && string(start) != "\x7fELF" && !strings.HasPrefix(command, "-") {
 		return nil

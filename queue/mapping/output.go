@@ -86,7 +86,7 @@ func (p *printer) printFile(ctx context.Context, path string) error {
 }
 
 func (p *printer) print(ctx context.Context, task queue.Task, e ending) (size int64, err error) {
-	var output io.Reader = io.LimitReader(nil, 0)
+	output := io.LimitReader(nil, 0)
 	if file, err := p.openOutput(ctx, p.folder.output(task), e); err == nil {
 		defer file.Close()
 		output = file
