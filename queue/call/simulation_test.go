@@ -23,7 +23,7 @@ var (
 )
 
 // rareSeeds reach what the first 2,000 do not.
-var rareSeeds = []uint64{9023}
+var rareSeeds = []uint64{9023, 10427, 11354, 14960, 56757, 96877, 135337, 170680}
 
 const immortal = 1 << 60
 

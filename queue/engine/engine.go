@@ -4,6 +4,7 @@
 package engine
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -147,7 +148,7 @@ func (e *Engine) record(o queue.Outcome) {
 	if o.InPlace {
 		e.remember(o)
 		if l := e.Launch(o.Launch); l != nil {
-			l.supersede(o.RunID)
+			l.supersede(o.RunID, cmp.Or(o.Ended, e.now))
 		}
 		return
 	}

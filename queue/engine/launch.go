@@ -75,6 +75,8 @@ func (l *Launch) judged(o queue.Outcome) {
 		u.restart = max(u.restart, o.Restart)
 		// The next task of a pack has not been in the queue: it waited for this one.
 		u.queued = queue.Latest(u.queued, o.Ended)
+	} else if o.Began {
+		l.replayed = true
 	}
 	if l.IsPool() {
 		l.noteTaken(o.Task)
@@ -83,7 +85,7 @@ func (l *Launch) judged(o queue.Outcome) {
 }
 
 // supersede forgets a run whose task Slurm runs again.
-func (l *Launch) supersede(id queue.RunID) {
+func (l *Launch) supersede(id queue.RunID, ended time.Time) {
 	if l.floor == nil {
 		l.floor = map[queue.Task]int{}
 	}
@@ -91,6 +93,7 @@ func (l *Launch) supersede(id queue.RunID) {
 	if u := l.unitOf(id.Task); u != nil {
 		u.runs = slices.DeleteFunc(u.runs, func(r run) bool { return r.Task == id.Task && r.Restart <= id.Restart })
 		u.restarted(id.Restart + 1)
+		u.queued = ended
 	}
 }
 

@@ -12,8 +12,10 @@ type pool struct {
 	// Jobs are known to have taken the positions before taken, and may take those before end.
 	taken, end int
 	takenBy    map[queue.Task]*Unit
-	// lastStatus is that of the job that ended last.
-	lastStatus queue.JobStatus
+	// lastEnded is the job that ended last.
+	lastEnded *Unit
+	// replayed says that some of its verdicts are from a journal, which does not say whose tasks those were.
+	replayed bool
 	// drained is when the last task was seen to be taken.
 	drained time.Time
 	// sweeper has the tasks that a job took, and was not seen to begin.
@@ -98,7 +100,7 @@ func (e *Engine) cut(l *Launch, position int) {
 	l.end = position
 	if l.closing && l.isDoomed() && !e.Stopping() {
 		for task := range rest.All() {
-			e.finish(l, e.outcome(&Unit{Launch: l, queued: l.queued}, run{RunID: queue.RunID{Task: task, Launch: l.Number}}, l.lastStatus))
+			e.finish(l, e.outcome(&Unit{Launch: l, queued: l.queued}, run{RunID: queue.RunID{Task: task, Launch: l.Number}}, l.lastStatus()))
 		}
 	} else if len(rest) > 0 {
 		e.commit(Recalled{Tasks: rest})
@@ -119,8 +121,18 @@ func (e *Engine) cut(l *Launch, position int) {
 
 // isDoomed reports whether more jobs would fare no better than the pool's: it was cancelled, or none could begin a task.
 func (l *Launch) isDoomed() bool {
-	cause := l.lastStatus.Cause
+	cause := l.lastStatus().Cause
 	return cause == queue.Cancelled || cause == queue.Stuck || l.taken == 0
+}
+
+func (l *Launch) lastStatus() (status queue.JobStatus) {
+	if l.lastEnded == nil {
+		return status
+	}
+	if status = l.lastEnded.knownStatus(); status.Phase == queue.Gone && !l.lastEnded.Began() && !l.replayed {
+		status.Cause = queue.Cancelled // Slurm keeps no record of an element that is cancelled while pending
+	}
+	return status
 }
 
 // possibleRuns lists every run of a task that any of the pool's jobs could have made.

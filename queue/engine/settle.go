@@ -97,8 +97,10 @@ func (e *Engine) settleUnit(u *Unit, urgency Urgency, force bool) {
 		}
 	}
 	// A slot runs nothing more by itself, and nor does a job whose last task is passed.
+	// But Slurm's blame for a pool's job may be about a task that we have yet to see.
 	r := u.current()
-	if u.seal == sealed || len(u.tasks) == 0 || len(u.tasks) == 1 && r.Ended && (r.Passed || u.Launch.Jobs == 0) {
+	passed := r.Passed && (!u.Launch.IsPool() || !u.knownStatus().Blames())
+	if u.seal == sealed || len(u.tasks) == 0 || len(u.tasks) == 1 && r.Ended && (passed || u.Launch.Jobs == 0) {
 		e.conclude(u)
 		return
 	}
@@ -184,10 +186,7 @@ func (e *Engine) conclude(u *Unit) {
 		e.due = e.now
 		return
 	}
-	u.over, l.lastStatus = status.Phase >= queue.Ending || u.seal == sealed || len(u.tasks) == 0, status
-	if status.Phase == queue.Gone && !u.Began() {
-		l.lastStatus.Cause = queue.Cancelled // Slurm keeps no record of an element that is cancelled while pending
-	}
+	u.over, l.lastEnded = status.Phase >= queue.Ending || u.seal == sealed || len(u.tasks) == 0, u
 	if len(u.tasks) == 0 {
 		return
 	}
@@ -197,8 +196,8 @@ func (e *Engine) conclude(u *Unit) {
 	}
 	restRunsOn := u.Began() && l.Pack > 1 && status.Cause != queue.Cancelled && status.Cause != queue.Stuck && !e.Stopping()
 	switch {
-	case r.Ended && u.goesOn() && status.Cause != queue.OutOfMemory:
-		e.passOn(u, r) // the job died between two tasks
+	case r.Ended && u.goesOn() && status.Cause != queue.OutOfMemory, r.Passed && l.IsPool() && status.Cause == queue.Exited && status.Signal == 0:
+		e.passOn(u, r) // the job died between two tasks, or could not begin the next
 	case r.Began || !restRunsOn || !u.judgedAny:
 		e.finish(l, e.outcome(u, r, status))
 	}

@@ -152,7 +152,7 @@ func (b *Backend) refused(c *backend.Call, a *array, answer answer) {
 	switch {
 	case kind == slurm.Permanent, kind == slurm.NoCluster:
 		s.failure = fmt.Errorf("sbatch refused the job: %w", refusal)
-	case kind == slurm.BadArray, refusal == errClientDied: //nolint:errorlint // that very value
+	case kind == slurm.BadArray, refusal == errClientDied:
 	case kind == slurm.Full:
 		c.Notice("quota", "Slurm has no room for more jobs ("+refusal.Text+"); submitting in waves as room appears")
 		s.liveAtRefusal = b.liveUnits()

@@ -126,6 +126,9 @@ func live(u *engine.Unit) bool { return !u.Done() }
 
 func unstarted(u *engine.Unit) bool { return !u.Done() && !u.Began() }
 
+// revocable leaves out a job that was requeued: it may have finished tasks of which we have yet to hear.
+func revocable(u *engine.Unit) bool { return unstarted(u) && !u.Requeued() }
+
 // New returns a backend.
 func New(options Options) *Backend {
 	b := &Backend{Options: options, submits: newSubmitter()}
@@ -185,7 +188,7 @@ func (b *Backend) Advance(c *backend.Call) (time.Time, error) {
 		b.withdrawing = nil
 	}
 	b.resolveDoubts(c)
-	b.retire()
+	b.retire(c)
 	if c.Passive {
 		return b.poll(c), b.polls.failure
 	}
@@ -193,7 +196,7 @@ func (b *Backend) Advance(c *backend.Call) (time.Time, error) {
 }
 
 // retire forgets what has finished, so that a poll's work does not grow with it.
-func (b *Backend) retire() {
+func (b *Backend) retire(c *backend.Call) {
 	b.arrays = slices.DeleteFunc(b.arrays, func(a *array) bool {
 		var unwanted []*engine.Unit
 		for _, u := range a.Units {
@@ -204,7 +207,7 @@ func (b *Backend) retire() {
 			status := u.Status()
 			// It was taken back or is not needed, or its verdict stands and a requeue must not run it again.
 			if status.Phase == queue.Waiting && (!u.Began() || status.Restarts > 0) || status.Cause == queue.Stuck ||
-				status.Phase < queue.Over && (a.preempted[u.Index] || u.Requeued()) {
+				status.Phase < queue.Over && (a.preempted[u.Index] || u.Requeued() || c.Stopping() && status.Restarts > 0) {
 				unwanted = append(unwanted, u)
 			}
 			if u.Began() || status.Phase != queue.Waiting {
@@ -244,7 +247,7 @@ func (b *Backend) Occupied() int {
 func (b *Backend) Withdrawable() (units []*engine.Unit) {
 	for _, a := range b.arrays {
 		for _, u := range slices.Backward(a.Units) {
-			if a.id.ID != "" && !a.Retry && !a.IsPool() && unstarted(u) && u.Status().Phase == queue.Waiting {
+			if a.id.ID != "" && !a.Retry && !a.IsPool() && revocable(u) && u.Status().Phase == queue.Waiting {
 				units = append(units, u)
 			}
 		}
@@ -274,7 +277,7 @@ func (b *Backend) takeBack(c *backend.Call, wanted queue.TaskSet) {
 	var tasks queue.TaskSet
 	for _, a := range b.arrays {
 		for _, u := range a.Units {
-			if run, _ := u.Run(); unstarted(u) && wanted.Has(run.Task) && b.Files.Revoke(run) {
+			if run, _ := u.Run(); revocable(u) && wanted.Has(run.Task) && b.Files.Revoke(run) {
 				for task := range u.Tasks().All() {
 					tasks.Add(task)
 				}

@@ -107,7 +107,7 @@ func (b *Backend) Close(c *backend.Call) error {
 	ctx, cancel := context.WithTimeout(context.Background(), closePatience)
 	defer cancel()
 	var failures []error
-	b.retire()
+	b.retire(c)
 	for _, a := range b.arrays {
 		if c.Stopping() && slices.ContainsFunc(a.Units, func(u *engine.Unit) bool { return u.Status().Phase < queue.Ending }) {
 			a.stop(true)

@@ -107,7 +107,7 @@ func (b *Backend) revokeAll(a *array) bool {
 		return b.Files.CutPool(a.Number, 0) == 0
 	}
 	for _, u := range a.Units {
-		if run, _ := u.Run(); u.Began() || !b.Files.Revoke(run) {
+		if run, _ := u.Run(); !revocable(u) || !b.Files.Revoke(run) {
 			return false
 		}
 	}

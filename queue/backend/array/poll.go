@@ -115,7 +115,7 @@ func (b *Backend) poll(c *backend.Call) time.Time {
 		}
 		return p.sent.Add(slowAnswer)
 	}
-	if !slices.ContainsFunc(b.arrays, func(a *array) bool { return a.watched() && !(c.Passive && a.polled) }) {
+	if !slices.ContainsFunc(b.arrays, func(a *array) bool { return a.watched() && (!c.Passive || !a.polled) }) {
 		return time.Time{}
 	}
 	due, timing := p.due(c)
