@@ -152,12 +152,12 @@ func (j *Job) UsualQueueDir() string {
 		return j.Path("q")
 	}
 	dir, _ := filepath.Split(FixedStart(j.Log, j.Var))
-	return j.Path(QueueDirOf(dir))
+	return j.Path(JournalDirOf(dir))
 }
 
-// QueueDirOf is the q folder for the logs in dir, which is empty or ends in /:
+// JournalDirOf is the q folder for the logs in dir, which is empty or ends in /:
 // beside it if it is called log, and otherwise inside it.
-func QueueDirOf(dir string) string {
+func JournalDirOf(dir string) string {
 	if parent, last := filepath.Split(strings.TrimRight(dir, "/")); last == "log" || last == "LOG" {
 		return parent + "q"
 	}

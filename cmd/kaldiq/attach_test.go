@@ -102,6 +102,7 @@ func TestCtrlCAndCancelEndADetachedCall(t *testing.T) {
 	r.match("cancel", r.kaldiq("cancel").want(0).stdout.String(), `cancelled job \d+`)
 	r.awaitDeath(2)
 	r.wantAttempts("1:stopped 1:stopped")
+	r.wantLog("log/b.log", 1, `cancelled by kaldiq cancel`)
 }
 
 func TestAnotherCallCancelsADeadOneAndKeepsItsLog(t *testing.T) {

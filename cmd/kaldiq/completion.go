@@ -146,7 +146,7 @@ func skipOptions(options []conf.Option, words []string) (operands []string, want
 	return nil, nil
 }
 
-// nextValue completes by a placeholder: FILE, DIR or choices such as true|false.
+// nextValue completes by a placeholder: FILE, DIR or choices such as true|false, of which one in capitals stands for any value.
 func nextValue(placeholder, current string) completion {
 	switch {
 	case placeholder == "FILE":
@@ -154,7 +154,7 @@ func nextValue(placeholder, current string) completion {
 	case placeholder == "DIR":
 		return completion{kind: completeDirectory}
 	case strings.Contains(placeholder, "|"):
-		return wordsStarting(current, strings.Split(placeholder, "|"))
+		return wordsStarting(current, slices.DeleteFunc(strings.Split(placeholder, "|"), func(choice string) bool { return choice != strings.ToLower(choice) }))
 	}
 	return completion{kind: completeWords}
 }

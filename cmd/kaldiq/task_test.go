@@ -210,7 +210,7 @@ func TestLocalGPUsComeFromTheCallersList(t *testing.T) {
 func TestLocalCallsShareTheGPUs(t *testing.T) {
 	r := withGPUs(t, 2)
 	var calls []*invocation
-	for _, n := range strings.Fields("1 2 3 4 5") {
+	for n := range strings.FieldsSeq("1 2 3 4 5") {
 		calls = append(calls, r.start("--gpu", "1", "log/"+n+".log", "compute", n))
 	}
 	r.awaitFiles("using.0", "using.1")

@@ -46,8 +46,11 @@ func TestSlurmsOwnWarningAndAContinuation(t *testing.T) {
 	r.slurm("scontrol", "update", "JobId="+r.job(), "TimeLimit=2")
 	call.want(0, `!failed`)
 	r.wantAttempts("1:time_limit 1:completed")
-	r.wantLog("log/x.log.1", 124, `^run 1\nsaved$`)
+	r.wantLog("log/x.log.1", 124, `^run 1\nsaved$`, `after its warning`)
 	r.wantLog("log/x.log", 0, `^run 2\ntrained$`)
+	if runs := r.attempts(); runs[1].Queued < runs[0].Ended {
+		t.Errorf("the second run has waited since %f, and the first ended at %f", runs[1].Queued, runs[0].Ended)
+	}
 }
 
 func TestASuccessAfterAWarningDrawsANotice(t *testing.T) {

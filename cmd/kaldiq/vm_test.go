@@ -58,7 +58,7 @@ func TestVMOutputsAndInputsAreVisibleAtOnce(t *testing.T) {
 			for i in 1 2 3 4 5; do
 				echo $i >in/$i
 				test ! -f x$i -a ! -f out/2/$i.ark -a ! -f exp/$i.mdl || exit
-				$cmd --mem 100M JOB=1:2 exp/log/$i.JOB.log test ! -f in/$((i + 1)) '&&' cat in/$i '|' tee x$i out/JOB/$i.ark '>$(echo exp)/'$i.mdl
+				$cmd --mem 100M JOB=1:2 exp/log/$i.JOB.log test ! -f in/$((i + 1)) '&&' cat in/$i '|' tee x$i out/JOB/$i.ark '>${unnamed:-exp}/'$i.mdl
 				test -f x$i -a -f exp/$i.mdl
 				cat out/2/$i.ark
 			done`).want(0).wantOutput("1\n2\n3\n4\n5\n")

@@ -81,6 +81,7 @@ func (l *loop) run(ctx context.Context) error {
 		if l.Stopping() && l.giveUpAt.IsZero() {
 			l.giveUpAt = time.Now().Add(l.stopPatience)
 			_ = l.files.Stop() // the backend cancels them in any case
+			l.refresh()        // a task that has begun is owed its grace
 		}
 		due, err := l.backend.Advance(l.Call)
 		if err != nil && !l.Stopping() {

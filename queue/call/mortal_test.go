@@ -230,7 +230,7 @@ func (s simSlot) Release(bool)             { s.slots-- }
 
 // Run has the task end a moment after its client does. Its srun may be killed, and it then runs on for a while.
 func (s simSlot) Run(ctx context.Context, id queue.RunID) slot.Report {
-	e := &element{dice: s.cluster.dice(1000 + id.Launch), cancelled: make(chan struct{})}
+	e := &element{dice: s.dice(1000 + id.Launch), cancelled: make(chan struct{})}
 	if !s.step() || e.chance(s.trouble/3) || !s.begin(id, 0) {
 		return slot.Report{Spent: true, Status: queue.JobStatus{Phase: queue.Over}}
 	}

@@ -55,11 +55,12 @@ func (s *stored) borrow(ctx context.Context, cluster *slurm.Client) (*restored, 
 		return nil, nil
 	}
 	r, err := s.takeOver(dead, true, cluster, nil)
-	if errors.Is(err, folder.ErrOwned) {
+	switch {
+	case errors.Is(err, folder.ErrOwned):
 		return s.borrow(ctx, cluster)
-	} else if errors.Is(err, errEnded) {
+	case errors.Is(err, errEnded):
 		return nil, nil
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	r.recorder.quiet, r.backend = true, r.slots(noSlots{}, s.work)
@@ -160,7 +161,11 @@ func (s *stored) reap(ctx context.Context, cluster *slurm.Client, patience time.
 	cancelled = append(cancelled, r.targets()...)
 
 	r.Passive = false
-	r.Tell(engine.Stopped{Why: "its client died"})
+	why := "its client died"
+	if r.Job.Detach && keeps == nil { // for which that is no mishap
+		why = folder.ErrCancelled.Error()
+	}
+	r.Tell(engine.Stopped{Why: why})
 	limit := r.Job.OwnGrace() + endPatience
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("its tasks have not ended in "+queue.Clock(limit)))
 	defer cancel()

@@ -164,7 +164,7 @@ func describeHolders(ctx context.Context, controller *asOf, jobs []slurm.Watched
 			continue
 		}
 		held := Held{Job: jobs[i].ID, State: strings.ToLower(record.State), CPUs: record.Granted.CPUs, Node: record.Status().Node}
-		if record.Granted.Time > 0 {
+		if limit := record.Granted.Time; limit > 0 && limit < 365*24*time.Hour { // backfill gives a year to a job with no limit
 			held.Left = new(record.Granted.Time - record.RunTime)
 		}
 		holders = append(holders, held)

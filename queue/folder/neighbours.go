@@ -64,7 +64,7 @@ func meetingPlace(job *queue.Job) string {
 	if job.Whole.Len() == 1 {
 		dir, _ = filepath.Split(Real(job.LogFile(job.Whole.First)))
 	}
-	return queue.QueueDirOf(Real(dir) + "/")
+	return queue.JournalDirOf(Real(dir) + "/")
 }
 
 // Announce leaves a link to the work folder where calls that spell the logs in another way will look. It returns how to remove it.
@@ -113,7 +113,7 @@ func Neighbours(job *queue.Job) (found []*Work) {
 		// No q folder of ours is where we may not write, and asking for one could start an automounter.
 		for level := 0; level <= mostLevels && !climbed[dir] && !errors.Is(unix.Access(dir, unix.W_OK), fs.ErrPermission); level++ {
 			climbed[dir] = true
-			search(queue.QueueDirOf(dir + "/"))
+			search(queue.JournalDirOf(dir + "/"))
 			dir = filepath.Dir(dir)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -12,7 +13,7 @@ import (
 // start runs a line of bash in a folder of its own, after any wrapper.
 func start(t *testing.T, line string, wrapper ...string) (child Child, dir string) {
 	t.Helper()
-	dir, argv := t.TempDir(), append(wrapper, "/bin/bash", "--norc", "-c", line)
+	dir, argv := t.TempDir(), slices.Concat(wrapper, []string{"/bin/bash", "--norc", "-c", line})
 	child, err := Start(argv[0], Spec{Argv: argv, Env: os.Environ(), Dir: dir, Marker: Marker(dir), Files: []*os.File{os.Stdin, os.Stdout, os.Stderr}})
 	if err != nil {
 		t.Fatal(err)

@@ -74,15 +74,16 @@ kq_start_log() {
 
 # The client rewrites these lines when it knows a better cause.
 kq_end_log() {
-  local text='' status=$kq_code lines='' date seconds=$((${kq_now%.*} - ${kq_started%.*}))
+  local text='' status=$kq_code cause lines='' date seconds=$((${kq_now%.*} - ${kq_started%.*}))
   if [[ -f /dev/fd/6 ]]; then
     if IFS= read -r -d '' -n 8192 text </dev/fd/6; then text=$(command -p tail -c 1 /dev/fd/6 | command -p tr -c '\n' .); fi
     [[ ! $text || $text == *"$kq_newline" ]] || lines=$kq_newline
   fi
   if [[ $kq_terminated$kq_limited ]] && ((status == 0)); then status=143; fi
-  if [[ $kq_unfinished ]] && ((status == 0)); then status=124; fi
+  cause="exit status $status"
+  if [[ $kq_unfinished ]] && ((status == 0)); then status=124 cause='it exited 0 after its warning, and so is not done'; fi
   # shellcheck disable=SC2059
-  ((status == 0)) || printf -v lines "%s$kq_error" "$lines" "exit status $status"
+  ((status == 0)) || printf -v lines "%s$kq_error" "$lines" "$cause"
   printf -v date '%(%a %b %e %T %Z %Y)T' "${kq_now%.*}"
   # shellcheck disable=SC2059
   printf "%s$kq_ending" "$lines" "$seconds" "$kq_threads" "$status" "$date" "$seconds" "$date" "$status" >&6 || kq_fault=log

@@ -71,7 +71,7 @@ func End(path, command string, o queue.Outcome) error {
 	}
 	tail, offset, err := Tail(log, tailSize)
 	if err == nil {
-		kept, text, _ := cutEnding(tail)
+		kept, text := cutEnding(tail)
 		if offset == 0 && tail == "" {
 			text = Header(cmp.Or(o.Node, "no node"), time.Time{}, command)
 		}

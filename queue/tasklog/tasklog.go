@@ -63,15 +63,15 @@ var ending = sync.OnceValue(func() *regexp.Regexp {
 })
 
 // cutEnding splits text around the last ending in it. Slurm's or a stray child's last words may follow that.
-func cutEnding(text string) (before, after string, found bool) {
+func cutEnding(text string) (before, after string) {
 	// Only the last lines are searched: a regular expression is slow over a megabyte.
 	start := max(strings.LastIndex(text, accounting), 0)
 	start = strings.LastIndexByte(text[:max(start-1, 0)], '\n') + 1
 	at := ending().FindStringIndex(text[start:])
 	if at == nil {
-		return text, "", false
+		return text, ""
 	}
-	return text[:start+at[0]], text[start+at[1]:], true
+	return text[:start+at[0]], text[start+at[1]:]
 }
 
 // HeaderLength is how many bytes of a log's start are its header, or 0 if it has no whole one.
@@ -101,7 +101,7 @@ func Output(log, command string) string {
 
 // WithoutEnding is the same for text that is known to have no header.
 func WithoutEnding(text string) string {
-	before, after, _ := cutEnding(text)
+	before, after := cutEnding(text)
 	return before + after
 }
 
