@@ -30,7 +30,9 @@ type mortal struct {
 	life  context.Context
 	die   func()
 
-	slots   int
+	slots int
+	// duds counts the slots that ended before their task began.
+	duds    atomic.Int64
 	notices []string
 }
 
@@ -231,7 +233,8 @@ func (s simSlot) Release(bool)             { s.slots-- }
 // Run has the task end a moment after its client does. Its srun may be killed, and it then runs on for a while.
 func (s simSlot) Run(ctx context.Context, id queue.RunID) slot.Report {
 	e := &element{dice: s.dice(1000 + id.Launch), cancelled: make(chan struct{})}
-	if !s.step() || e.chance(s.trouble/3) || !s.begin(id, 0) {
+	const mostDuds = 4 // after more in a row, a call rightly gives up
+	if !s.step() || e.chance(s.trouble/3) && s.duds.Add(1) <= mostDuds || !s.begin(id, 0) {
 		return slot.Report{Spent: true, Status: queue.JobStatus{Phase: queue.Over}}
 	}
 	srunKilled, lag, done := e.chance(s.trouble/2), e.upTo(3*time.Second), make(chan struct{})
