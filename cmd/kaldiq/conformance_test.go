@@ -242,7 +242,7 @@ var conformance = map[string]func(*recipe){
 		spared := r.start("b/log/x.log", "gate", "9")
 		r.awaitFiles("at.9")
 		r.match("stdout", r.spawn("kaldiq", "cancel", "^a$").want(0, anything).stdout.String(), `^a: cancelled the call of process \d+$`, `!^b`)
-		doomed.want(1, `cancelled`)
+		doomed.want(1, `3 / 3 stopped: cancelled by kaldiq cancel`)
 		r.write("open", "")
 		spared.want(0)
 		r.wantRuns("1 9")

@@ -166,6 +166,7 @@ func TestContinueFollowsAPreemptionThatOnlySrunHears(t *testing.T) {
 	call.signal(syscall.SIGKILL)
 	r.preemptFirstNode()
 	r.await("the second run", func() bool { return strings.Contains(r.read("log/x.log"), "trained") })
+	r.await("Slurm's word on that", func() bool { return r.slurm("squeue", "-h") == "" })
 	r.spawn("kaldiq", "attach").want(0, anything)
 	r.wantAttempts("1:preempted 1:completed")
 	r.match("the first log", r.read("log/x.log.1"), `^saved$`, `!status 0$`)

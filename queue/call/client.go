@@ -133,7 +133,7 @@ func (c *client) drive(ctx context.Context) error {
 		return errors.Join(err, c.leave())
 	case errors.Is(err, ErrLeftRunning): // the next call that writes these logs will find the folder, and cancel what is left
 		return errors.Join(err, c.leave())
-	case !c.used && (err != nil || owning.Err() != nil):
+	case !c.used && (err != nil || c.Stopping()):
 		// No log was touched, so the reports should go on showing the call that wrote them.
 		return errors.Join(err, c.discard())
 	}

@@ -71,7 +71,7 @@ func newMortal(ctx context.Context, c *cluster, job *queue.Job, where placement,
 			arrays.Restore(m.loop.Engine, record)
 		}
 	}
-	if m.loop.refresh(); c.disk.isStopped() {
+	if m.loop.refresh(); c.disk.Stopped() {
 		m.loop.Tell(engine.Stopped{Why: "cancelled earlier"})
 	}
 	return m
@@ -91,7 +91,7 @@ func (d *disk) records() (records []journal.Record) {
 	return records
 }
 
-func (d *disk) isStopped() bool {
+func (d *disk) Stopped() bool {
 	defer d.lock()()
 	return d.stopped
 }

@@ -5,6 +5,7 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/engine"
+	"kaldiq/queue/folder"
 )
 
 // This file brings what the runs have written to the engine.
@@ -18,6 +19,7 @@ type resultFiles interface {
 	CutPool(launch, from int) int
 	Remove(id queue.RunID, hasEndFile bool)
 	Stop() error
+	Stopped() bool
 }
 
 type results struct {
@@ -60,6 +62,10 @@ func (l *loop) review(patience engine.Patience) {
 
 func (l *loop) judge(patience engine.Patience) {
 	for again := true; again; {
+		// Runners hear of a cancel as soon as we can, so what we have just seen may be its doing.
+		if !l.Stopping() && l.files.Stopped() {
+			l.Tell(engine.Stopped{Why: folder.ErrCancelled.Error()})
+		}
 		l.Tell(engine.Tick{Patience: patience})
 		l.drain()
 		seals, cuts := l.seals, l.cuts

@@ -92,7 +92,7 @@ func (f *workFolder) clear() error {
 
 // open gets the folder ready for items that follow the first few, which are there already.
 func (f *workFolder) open(kept int) error {
-	if err := makeFolders(f.commands.Dir, f.items.Dir, f.data()+"/out"); err != nil {
+	if err := makeFolders(f.commands.Dir, f.items.Dir, f.data()+"/out", f.dir+"/log"); err != nil {
 		return err
 	}
 	return errors.Join(f.commands.Count(kept), f.items.Count(kept))

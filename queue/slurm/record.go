@@ -39,11 +39,12 @@ type Record struct {
 	RunTime       time.Duration
 	// Start is when it began or, if it waits, is expected to.
 	Start time.Time
+	// Preempted is set from the moment that this run is picked.
+	Preempted bool
 
-	// Only scontrol gives these. Preempted is set from the moment that a job is picked.
+	// Only scontrol gives these.
 	Partition, QOS, Account string
 	Nodes                   int
-	Preempted               bool
 }
 
 // Identity is what we told Slurm about a job. It serves to tell the job from a
@@ -162,7 +163,12 @@ func (r *Record) read(fields map[string]string) {
 	r.RunTime, _ = ParseTime(fields["RunTime"])
 	r.Start, _ = time.ParseInLocation(timeLayout, fields["StartTime"], time.Local)
 	_, notPreempted := time.Parse(timeLayout, fields["PreemptTime"])
-	r.Partition, r.QOS, r.Account, r.Preempted = fields["Partition"], fields["QOS"], fields["Account"], notPreempted == nil
+	r.Preempted = notPreempted == nil
+	// From 24.05, a job that was requeued within its GraceTime stays marked, however its next run ends.
+	if r.State == "PREEMPTED" && r.Restarts > 0 && !r.Preempted {
+		r.State, r.Code, r.Signal = "COMPLETED", 0, 0
+	}
+	r.Partition, r.QOS, r.Account = fields["Partition"], fields["QOS"], fields["Account"]
 	fewest, _, _ := strings.Cut(fields["NumNodes"], "-")
 	r.Nodes, _ = strconv.Atoi(fewest)
 	r.readGrant(fields)
@@ -230,6 +236,7 @@ var squeueColumns = []struct {
 	{"ArrayJobID", "Job", 12}, {"ArrayTaskID", "Index", 12}, {"State", "JobState", 20}, {"exit_code", "ExitCode", 12},
 	{"RestartCnt", "Restarts", 8}, {"PriorityLong", "Priority", 12}, {"TimeLimit", "TimeLimit", 16},
 	{"TimeUsed", "RunTime", 16}, {"StartTime", "StartTime", 20}, {"tres-alloc", "TRES", 60}, {"NodeList", "NodeList", 64}, {"Reason", "Reason", 160},
+	{"PreemptTime", "PreemptTime", 20},
 }
 
 func squeueFormat() string {

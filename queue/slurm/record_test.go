@@ -186,6 +186,19 @@ func TestSqueue(t *testing.T) {
 	}
 }
 
+func TestOnlyARunThatWasPickedIsPreempted(t *testing.T) {
+	const picked = "2026-01-02T03:04:05"
+	for _, c := range []struct {
+		restarts, preemptTime string
+		want                  queue.Cause
+	}{{"0", picked, queue.Preempted}, {"1", picked, queue.Preempted}, {"0", "N/A", queue.Preempted}, {"1", "N/A", queue.NoCause}} {
+		record := parseSqueue(squeueRow("77|1|PREEMPTED|0|"+c.restarts+"||||||||"+c.preemptTime), anyJob)[0]
+		if got := record.Status(); got.Phase != queue.Over || got.Cause != c.want {
+			t.Errorf("%+v: got %+v", c, got)
+		}
+	}
+}
+
 func TestSqueueExitCodes(t *testing.T) {
 	for cell, want := range map[string][2]int{
 		// Up to 22.05, the raw wait status.
