@@ -117,11 +117,10 @@ func TestAKilledMapOfAStreamResumes(t *testing.T) {
 func TestMapStopsWhileItsInputIsOpen(t *testing.T) {
 	t.Parallel()
 	r := newRecipe(t, nil)
-	const stalled = ` < <(echo 1; until [[ -e open ]]; do sleep 0.1; done 2>&-)`
+	const stalled = ` < <(echo 1; exec tail --pid=$$ -f /dev/null 2>/dev/null)`
 	r.shell(`kaldiq map --backend local --fail-fast true --dir d -- false`+stalled).want(1, "job failed")
 	r.shell(`kaldiq map --backend local -- echo` + stalled + ` | head -n 1; echo ${PIPESTATUS[0]}`).want(0).wantOutput("1\n141\n")
 	idle := r.shell(`exec kaldiq map --backend local -- echo` + stalled)
 	r.await("the output", func() bool { return idle.stdout.String() == "1\n" })
 	idle.signal(syscall.SIGTERM).want(143, "the work files are kept")
-	r.write("open", "")
 }

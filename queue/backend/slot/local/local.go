@@ -72,10 +72,11 @@ func (p *Pool) Supply(need slot.Need) (supply slot.Supply) {
 	return supply
 }
 
+// cpus heeds our affinity and our cgroup's quota, unlike /proc/cpuinfo.
+var cpus = sync.OnceValue(func() int { return min(runtime.NumCPU(), runtime.GOMAXPROCS(0)) })
+
 // width is how many tasks run at once, where GPUs do not decide that.
 func (p *Pool) width(request queue.Resources) int {
-	// Unlike /proc/cpuinfo, this heeds our affinity and our cgroup's quota.
-	cpus := min(runtime.NumCPU(), runtime.GOMAXPROCS(0))
 	switch tasks := p.job.Tasks.Len(); {
 	case p.job.MaxRunning > 0:
 		return p.job.MaxRunning
@@ -83,7 +84,7 @@ func (p *Pool) width(request queue.Resources) int {
 		p.notice(p.gpus.source + " lists no GPU, so tasks run one at a time; --max-jobs-run changes that")
 		return 1
 	default:
-		return Width(tasks, cpus)
+		return Width(tasks, cpus())
 	}
 }
 

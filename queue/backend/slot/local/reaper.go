@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"os/exec"
+	"runtime"
 	"sync"
 	"syscall"
 	"time"
@@ -25,6 +26,8 @@ type shared struct {
 }
 
 func (p *Pool) prepare() (*shared, error) {
+	// A goroutine that waits for its child keeps its thread's turn for a while, which would hold up the next start.
+	runtime.GOMAXPROCS(cpus() + 2)
 	self, errSelf := os.Executable()
 	null, errNull := os.Open(os.DevNull)
 	stdin, lifeline, errPipe := os.Pipe()
