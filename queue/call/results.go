@@ -63,7 +63,7 @@ func (l *loop) review(patience engine.Patience) {
 func (l *loop) judge(patience engine.Patience) {
 	for again := true; again; {
 		// Runners hear of a cancel as soon as we can, so what we have just seen may be its doing.
-		if !l.Stopping() && l.files.Stopped() {
+		if !l.Stopping() && !l.Passive && l.files.Stopped() {
 			l.Tell(engine.Stopped{Why: folder.ErrCancelled.Error()})
 		}
 		l.Tell(engine.Tick{Patience: patience})
