@@ -4,6 +4,9 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 	"testing"
 )
 
@@ -26,22 +29,28 @@ func TestKaldisToolsReadOurLogsAndStatuses(t *testing.T) {
 	r.spawn(retry, "slurm.pl", "again/x.log", "mkdir", "tried", "&&", "exit", "5", "||", "true").want(0, `job failed; renaming log file`)
 }
 
-func TestMonophoneRecipeGivesTheModelOfRunPl(t *testing.T) {
-	runPl := kaldiScript(t, "utils/parallel/run.pl")
+// wantModelOfRunPl trains a monophone model with run.pl, and with each launcher. size is scripts/recipe's options.
+func (r *recipe) wantModelOfRunPl(size string, launchers ...string) {
+	runPl := kaldiScript(r.T, "utils/parallel/run.pl")
 	if os.Getenv("KALDI_BIN") == "" {
-		t.Skip("set KALDI_BIN to the folder of Kaldi's programs")
+		r.Skip("set KALDI_BIN to the folder of Kaldi's programs")
 	}
-	r := onOwnCluster(t)
 	recipeScript, err := filepath.Abs("../../scripts/recipe")
 	if err != nil {
-		t.Fatal(err)
+		r.Fatal(err)
 	}
-	model := func(launcher ...string) string {
-		output := r.spawn(append([]string{recipeScript}, launcher...)...).want(0, anything).stdout.String()
+	model := func(dir string, launcher ...string) string {
+		output := r.spawn(slices.Concat([]string{recipeScript}, strings.Fields(size), []string{dir}, launcher)...).want(0, anything).stdout.String()
 		return regexp.MustCompile(`model \w{64}`).FindString(output)
 	}
-	r.holding()
-	if want, got := model("local", runPl), model("held", "kaldiq", "--hold", "60s"); want == "" || got != want {
-		t.Errorf("got %q, and run.pl gave %q", got, want)
+	want := model("local", runPl)
+	for i, launcher := range launchers {
+		if got := model(strconv.Itoa(i), strings.Fields(launcher)...); want == "" || got != want {
+			r.Errorf("%s: got %q, and run.pl gave %q", launcher, got, want)
+		}
 	}
+}
+
+func TestMonophoneRecipeGivesTheModelOfRunPl(t *testing.T) {
+	onOwnCluster(t).holding().wantModelOfRunPl("--passes 8", "kaldiq --hold 60s")
 }

@@ -287,7 +287,7 @@ func TestGPUsAreHeldOnlyIfAsked(t *testing.T) {
 	r.write("open", "")
 	first.want(0)
 	r.wantEqual("the holder", r.holderFor(), r.holderOf("log/x.1.log"))
-	r.match("the holders' GPUs", strings.Join(r.holders("%b"), " "), `\Agres.gpu:2\z`)
+	r.match("the holders' GPUs", strings.Join(r.holders("%b"), " "), `\A(gres.)?gpu:2\z`)
 
 	r.start("--gpu", "0", "log/x.log", "echo", "${CUDA_VISIBLE_DEVICES-none}").want(0)
 	r.wantLog("log/x.log", 0, `^none$`)

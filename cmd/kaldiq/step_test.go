@@ -12,7 +12,7 @@ import (
 func TestStepsFillAnUnevenAllocation(t *testing.T) {
 	r := onOwnCluster(t)
 	r.slurm("salloc", "--no-shell", "-w", "n2", "-n12")
-	r.inAllocation("-N2", "-n20")
+	r.inAllocation("-w", "n1,n2", "-n20")
 	call := r.start("--num-threads", "4", "JOB=1:7", "log/x.JOB.log", "echo", "$SLURMD_NODENAME", "$SLURM_CPUS_PER_TASK", ">>where", ";", r.gate(), "JOB")
 	r.awaitFiles("at.1", "at.2", "at.3", "at.4", "at.5")
 	time.Sleep(time.Second) // for a sixth to show, if it were to

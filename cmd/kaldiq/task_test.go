@@ -78,7 +78,7 @@ var surroundings = map[string]func(*recipe){
 		r.start("--wrapper", "true", "log/x.log", "exit", "3").want(1, `wrapper`)
 		r.wantLog("log/x.log", 1)
 		r.start("--wrapper", `bash -c 'exec "$@" 3>&-' -`, "log/x.log", "true").want(0)
-		r.start("--wrapper", r.container()+" --clearenv --ro-bind q '"+r.dir+"/q'", "log/x.log", "true").want(0)
+		r.start("--wrapper", r.container()+" --ro-bind q '"+r.dir+"/q' env -i", "log/x.log", "true").want(0)
 	},
 	"a command in a wrapper has its time to save": func(r *recipe) {
 		call := r.start("--wrapper", r.container(), "--grace", "1m", "log/x.log", r.trainer(), "TERM", "9", "1")

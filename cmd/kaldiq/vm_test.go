@@ -113,3 +113,7 @@ func TestVMRecipeOfShortCalls(t *testing.T) {
 			cat exp/3.mdl`).want(0).wantOutput("130\n")
 	})
 }
+
+func TestVMMonophoneRecipeGivesTheModelOfRunPl(t *testing.T) {
+	inVM(t).holding().wantModelOfRunPl("--utterances 3 --passes 2", "kaldiq", "kaldiq --hold 60s")
+}

@@ -75,7 +75,9 @@ func TestPathEditsInGNUParallel(t *testing.T) {
 	cmd, want := exec.Command("parallel", "--plain", "-k", "-q", "echo", "{.} {/} {//} {/.}", ":::"), ""
 	cmd.Env = append(cmd.Environ(), "HOME="+t.TempDir())
 	for path, edited := range pathCases {
-		cmd.Args, want = append(cmd.Args, path), want+edited+"\n"
+		if !strings.HasSuffix(path, ".") { // which its releases differ on
+			cmd.Args, want = append(cmd.Args, path), want+edited+"\n"
+		}
 	}
 	if got, err := cmd.Output(); err != nil || string(got) != want {
 		t.Errorf("got %q, %v; want %q", got, err, want)

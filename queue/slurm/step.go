@@ -160,7 +160,9 @@ func (o StepOrder) Argv(release Release, command []string) []string {
 	if o.Node != "" {
 		argv = append(argv, "--nodelist="+o.Node)
 	}
-	if o.Memory > 0 {
+	if o.Overlap && release < 2205 { // steps then overlap only in CPUs, and the caller's may have all the memory
+		argv = append(argv, "--mem=0")
+	} else if o.Memory > 0 {
 		argv = append(argv, "--mem="+o.Memory.Flag())
 	}
 	if o.Gres == "" {
