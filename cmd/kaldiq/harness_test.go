@@ -21,7 +21,7 @@ import (
 )
 
 // patience turns a hang into a failure. No test is about speed.
-const patience = 3 * time.Minute
+var patience = 3 * time.Minute
 
 // recipe is a folder from which a test calls kaldiq, as a user would.
 type recipe struct {

@@ -32,7 +32,7 @@ func TestCheckFindsWhatBites(t *testing.T) {
 		want          []string
 	}{
 		"a wrong partition":  {"option big=* -p large --mincpus $0", "", []string{`^problem +Slurm refuses --big 1 \(conf/slurm.conf:2\)`, `fix: +there is no partition "large"`}},
-		"an unshared folder": {"", `sed "s|$here|/nowhere|g" | $real "${@/$here//nowhere}"`, []string{`^problem +the nodes cannot see this folder`, `fix: +work on storage`}},
+		"an unshared folder": {"", `sed "s|$here|$here.elsewhere|g" | $real "${@/$here/$here.elsewhere}"`, []string{`^problem +the nodes cannot see this folder`, `fix: +work on storage`}},
 		"no bash":            {"", `sed '1s|bash|nosuch|' | $real "$@"`, []string{`^problem +a node has no /bin/bash`}},
 	} {
 		t.Run(name, func(t *testing.T) {

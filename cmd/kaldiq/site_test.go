@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -65,6 +66,15 @@ func (r *recipe) occupy(flags ...string) (cancel func()) {
 }
 
 const asStep = `Slurm job \d+\.\d+$`
+
+// untilHeld repeats a call until a slot has written this log. On a busy cluster, sbatch may be quicker at first.
+func (r *recipe) untilHeld(log string, args ...string) {
+	r.Helper()
+	r.await("a slot to write "+log, func() bool {
+		r.start(args...).want(0)
+		return regexp.MustCompile("(?m)" + asStep).MatchString(r.read(log))
+	})
+}
 
 func (r *recipe) wantAHolderOfHalfAnHour() {
 	r.Helper()
@@ -168,10 +178,9 @@ func TestSiteWithStrictSettings(t *testing.T) {
 			r.wantLog("log/x.log", 1, `^saved$`)
 		},
 		"hold works with private data": func(r *recipe) {
-			r.holding().start("JOB=1:4", "log/x.JOB.log", "true").want(0)
-			r.wantLog("log/x.4.log", 0, asStep)
-			r.start("--hold-gpus", "2", "--gpu", "1", "--mem", "1G", "log/gpu.log", "printenv", "CUDA_VISIBLE_DEVICES").want(0)
-			r.wantLog("log/gpu.log", 0, asStep, `^\d$`)
+			r.holding().untilHeld("log/x.4.log", "JOB=1:4", "log/x.JOB.log", "true")
+			r.untilHeld("log/gpu.log", "--hold-gpus", "2", "--gpu", "1", "--mem", "1G", "log/gpu.log", "printenv", "CUDA_VISIBLE_DEVICES")
+			r.wantLog("log/gpu.log", 0, `^\d$`)
 		},
 		"init and check work with private data": func(r *recipe) {
 			r.spawn("kaldiq", "init").want(0, anything)

@@ -5,7 +5,6 @@ package main
 import (
 	"fmt"
 	"os"
-	"regexp"
 	"syscall"
 	"testing"
 
@@ -13,6 +12,9 @@ import (
 )
 
 // These tests need real cgroups and real NFS, and so run only under scripts/test --vm.
+
+// An emulated machine takes minutes over a Kaldi recipe.
+func init() { patience *= 4 }
 
 // inVM makes a folder on NFS, which the nodes see as another client does.
 func inVM(t *testing.T) *recipe {
@@ -32,10 +34,7 @@ func plainAndHeld(t *testing.T, test func(*recipe)) {
 	t.Run("plain", func(t *testing.T) { test(inVM(t)) })
 	t.Run("held", func(t *testing.T) {
 		r := inVM(t).holding()
-		r.await("a holder", func() bool {
-			r.start("--mem", "100M", "log/first.log", "true").want(0)
-			return regexp.MustCompile("(?m)" + asStep).MatchString(r.read("log/first.log"))
-		})
+		r.untilHeld("log/first.log", "--mem", "100M", "log/first.log", "true")
 		test(r)
 	})
 }

@@ -217,7 +217,7 @@ func TestAPackKnowsWhichTaskTheKernelKilledIn(t *testing.T) {
 
 func TestATaskOutsideItsFolderDoesNotRun(t *testing.T) {
 	s := newSubmission(t, 1, "")
-	s.job.Command, s.edits = "echo ran >"+s.job.Path("runs"), []string{"kq_dir='" + s.job.Dir, "kq_dir='/nowhere"}
+	s.job.Command, s.edits = "echo ran >"+s.job.Path("runs"), []string{"kq_dir='" + s.job.Dir, "kq_dir='" + s.job.Path("nowhere")}
 	s.wait(s.start(), 1)
 	s.want("runs", `\A\z`)
 	s.wantResult(1, func(r queue.Result) bool { return !r.Clean() && r.Fault == queue.NoFolder })
