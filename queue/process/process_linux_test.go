@@ -34,6 +34,14 @@ func awaitPID(t *testing.T, dir string) (pid int) {
 	return 0
 }
 
+// runsOn gives the kernel time to finish with a process that has begun to exit.
+func runsOn(pid int) bool {
+	for began := time.Now(); Alive(pid) && time.Since(began) < 500*time.Millisecond; {
+		time.Sleep(time.Millisecond)
+	}
+	return Alive(pid)
+}
+
 // A shortage of descriptors stands in for one of processes, from which root is exempt.
 func TestStartIsTriedAgainAfterAShortage(t *testing.T) {
 	var limit syscall.Rlimit
@@ -58,7 +66,7 @@ func TestOnlyASuccessLeavesItsChildren(t *testing.T) {
 		for _, status := range []int{0, 3} {
 			command, dir := start(t, fmt.Sprintf("%s >/dev/null 2>&1 & echo $! >pid; exit %d", child, status))
 			exit, pid := command.Wait(t.Context(), 0, 50*time.Millisecond), awaitPID(t, dir)
-			if exit.Code != status || Alive(pid) != (status == 0) {
+			if exit.Code != status || runsOn(pid) != (status == 0) {
 				t.Errorf("%s, and then exit %d: got %+v, and the child lives: %v", child, status, exit, Alive(pid))
 			}
 			if Alive(pid) {
@@ -71,7 +79,7 @@ func TestOnlyASuccessLeavesItsChildren(t *testing.T) {
 func TestADaemonIsFoundWhileItStarts(t *testing.T) {
 	for range 30 {
 		command, dir := start(t, "setsid env env env sleep 60 >/dev/null 2>&1 & echo $! >pid; exit 3")
-		if command.Wait(t.Context(), 0, time.Second); Alive(awaitPID(t, dir)) {
+		if command.Wait(t.Context(), 0, time.Second); runsOn(awaitPID(t, dir)) {
 			_ = syscall.Kill(awaitPID(t, dir), syscall.SIGKILL)
 			t.Fatal("it has outlived its failed command")
 		}
