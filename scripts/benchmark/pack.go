@@ -42,7 +42,7 @@ func (b bench) uneven() *measure {
 		method: fmt.Sprintf("From the first task's start to the last one's end. The ideal is %.1f s, and the target 1.3 times that.", ideal),
 		trials: []*trial{
 			auto, idle(b.onSlurm("--pack", "20", "--max-jobs-run", limit).trial(1, round)),
-			idle(fromSeq("xargs, with no Slurm", "xargs -P "+limit+" -I JOB bash -c").trial(1, round)),
+			fromSeq("xargs, with no Slurm", "xargs -P "+limit+" -I JOB bash -c").trial(1, round),
 		},
 		targets: []target{atMost(auto, elapsed, 1.3*ideal)},
 	}

@@ -11,16 +11,17 @@ import (
 func (b bench) queries() *measure {
 	clients, minute := b.size(40, 4), time.Duration(b.size(60, 8))*time.Second
 	enter := func(c launcher, kills int) *trial {
-		t := idle(c.trial(1, func(l *lab, c launcher) error { return waitTogether(l, c, clients, kills, minute) }))
+		t := c.trial(1, func(l *lab, c launcher) error { return waitTogether(l, c, clients, kills, minute) })
 		t.settings = []string{"PartitionName=shared Nodes=n1,n2 Default=YES OverSubscribe=FORCE:2"}
 		return t
 	}
+	// Alone, because on a loaded machine the last clients start so late that their first minute fills much of the second.
 	kaldiq := enter(b.onSlurm(), 3)
 	return &measure{
 		name: "queries", title: fmt.Sprintf("%d clients that wait", clients),
 		method: "Each has one running task. The controller counts the requests about jobs, steps and its configuration. " +
 			"In kaldiq's first minute, three of the jobs get SIGKILL; the time is until their callers are told.",
-		trials:  []*trial{kaldiq, enter(kaldiLauncher("slurm.pl"), 0), enter(sbatchWait(), 0)},
+		trials:  []*trial{kaldiq, idle(enter(kaldiLauncher("slurm.pl"), 0)), idle(enter(sbatchWait(), 0))},
 		targets: []target{atMost(kaldiq, firstQueries, 60), atMost(kaldiq, laterQueries, 12), atMost(kaldiq, elapsed, 2)},
 	}
 }
