@@ -84,7 +84,7 @@ func (w *Work) TakeOver(dead Client, passing bool) (*Owner, error) {
 
 func (w *Work) own(generation int, content string) (*Owner, error) {
 	file, err := os.OpenFile(w.ownerFile(generation), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
-	if errors.Is(err, fs.ErrExist) {
+	if errors.Is(err, fs.ErrExist) || generation > 0 && isGone(err) { // an owner that has ended the call is removing its folder
 		return nil, ErrOwned
 	} else if err != nil {
 		return nil, err
