@@ -47,12 +47,21 @@ kq_start_command() {
   kq_describe_array
   exec <"$kq_task_stdin" || exit
   [[ ! ${kq_wrapper[*]} ]] || exec 3>>"$kq_run.start" # see the prelude
-  [[ $kq_task_stdout ]] || kq_exec "${kq_wrapper[@]}"
+  [[ $kq_task_stdout$kq_warning ]] || kq_exec "${kq_wrapper[@]}"
   exec 7>&2 2>/dev/null # or a command that was killed would be reported as a line of this script
   trap '' "${signals[@]}"
-  # Through a pipe, or a program that opens /dev/stdout would empty the file.
+  if [[ $kq_task_stdout ]]; then kq_capture_command; else kq_fork_command; fi
+  kq_code=$?
+  [[ ! $kq_warning ]] || kq_note "exited=$kq_code" # see kq_await_command
+  return "$kq_code"
+}
+
+kq_fork_command() { (trap - "${signals[@]}" && kq_exec "${kq_wrapper[@]}") 2>&7 7>&-; }
+
+# Through a pipe, or a program that opens /dev/stdout would empty the file.
+kq_capture_command() {
   {
-    (trap - "${signals[@]}" && kq_exec "${kq_wrapper[@]}") 2>&7 7>&-
+    kq_fork_command
     kq_code=$?
     kq_sweep $kq_code >/dev/null # or a child that has the pipe would keep cat waiting
     exit $kq_code

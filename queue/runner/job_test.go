@@ -425,3 +425,23 @@ func FuzzReadResult(f *testing.F) {
 		}
 	})
 }
+
+// Slurm signals all of a job's processes, so a busy node can leave the runner with a signal and a dead child at once.
+func TestASignalAsTheCommandEndsLosesNoStatus(t *testing.T) {
+	for name, test := range map[string]struct {
+		warning string
+		status  int
+	}{"expected": {"USR1", 3}, "unexpected": {"", 128 + int(syscall.SIGUSR1)}} {
+		t.Run(name, func(t *testing.T) {
+			// The runner gets no CPU between the signal and the end.
+			s := newSubmission(t, 1, `sleep 0.3; runner=$(<runner) cpus=$(taskset -pc $$)
+				for pid in $runner $PPID $$; do taskset -pc "${cpus##*[ ,-]}" $pid; done
+				chrt --idle -p 0 $runner && sleep 0.1 && kill -USR1 $runner && exit 3`)
+			s.job.Signal = test.warning
+			cmd := s.start()
+			s.write("runner", fmt.Sprint(cmd.Process.Pid))
+			_ = cmd.Wait()
+			s.wantResult(1, func(r queue.Result) bool { return r.Ended && (r.Code == 3 || r.Code == test.status) })
+		})
+	}
+}

@@ -90,6 +90,20 @@ kq_end_log() {
   exec 6>&-
 }
 
+# Sets kq_code. If a signal comes just as the command ends, bash may reap it and lose its status, and would then
+# wait for ever. A task that expects a warning has noted its status; any other counts as killed by that signal.
+kq_await_command() {
+  while :; do
+    kq_interrupted=''
+    wait "$kq_pid"
+    kq_code=$?
+    [[ $kq_interrupted ]] || return
+    kill -0 "$kq_pid" || [[ $kq_newline$(jobs -pr)$kq_newline != *"$kq_newline$kq_pid$kq_newline"* ]] || break
+  done
+  read -r -d '' kq_noted <"$kq_run.start"
+  [[ ! $kq_noted =~ exited=([0-9]+) ]] || kq_code=${BASH_REMATCH[1]}
+} 2>/dev/null
+
 # Bash runs a trap only in "wait", so the command goes in the background. It stays
 # in our process group, because proctrack/pgid would lose track of another.
 kq_run_command() {
@@ -101,13 +115,9 @@ kq_run_command() {
   kq_start_command </dev/null >&6 2>&1 6>&- 8>&- 9<&- &
   pid=$!
   echo "$pid $kq_task $kq_launch $kq_limit_ms" >&8
-  kq_pid=$pid kq_interrupted=1
+  kq_pid=$pid
   if [[ $kq_terminated ]]; then kq_on_term; fi
-  while [[ $kq_interrupted ]]; do
-    kq_interrupted=''
-    wait "$kq_pid" 2>/dev/null
-    kq_code=$?
-  done
+  kq_await_command
   kq_pid=''
   [[ $kq_terminated ]] || printf '\n\n' 2>/dev/null >&8
   kq_noted=''
