@@ -139,9 +139,11 @@ kq_signal_tree() {
 } 2>/dev/null
 
 kq_choose() {
-  local handles word words=() role=command
+  local blocked handles word words=() role=command
   [[ $kq_status =~ SigBlk:.([0-9a-f]+).*SigCgt:.([0-9a-f]+) ]] || return
-  handles=$(((0x${BASH_REMATCH[1]} | 0x${BASH_REMATCH[2]}) >> (number - 1) & 1)) # it waits for the signal, or catches it
+  blocked=$((0x${BASH_REMATCH[1]}))
+  ((!(blocked >> 10 & 1))) || blocked=0 # even SIGSEGV, as glibc does for a moment while it forks
+  handles=$(((blocked | 0x${BASH_REMATCH[2]}) >> (number - 1) & 1)) # it waits for the signal, or catches it
   while IFS= read -r -d '' word; do words+=("$word"); done <"/proc/$1/cmdline"
   if [[ $kq_program == srun[!a-z]* ]]; then
     role=srun
