@@ -180,6 +180,7 @@ func TestHolderIsReplacedUnseen(t *testing.T) {
 	r := onOwnCluster(t, "MaxStepCount=8").holding()
 	first := r.holderFor()
 	r.slurm("scancel", "--signal=KILL", "--full", first)
+	r.await("the holder to end", func() bool { return !slices.Contains(r.liveJobs(), first) })
 	second := r.holderFor()
 	last := second
 	for megabytes := 491; megabytes < 500; megabytes++ { // each takes another step
