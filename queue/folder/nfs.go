@@ -1,6 +1,7 @@
 package folder
 
 import (
+	"cmp"
 	"io"
 	"io/fs"
 	"os"
@@ -64,7 +65,12 @@ func FreshenFolder(dir string) {
 // FreshenFolderOf makes NFS forget that a file was missing, which it does when the folder is opened.
 func FreshenFolderOf(path string) {
 	dir, _ := filepath.Split(path)
-	if file, err := OpenPlain(dir+".", os.O_RDONLY); err == nil {
+	reopen(cmp.Or(dir, "."))
+}
+
+// reopen has NFS ask about a file or folder again. It does that for DIR and for ".", but not for "DIR/.".
+func reopen(path string) {
+	if file, err := OpenPlain(strings.TrimSuffix(path, "/."), os.O_RDONLY); err == nil {
 		_ = file.Close()
 	}
 }
@@ -88,7 +94,7 @@ func (l Listing) Has(path string) bool {
 	dir, name := filepath.Split(path)
 	if l[dir] == nil {
 		l[dir] = map[string]bool{}
-		for _, entry := range names(dir + ".") {
+		for _, entry := range names(cmp.Or(dir, ".")) {
 			l[dir][entry] = true
 		}
 	}
@@ -149,9 +155,7 @@ func Revalidate(job *queue.Job) {
 			if info, err := os.Stat(path); err != nil || !info.IsDir() && !info.Mode().IsRegular() {
 				continue
 			}
-			if file, err := OpenPlain(path, os.O_RDONLY); err == nil {
-				_ = file.Close()
-			}
+			reopen(path)
 		}
 	}
 }
