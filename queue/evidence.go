@@ -1,6 +1,9 @@
 package queue
 
-import "time"
+import (
+	"cmp"
+	"time"
+)
 
 // RunID names one run of one task, and with it the files that the run writes.
 type RunID struct {
@@ -9,6 +12,11 @@ type RunID struct {
 	Launch int
 	// Restart counts how often Slurm has requeued the job.
 	Restart int
+}
+
+// Compare orders runs by task, and a task's as they happen.
+func (id RunID) Compare(other RunID) int {
+	return cmp.Or(cmp.Compare(id.Task, other.Task), cmp.Compare(id.Launch, other.Launch), cmp.Compare(id.Restart, other.Restart))
 }
 
 // Fault is what kept a runner from running a command, or from logging it. Result files store these words.

@@ -1,11 +1,13 @@
 package call
 
 import (
+	"slices"
 	"sync"
 	"time"
 
 	"kaldiq/queue"
 	"kaldiq/queue/engine"
+	"kaldiq/queue/folder"
 )
 
 // disk is a work folder as an NFS client sees it: a listing lags until a refresh, and only exclusive creation is exact.
@@ -69,14 +71,14 @@ func (d *disk) visible(written time.Time) bool {
 	return !written.IsZero() && (time.Since(written) >= d.lag || !written.After(d.refreshed))
 }
 
-func (d *disk) Scan() (map[queue.RunID]bool, error) {
+func (d *disk) Scan() (runs []folder.Begun, _ error) {
 	defer d.lock()()
-	runs := map[queue.RunID]bool{}
 	for id, files := range d.runs {
 		if d.visible(files.started) {
-			runs[id] = d.visible(files.ended)
+			runs = append(runs, folder.Begun{RunID: id, HasEndFile: d.visible(files.ended)})
 		}
 	}
+	slices.SortFunc(runs, func(a, b folder.Begun) int { return a.Compare(b.RunID) })
 	return runs, nil
 }
 

@@ -48,6 +48,8 @@ type loop struct {
 	stopPatience time.Duration
 	// mopsUp says that the call is stopped already, so that the end of a context has the loop return at once.
 	mopsUp bool
+	// driving says that the loop has begun to run, and does more than look.
+	driving bool
 	// used says that a task has been handed over.
 	used bool
 
@@ -61,7 +63,7 @@ type loop struct {
 func newLoop(job *queue.Job, began time.Time, files resultFiles) *loop {
 	l := &loop{
 		plans: map[int]slurm.Plan{}, noticed: map[backend.Topic]bool{}, stopPatience: job.OwnGrace() + 9*time.Second,
-		owned: func() error { return nil }, results: results{files: files, known: map[queue.RunID]runFiles{}},
+		owned: func() error { return nil }, results: results{files: files, batch: 1024, known: map[queue.RunID]runFiles{}},
 	}
 	life, end := context.WithCancel(context.Background())
 	l.Call, l.endLife = backend.NewCall(life, engine.New(job, began), l, job), end
@@ -70,6 +72,7 @@ func newLoop(job *queue.Job, began time.Time, files resultFiles) *loop {
 
 // run gives every task its verdict. When ctx ends, tasks are stopped and still get theirs.
 func (l *loop) run(ctx context.Context) error {
+	l.driving = true
 	for {
 		if err := l.heed(ctx); err != nil {
 			return err

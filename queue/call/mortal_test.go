@@ -56,6 +56,9 @@ func newMortal(ctx context.Context, c *cluster, job *queue.Job, where placement,
 	m.steps.Store(int64(steps))
 	m.loop = newLoop(job, time.Now(), m)
 	m.loop.audience, m.loop.journal = m, journal.NewWriter(m, job.Tasks)
+	if few := int(c.seed % 10); few == 1 || few == 2 {
+		m.loop.batch = few // as if the call were large
+	}
 	var arrays *array.Backend
 	if where != inSlots {
 		arrays = array.New(array.Options{

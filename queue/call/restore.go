@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"os"
 	"slices"
 	"sync"
@@ -135,8 +134,9 @@ func (f firstRelease) complete(record journal.Record, apply func(journal.Record)
 }
 
 // addSlots launches the tasks that only their files show to have begun, as processes or steps.
-func (firstRelease) addSlots(runs map[queue.RunID]bool, jobs map[int]slurm.JobID, apply func(journal.Record)) {
-	for _, id := range slices.SortedFunc(maps.Keys(runs), func(a, b queue.RunID) int { return cmp.Compare(b.Launch, a.Launch) }) {
+func (firstRelease) addSlots(runs []folder.Begun, jobs map[int]slurm.JobID, apply func(journal.Record)) {
+	slices.SortFunc(runs, func(a, b folder.Begun) int { return cmp.Compare(b.Launch, a.Launch) })
+	for _, id := range runs {
 		if _, inJob := jobs[id.Launch]; !inJob {
 			apply(journal.Record{Launch: &journal.Launch{Launch: id.Launch, Tasks: queue.Range(id.Task, id.Task)}})
 		}

@@ -12,7 +12,7 @@ import (
 
 // resultFiles is the call's work folder, as folder.Work keeps it.
 type resultFiles interface {
-	Scan() (hasEndFile map[queue.RunID]bool, err error)
+	Scan() ([]folder.Begun, error)
 	Read(id queue.RunID, mayHaveEnded bool) queue.Result
 	Refresh()
 	Revoke(queue.RunID) bool
@@ -28,6 +28,9 @@ type results struct {
 	// scanned is when the last scan began. A burst of results must not keep us scanning a large folder before rested.
 	scanned, rested time.Time
 	woken           bool
+	// batch is how many runs a scan reads before it judges and forgets them.
+	// Many jobs can write results faster than we read them, and the backlog must not all be in memory.
+	batch int
 
 	// What the engine has asked for, and the runs whose files may go once their verdicts are in the journal.
 	seals []engine.Seal
@@ -62,10 +65,7 @@ func (l *loop) review(patience engine.Patience) {
 
 func (l *loop) judge(patience engine.Patience) {
 	for again := true; again; {
-		// Runners hear of a cancel as soon as we can, so what we have just seen may be its doing.
-		if !l.Stopping() && !l.Passive && l.files.Stopped() {
-			l.Tell(engine.Stopped{Why: folder.ErrCancelled.Error()})
-		}
+		l.heedCancel()
 		l.Tell(engine.Tick{Patience: patience})
 		l.drain()
 		seals, cuts := l.seals, l.cuts
@@ -88,6 +88,13 @@ func (l *loop) judge(patience engine.Patience) {
 	}
 }
 
+// heedCancel comes before any verdict. Runners hear of a cancel as soon as we can, so what we have just seen may be its doing.
+func (l *loop) heedCancel() {
+	if !l.Stopping() && !l.Passive && l.files.Stopped() {
+		l.Tell(engine.Stopped{Why: folder.ErrCancelled.Error()})
+	}
+}
+
 func (l *loop) refresh() {
 	if len(l.Launches()) > 0 {
 		l.files.Refresh()
@@ -101,16 +108,23 @@ func (l *loop) scan() {
 		return
 	}
 	runs, _ := l.files.Scan() // the owner notices a folder that has gone
-	for id, hasEndFile := range runs {
+	read := 0
+	for _, run := range runs {
+		id := run.RunID
 		known, seenBefore := l.known[id]
-		if known.ended || known.started && !hasEndFile {
+		if known.ended || known.started && !run.HasEndFile {
 			continue
 		}
 		// The run before a requeue has noted why it ended, even if it was killed before its result.
 		if before := (queue.RunID{Task: id.Task, Launch: id.Launch, Restart: id.Restart - 1}); !seenBefore && id.Restart > 0 {
 			l.read(before, true)
 		}
-		l.read(id, hasEndFile)
+		l.read(id, run.HasEndFile)
+		if read++; read == l.batch && l.driving {
+			l.heedCancel()
+			l.Tell(engine.CatchUp{})
+			read, _ = 0, l.Commit() // the loop reports a journal that cannot be written
+		}
 	}
 	l.rested = time.Now().Add(min(4*time.Since(l.scanned), l.Job.Poll))
 }

@@ -77,6 +77,8 @@ func (e *Engine) Apply(now time.Time, event Event) {
 		e.orphaned, e.growing = true, false
 	case InputEnded:
 		e.growing = false
+	case CatchUp:
+		e.catchUp()
 	case Tick:
 		e.settle(event.Patience)
 	}

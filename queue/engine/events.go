@@ -121,6 +121,9 @@ type Orphaned struct{ event }
 // InputEnded says that no more tasks will be Added.
 type InputEnded struct{ event }
 
+// CatchUp has the engine judge only the runs that their jobs have left behind, for which it need not have Seen the rest.
+type CatchUp struct{ event }
+
 // Tick has the engine judge all that it can.
 type Tick struct {
 	event

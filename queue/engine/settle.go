@@ -30,11 +30,7 @@ const clientDied = "its client died"
 // settle gives a verdict to every task that can have one.
 func (e *Engine) settle(patience Patience) {
 	e.due = time.Time{}
-	for _, l := range e.launches {
-		for _, u := range l.Units {
-			e.catchUp(u)
-		}
-	}
+	e.catchUp()
 	urgency, _ := e.Urgency()
 	for _, l := range e.launches {
 		for _, u := range l.Units {
@@ -50,8 +46,16 @@ func (e *Engine) settle(patience Patience) {
 	}
 }
 
-// catchUp judges the runs that a unit has left behind: how its job ends no longer concerns them.
-func (e *Engine) catchUp(u *Unit) {
+// catchUp judges the runs that units have left behind: how their jobs end no longer concerns them.
+func (e *Engine) catchUp() {
+	for _, l := range e.launches {
+		for _, u := range l.Units {
+			e.catchUpWith(u)
+		}
+	}
+}
+
+func (e *Engine) catchUpWith(u *Unit) {
 	for r := u.current(); r.Began; r = u.current() {
 		var later run
 		if len(u.runs) > 1 {

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"cmp"
 	"slices"
 	"time"
 
@@ -122,9 +121,7 @@ func (u *Unit) restarted(restart int) {
 
 // see reports whether the run is new.
 func (u *Unit) see(seen run) bool {
-	i, known := slices.BinarySearchFunc(u.runs, seen, func(a, b run) int {
-		return cmp.Or(cmp.Compare(a.Task, b.Task), cmp.Compare(a.Restart, b.Restart))
-	})
+	i, known := slices.BinarySearchFunc(u.runs, seen, func(a, b run) int { return a.Compare(b.RunID) })
 	switch {
 	case !known:
 		u.runs, u.seal, u.over = slices.Insert(u.runs, i, seen), unsealed, false
@@ -174,6 +171,9 @@ func (u *Unit) release(task queue.Task) {
 	}
 	if len(u.runs) > 0 && u.runs[0].Task < task {
 		u.runs = slices.DeleteFunc(u.runs, func(r run) bool { return r.Task == task })
+	}
+	if len(u.runs) <= 1 { // or the unit would keep all the runs that it has dropped
+		u.runs = slices.Clone(u.runs)
 	}
 	u.missedSince = time.Time{}
 }

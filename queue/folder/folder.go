@@ -5,8 +5,10 @@ package folder
 import (
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -50,22 +52,39 @@ func (w *Work) Marker(id queue.RunID) string {
 	return w.Dir + "/" + strconv.Itoa(int(id.Task)) + "." + strconv.Itoa(id.Launch) + "." + strconv.Itoa(id.Restart)
 }
 
-// Scan lists the runs that have begun, and whether each has an end file. It never asks
-// for a name, because NFS remembers for up to a minute that a name did not exist.
-func (w *Work) Scan() (ended map[queue.RunID]bool, err error) {
+// Begun is a run that has files.
+type Begun struct {
+	queue.RunID
+	HasEndFile bool
+}
+
+// Scan lists the runs that have begun, in order. It never asks for a name,
+// because NFS remembers for up to a minute that a name did not exist.
+func (w *Work) Scan() (runs []Begun, err error) {
 	dir, err := os.Open(w.Dir)
 	if err != nil {
 		return nil, err
 	}
 	defer dir.Close()
-	entries, err := dir.ReadDir(-1)
-	ended = make(map[queue.RunID]bool, len(entries))
-	for _, entry := range entries {
-		if id, ok := parseRunFile(entry.Name()); ok && !entry.IsDir() {
-			ended[id] = ended[id] || strings.HasSuffix(entry.Name(), endSuffix)
+	hasEndFile := map[queue.RunID]bool{}
+	for err == nil {
+		var entries []fs.DirEntry
+		entries, err = dir.ReadDir(1024)
+		for _, entry := range entries {
+			if id, ok := parseRunFile(entry.Name()); ok && !entry.IsDir() {
+				hasEndFile[id] = hasEndFile[id] || strings.HasSuffix(entry.Name(), endSuffix)
+			}
 		}
 	}
-	return ended, err
+	runs = make([]Begun, 0, len(hasEndFile))
+	for id, has := range hasEndFile {
+		runs = append(runs, Begun{id, has})
+	}
+	slices.SortFunc(runs, func(a, b Begun) int { return a.Compare(b.RunID) })
+	if errors.Is(err, io.EOF) {
+		err = nil
+	}
+	return runs, err
 }
 
 func parseRunFile(name string) (queue.RunID, bool) {

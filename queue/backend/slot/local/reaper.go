@@ -54,9 +54,9 @@ func Reap(workDir string, grace time.Duration) {
 	work := &folder.Work{Dir: workDir}
 	runs, _ := work.Scan() // with no folder, nothing says which they are
 	var all sync.WaitGroup
-	for id := range runs {
-		if result := work.Read(id, true); !result.Ended {
-			all.Go(func() { (&process.Tree{Group: result.PID, Marker: process.Marker(work.Marker(id))}).End(grace) })
+	for _, run := range runs {
+		if result := work.Read(run.RunID, true); !result.Ended {
+			all.Go(func() { (&process.Tree{Group: result.PID, Marker: process.Marker(work.Marker(run.RunID))}).End(grace) })
 		}
 	}
 	all.Wait()
