@@ -67,11 +67,13 @@ func (m *Machine) grow() {
 
 // keepIfWanted makes sure that no holder starts for nobody.
 func (m *Machine) keepIfWanted(h *Holder, wanted bool) {
-	switch {
+	if h.State == Pending && h.wanted {
+		h.changed = m.now
+	}
+	switch h.wanted = wanted; {
 	case h.Foreign || h.State != Pending && h.State != Paused:
 	case wanted:
 		m.enter(h, Pending)
-		h.changed = m.now
 	case h.State == Pending && (len(m.callers) == 0 || m.after(h.changed.Add(unwantedPatience))):
 		m.enter(h, Paused)
 		m.age(h)
@@ -146,6 +148,11 @@ func (m *Machine) submit(c *caller, t *terms, n int) {
 		h.Limit, h.Capped = t.maxTime, true
 	}
 	m.Holders = append(m.Holders, h)
+	for _, other := range m.callers {
+		if h.serves(other.demand, m.now) {
+			other.awaits = queue.Latest(other.awaits, m.now.Add(startPatience))
+		}
+	}
 	m.act(Submit{h, c.id, t.request(h)})
 }
 

@@ -47,6 +47,8 @@ type Holder struct {
 	Submitted, Started, LastUsed time.Time
 	// changed is when it entered its state, or was last wanted; firstInLine is since when only room has been lacking.
 	changed, firstInLine time.Time
+	// wanted says that the last pass promised its room to a caller.
+	wanted bool
 	// steps counts the slots that it has ever had, and lastOpened is when one last came up.
 	steps      int
 	lastOpened time.Time
