@@ -2,6 +2,7 @@
 package runner
 
 import (
+	"bytes"
 	"embed"
 	"fmt"
 	"os"
@@ -25,11 +26,12 @@ const Bash = "/bin/bash"
 // source drops the comments: bash parses the text anew for every job, and they are a quarter of it.
 func source(names ...string) string {
 	var out strings.Builder
+	out.Grow(len(names) << 12) // growing would cost every call a tenth of a millisecond
 	for _, name := range names {
 		content, _ := sources.ReadFile(name + ".bash") // they are built in
-		for line := range strings.Lines(string(content)) {
-			if code := strings.TrimLeft(line, " "); code != "\n" && code[0] != '#' {
-				out.WriteString(code)
+		for line := range bytes.Lines(content) {
+			if code := bytes.TrimLeft(line, " "); code[0] != '\n' && code[0] != '#' {
+				out.Write(code)
 			}
 		}
 	}
