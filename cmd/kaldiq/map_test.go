@@ -22,7 +22,7 @@ var streams = map[string]func(*recipe){
 		r.wantEqual("files", strings.Join(r.glob("kaldiq-map*"), " "), "")
 	},
 	"a map's task ends with its command, though a child has its stdout": func(r *recipe) {
-		r.script("job", `(until [[ -e open || ! -d $here ]]; do sleep 0.1; done) & echo $1`)
+		r.script("job", `(until [[ -e open || ! -d $here ]]; do sleep 0.1; done) & [ $1 = 1 ] || sleep 0.1; echo $1`)
 		r.shell(`seq 3 | ` + r.mapCmd() + ` --pack 3 -- job`).want(0).wantOutput("1\n2\n3\n")
 		r.write("open", "")
 	},

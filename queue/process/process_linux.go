@@ -134,3 +134,12 @@ func handles(pid int, signal syscall.Signal) bool {
 	}
 	return false
 }
+
+// Pipe returns one that Go does not poll. With os.Pipe, each write of a child would wake one of our threads.
+func Pipe() (from, to *os.File, err error) {
+	var ends [2]int
+	if err := syscall.Pipe2(ends[:], syscall.O_CLOEXEC); err != nil {
+		return nil, nil, os.NewSyscallError("pipe", err)
+	}
+	return os.NewFile(uintptr(ends[0]), "pipe"), os.NewFile(uintptr(ends[1]), "pipe"), nil
+}

@@ -3,6 +3,7 @@
 package process
 
 import (
+	"os"
 	"os/exec"
 	"strconv"
 	"syscall"
@@ -28,3 +29,6 @@ func (t *Tree) signal(signal syscall.Signal) {
 		_ = syscall.Kill(-t.Group, signal) // the next Find shows whether it worked
 	}
 }
+
+// Pipe returns the two ends of one.
+func Pipe() (from, to *os.File, err error) { return os.Pipe() }

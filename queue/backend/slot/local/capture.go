@@ -1,21 +1,27 @@
 package local
 
 import (
-	"cmp"
 	"errors"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"kaldiq/queue/folder"
+	"kaldiq/queue/process"
 )
 
 // capture copies a task's stdout to a file. It goes through a pipe, or a program
 // that opens /dev/stdout would empty the file. A nil one leaves stdout in the log.
 type capture struct {
 	file, from, to *os.File
+	copier         *time.Timer
 	copied         chan error
+	// over says that the command has ended.
+	over atomic.Bool
 }
 
 func newCapture(path string) (*capture, error) {
@@ -23,11 +29,11 @@ func newCapture(path string) (*capture, error) {
 	if err != nil {
 		return nil, err
 	}
-	from, to, err := os.Pipe()
+	from, to, err := process.Pipe()
 	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	return &capture{file, from, to, make(chan error, 1)}, nil
+	return &capture{file: file, from: from, to: to, copied: make(chan error, 1)}, nil
 }
 
 func (c *capture) writer(log *os.File) *os.File {
@@ -37,49 +43,52 @@ func (c *capture) writer(log *os.File) *os.File {
 	return c.to
 }
 
-var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+const (
+	// copyAfter leaves a short task's output in the pipe until its end, which saves waking a thread.
+	copyAfter = 5 * time.Millisecond
+	// lookEvery is how soon the copier sees that a command has ended, if a child of that keeps the pipe open.
+	lookEvery = 200 * time.Millisecond
+	// largestPipe is all that such a command can have left in it.
+	largestPipe = 1 << 20
+)
 
 func (c *capture) started() {
 	if c == nil {
 		return
 	}
 	_ = c.to.Close()
-	go func() {
-		buffer, _ := buffers.Get().(*[64 << 10]byte)
-		defer buffers.Put(buffer)
-		var failure error
-		for {
-			n, err := c.from.Read(buffer[:])
-			if n > 0 && failure == nil {
-				_, failure = c.file.Write(buffer[:n])
-			}
-			if errors.Is(err, os.ErrDeadlineExceeded) {
-				failure = cmp.Or(failure, c.drain(buffer[:]))
-			}
-			if err != nil {
-				c.copied <- failure
-				return
-			}
-		}
-	}()
+	c.copier = time.AfterFunc(copyAfter, func() { c.copied <- c.copy() })
 }
 
-// drain copies what the pipe holds, which is at most a megabyte, without waiting for more.
-func (c *capture) drain(buffer []byte) (failure error) {
-	raw, err := c.from.SyscallConn()
-	if err != nil {
-		return err
-	}
-	return errors.Join(raw.Control(func(fd uintptr) {
-		for left := 1 << 20; left > 0 && failure == nil; {
-			n, _ := syscall.Read(int(fd), buffer)
-			if n <= 0 {
-				return
-			}
+var buffers = sync.Pool{New: func() any { return new([64 << 10]byte) }}
+
+// copy reads on after a failed write, so that the command is not left waiting.
+func (c *capture) copy() (failure error) {
+	buffer, _ := buffers.Get().(*[64 << 10]byte)
+	defer buffers.Put(buffer)
+	pipe := []unix.PollFd{{Fd: int32(c.from.Fd()), Events: unix.POLLIN}}
+	for left := largestPipe; left > 0; {
+		over, patience := c.over.Load(), lookEvery
+		if over {
+			patience = 0
+		}
+		switch ready, err := unix.Poll(pipe, int(patience.Milliseconds())); {
+		case errors.Is(err, syscall.EINTR), ready == 0 && !over:
+			continue
+		case ready <= 0:
+			return errors.Join(failure, err)
+		}
+		n, err := c.from.Read(buffer[:])
+		if err != nil { // a pipe has none but its end
+			break
+		} else if failure == nil {
 			_, failure = c.file.Write(buffer[:n])
+		}
+		if over {
 			left -= n
 		}
-	}), failure)
+	}
+	return failure
 }
 
 // finish is for once the command has ended. It does not wait for a child that still has the pipe.
@@ -87,6 +96,8 @@ func (c *capture) finish() error {
 	if c == nil {
 		return nil
 	}
-	_ = c.from.SetReadDeadline(time.Now()) // a pipe always takes one
+	if c.over.Store(true); c.copier.Stop() {
+		c.copied <- c.copy()
+	}
 	return errors.Join(<-c.copied, c.from.Close(), c.file.Close())
 }
