@@ -248,7 +248,9 @@ var conformance = map[string]func(*recipe){
 		r.wantRuns("1 9")
 	},
 	"usage is measured": func(r *recipe) {
-		r.script("job", `dd if=/dev/urandom bs=30M count=1 iflag=fullblock status=none | sleep 2`)
+		// The 2 s begin once both have their memory, which on a busy machine takes as long.
+		r.script("job", `dd if=/dev/urandom bs=30M count=1 iflag=fullblock status=none |
+			{ read -r _; : >full.$$; until set -- full.*; (($# == 2)); do sleep 0.1; done; sleep 2; }`)
 		r.start("log/x.log", "job", "|", "(", "job", ")").want(0)
 		attempt := r.attempts()[0]
 		if megabytes := attempt.PeakMemory.Megabytes(); megabytes < 58 || megabytes > 100 || *attempt.CPUSeconds < 0.02 || attempt.Ended-attempt.Started < 1 {

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -39,12 +40,22 @@ func onSite(t *testing.T, tests map[string]func(*recipe), settings ...string) {
 	}
 }
 
+var accountsLock sync.Mutex
+
+// administer makes one change at a time. Of two that come together, slurmdbd may lose one.
+func (r *recipe) administer(args ...string) {
+	r.Helper()
+	accountsLock.Lock()
+	defer accountsLock.Unlock()
+	r.slurm("sacctmgr", append([]string{"-i"}, args...)...)
+}
+
 // underQOS makes calls use a new QOS with these limits.
 func (r *recipe) underQOS(name string, limits ...string) *recipe {
 	r.Helper()
-	r.slurm("sacctmgr", append([]string{"-i", "add", "qos", name}, limits...)...)
-	r.slurm("sacctmgr", "-i", "add", "account", name, "qos="+name)
-	r.slurm("sacctmgr", "-i", "add", "user", "games", "account="+name)
+	r.administer(append([]string{"add", "qos", name}, limits...)...)
+	r.administer("add", "account", name, "qos="+name)
+	r.administer("add", "user", "games", "account="+name)
 	r.awaitAccount(name)
 	return r.with("--sbatch", "--account="+name, "--sbatch", "--qos="+name)
 }
@@ -117,9 +128,9 @@ func TestSiteWithAccounting(t *testing.T) {
 			r.underQOS("brief", "MaxWall=30").start("--stuck-after", "1s", "--time", "60", "log/x.log", "true").want(1, `Slurm says QOSMaxWallDurationPerJobLimit`)
 		},
 		"an account that takes no jobs is named at once": func(r *recipe) {
-			r.slurm("sacctmgr", "-i", "add", "account", "shut")
-			r.slurm("sacctmgr", "-i", "add", "user", "games", "account=shut", "MaxSubmitJobs=0")
-			r.slurm("sacctmgr", "-i", "modify", "user", "games", "set", "DefaultAccount=shut") // the other tests name theirs
+			r.administer("add", "account", "shut")
+			r.administer("add", "user", "games", "account=shut", "MaxSubmitJobs=0")
+			r.administer("modify", "user", "games", "set", "DefaultAccount=shut") // the other tests name theirs
 			r.await("the new default", func() bool {
 				return strings.Contains(r.slurm("scontrol", "show", "assoc_mgr", "flags=users", "users=games"), "DefAccount=shut")
 			})
