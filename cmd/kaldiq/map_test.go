@@ -77,10 +77,19 @@ func TestMapHoldsAFastProducerBack(t *testing.T) {
 func TestMapOfAStreamDropsOldOutputUnlessItHasADir(t *testing.T) {
 	t.Parallel()
 	r := newRecipe(t, nil)
-	r.script("produce", `printf '%s\n' 40000000 40000000 1 1; until [[ -e all ]]; do sleep 0.05; done`)
-	r.script("consume", `head -c 80000002 >/dev/null; echo */map.data/out/* | xargs -n 1 basename | xargs; : >all; cat`)
+	r.script("produce", `printf '%s\n' 40000000 40000000 2000 2000; until [[ -e all ]]; do sleep 0.05; done`)
+	r.script("consume", `head -c 80004000 >/dev/null; echo */map.data/out/* | xargs -n 1 basename | xargs; : >all; cat`)
 	r.shell(`produce | kaldiq map --backend local -- head -c {} /dev/zero | consume`).want(0).wantOutput("2 3 4\n")
 	r.shell(`rm all; produce | kaldiq map --backend local --dir d -- head -c {} /dev/zero | consume`).want(0).wantOutput("1 2 3 4\n")
+}
+
+func TestAKeptFolderHasTheOutputOfQuickTasks(t *testing.T) {
+	t.Parallel()
+	r := newRecipe(t, nil)
+	const cmd = `kaldiq map --backend local --keep-going`
+	r.shell(`seq 50 | xargs -I N sh -c 'echo N >N'; seq 0 50 | `+cmd+` -- cat | wc -l`).want(0, "the work files are kept").wantOutput("50\n")
+	// With their inputs gone, the tasks that succeeded could not run again.
+	r.shell(`rm $(seq 50); echo 0 >0; seq 0 50 | ` + cmd + ` --dir kaldiq-map-* --pick failed -- cat | cmp - <(seq 0 50)`).want(0)
 }
 
 func TestTheSameMapTakesOverItsDetachedTasks(t *testing.T) {

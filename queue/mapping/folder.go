@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"kaldiq/queue"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/text"
 )
 
@@ -23,7 +24,9 @@ type workFolder struct {
 	// variable stands for a task's number, and is not part of any path.
 	variable string
 	// temporary says that we chose the folder, and remove it unless something fails.
-	temporary       bool
+	temporary bool
+	// outputs is set only then.
+	outputs         *folder.Stash
 	commands, items queue.Table
 }
 
@@ -33,6 +36,7 @@ func newFolder(named string) *workFolder {
 	f := &workFolder{dir: strings.TrimSuffix(named, "/"), variable: "TASK", temporary: named == ""}
 	if f.temporary {
 		f.dir = "kaldiq-map-" + randomName()
+		f.outputs = folder.NewStash(f.data() + "/out")
 	}
 	here, _ := os.Getwd()
 	for strings.Contains(here+"/"+f.dir, f.variable) {
@@ -115,5 +119,6 @@ func (f *workFolder) flush() error { return errors.Join(f.commands.Flush(), f.it
 
 // forget removes a task's output and log. If that fails, they go with the folder.
 func (f *workFolder) forget(task queue.Task) {
-	_, _ = os.Remove(f.log(task)), os.Remove(f.output(task))
+	_ = os.Remove(f.log(task))
+	f.outputs.Remove(f.output(task))
 }

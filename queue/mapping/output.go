@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"time"
 
@@ -120,17 +119,17 @@ func (r *countingReader) Read(to []byte) (int, error) {
 const visiblePatience = 10 * time.Second
 
 // openOutput waits only for that of a task which succeeded, and so must have one.
-func (p *printer) openOutput(ctx context.Context, path string, e ending) (*os.File, error) {
+func (p *printer) openOutput(ctx context.Context, path string, e ending) (io.ReadCloser, error) {
 	ok := e.state == queue.Completed
 	if !ok && !e.began {
 		return nil, fs.ErrNotExist
 	} else if p.remote {
 		folder.Freshen(path)
 	}
-	file, err := folder.OpenPlain(path, os.O_RDONLY)
+	file, err := p.folder.outputs.Open(path)
 	for began := time.Now(); ok && p.remote && errors.Is(err, fs.ErrNotExist) && time.Since(began) < visiblePatience && queue.Sleep(ctx, 200*time.Millisecond); {
 		folder.FreshenFolder(filepath.Dir(path))
-		file, err = folder.OpenPlain(path, os.O_RDONLY)
+		file, err = p.folder.outputs.Open(path)
 	}
 	return file, err
 }

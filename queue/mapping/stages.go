@@ -80,6 +80,7 @@ func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
 		return ui.Summary{}, err
 	}
 	listener := ListenerOf(job, r.Display)
+	listener.Outputs = r.folder.outputs
 	listener.Finished = func(o queue.Outcome) { f.order.finished(o.Task, endingOf(o)) }
 	r.Tasks.Pick = queue.PickAll // the feeder has picked
 	if !job.Growing {

@@ -2,6 +2,7 @@ package local
 
 import (
 	"errors"
+	"io"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -17,15 +18,16 @@ import (
 // capture copies a task's stdout to a file. It goes through a pipe, or a program
 // that opens /dev/stdout would empty the file. A nil one leaves stdout in the log.
 type capture struct {
-	file, from, to *os.File
-	copier         *time.Timer
-	copied         chan error
+	file     io.WriteCloser
+	from, to *os.File
+	copier   *time.Timer
+	copied   chan error
 	// over says that the command has ended.
 	over atomic.Bool
 }
 
-func newCapture(path string) (*capture, error) {
-	file, err := folder.OpenPlain(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+func newCapture(stash *folder.Stash, path string) (*capture, error) {
+	file, err := stash.Create(path)
 	if err != nil {
 		return nil, err
 	}

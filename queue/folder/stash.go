@@ -1,0 +1,135 @@
+package folder
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// A Stash takes a file only if it is so small, and was so quickly made, that creating it would be much of the work.
+const (
+	largestStashed = 1 << 10
+	slowestStashed = 5 * time.Millisecond
+	mostStashed    = 8192
+)
+
+// Stash keeps files in memory that are likely to be removed before another process looks for them.
+// A nil one keeps none.
+type Stash struct {
+	dir   string
+	mu    sync.Mutex
+	files map[string][]byte // by name
+}
+
+// NewStash returns an empty one, for the files of one folder.
+func NewStash(dir string) *Stash { return &Stash{dir: dir, files: map[string][]byte{}} }
+
+func create(path string) (*os.File, error) {
+	return OpenPlain(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
+}
+
+// Create starts a file anew. It can be opened once it has been closed.
+func (s *Stash) Create(path string) (io.WriteCloser, error) {
+	if s == nil {
+		return create(path)
+	}
+	s.Remove(path) // an earlier one must not stand for this one, if we die
+	return &draft{stash: s, path: path, began: time.Now()}, nil
+}
+
+// Open reads a file, wherever it is.
+func (s *Stash) Open(path string) (io.ReadCloser, error) {
+	if s != nil {
+		s.mu.Lock()
+		content, found := s.files[filepath.Base(path)]
+		if s.mu.Unlock(); found {
+			return io.NopCloser(bytes.NewReader(content)), nil
+		}
+	}
+	return OpenPlain(path, os.O_RDONLY)
+}
+
+// Remove deletes a file, if it can.
+func (s *Stash) Remove(path string) {
+	if s != nil {
+		s.mu.Lock()
+		delete(s.files, filepath.Base(path))
+		s.mu.Unlock()
+	}
+	_ = syscall.Unlink(path)
+}
+
+// Save writes all that it has to the disk.
+func (s *Stash) Save() error {
+	if s == nil {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for name, content := range s.files {
+		path := filepath.Join(s.dir, name)
+		if err := os.WriteFile(path, content, 0o666); err != nil {
+			return errors.Join(err, os.Remove(path)) // a part would pass for the whole
+		}
+	}
+	return nil
+}
+
+func (s *Stash) take(path string, content []byte) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.files) >= mostStashed {
+		return false
+	}
+	s.files[filepath.Base(path)] = content
+	return true
+}
+
+// draft is a file that is being written. It goes to the disk as soon as it is not for the stash.
+type draft struct {
+	stash   *Stash
+	path    string
+	began   time.Time
+	content []byte
+	file    *os.File
+}
+
+func (d *draft) fits(more int) bool {
+	return d.file == nil && len(d.content)+more <= largestStashed && time.Since(d.began) < slowestStashed
+}
+
+func (d *draft) spill() (err error) {
+	if d.file == nil {
+		if d.file, err = create(d.path); err == nil {
+			_, err = d.file.Write(d.content)
+		}
+	}
+	return err
+}
+
+func (d *draft) Write(data []byte) (int, error) {
+	if d.fits(len(data)) {
+		d.content = append(d.content, data...)
+		return len(data), nil
+	}
+	if err := d.spill(); err != nil {
+		return 0, err
+	}
+	return d.file.Write(data)
+}
+
+func (d *draft) Close() error {
+	if d.fits(0) && d.stash.take(d.path, d.content) {
+		return nil
+	}
+	err := d.spill()
+	if d.file != nil {
+		err = errors.Join(err, d.file.Close())
+	}
+	return err
+}
