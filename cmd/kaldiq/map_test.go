@@ -64,9 +64,9 @@ func TestMapHoldsAFastProducerBack(t *testing.T) {
 	t.Parallel()
 	r := newRecipe(t, nil)
 	// The first task waits, so nothing can be printed. The producer goes on only as far as the buffers let it.
-	r.script("job", `[[ $1 != 1 ]] || until [[ -e open ]]; do sleep 0.1; done`)
+	r.script("job", `[[ $1 != 513 ]] || : >far; [[ $1 != 1 ]] || until [[ -e open ]]; do sleep 0.1; done`)
 	c := r.shell(`{ seq -f '%0500g' 20000; : >produced; } | GOMAXPROCS=2 kaldiq map --backend local -j 4 -- job {#}`)
-	r.awaitFiles("kaldiq-map-*/log/map.513.log")
+	r.awaitFiles("far")
 	if blocks := len(r.glob("kaldiq-map-*/map.data/items/*")); blocks > 64 || len(r.glob("produced")) > 0 {
 		t.Errorf("the input was read on, to %d blocks of items", blocks)
 	}
@@ -83,11 +83,12 @@ func TestMapOfAStreamDropsOldOutputUnlessItHasADir(t *testing.T) {
 	r.shell(`rm all; produce | kaldiq map --backend local --dir d -- head -c {} /dev/zero | consume`).want(0).wantOutput("1 2 3 4\n")
 }
 
-func TestAKeptFolderHasTheOutputOfQuickTasks(t *testing.T) {
+func TestAKeptFolderHasTheFilesOfQuickTasks(t *testing.T) {
 	t.Parallel()
 	r := newRecipe(t, nil)
 	const cmd = `kaldiq map --backend local --keep-going`
 	r.shell(`seq 50 | xargs -I N sh -c 'echo N >N'; seq 0 50 | `+cmd+` -- cat | wc -l`).want(0, "the work files are kept").wantOutput("50\n")
+	r.wantEqual("logs", fmt.Sprint(len(r.glob("kaldiq-map-*/log/map.*.log"))), "51")
 	// With their inputs gone, the tasks that succeeded could not run again.
 	r.shell(`rm $(seq 50); echo 0 >0; seq 0 50 | ` + cmd + ` --dir kaldiq-map-* --pick failed -- cat | cmp - <(seq 0 50)`).want(0)
 }

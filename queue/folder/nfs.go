@@ -34,13 +34,15 @@ func ReadFresh(path string) ([]byte, error) {
 }
 
 // readFile is for our own small files, in a folder where anyone may have put something else.
-func readFile(path string) ([]byte, error) {
+func readFile(path string) ([]byte, error) { return readAtMost(path, 16<<20) }
+
+func readAtMost(path string, size int64) ([]byte, error) {
 	file, err := OpenPlain(path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, 16<<20))
+	return io.ReadAll(io.LimitReader(file, size))
 }
 
 // Freshen sets a file's access time, which makes the server send its true size.

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
-	"path/filepath"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -23,11 +23,14 @@ const (
 type Stash struct {
 	dir   string
 	mu    sync.Mutex
-	files map[string][]byte // by name
+	files map[string][]byte
 }
 
-// NewStash returns an empty one, for the files of one folder.
+// NewStash returns an empty one, for the files under a folder of the current one.
 func NewStash(dir string) *Stash { return &Stash{dir: dir, files: map[string][]byte{}} }
+
+// key is the same for a file's absolute and relative paths.
+func (s *Stash) key(path string) string { return path[max(strings.LastIndex(path, s.dir), 0):] }
 
 func create(path string) (*os.File, error) {
 	return OpenPlain(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
@@ -44,21 +47,37 @@ func (s *Stash) Create(path string) (io.WriteCloser, error) {
 
 // Open reads a file, wherever it is.
 func (s *Stash) Open(path string) (io.ReadCloser, error) {
-	if s != nil {
-		s.mu.Lock()
-		content, found := s.files[filepath.Base(path)]
-		if s.mu.Unlock(); found {
-			return io.NopCloser(bytes.NewReader(content)), nil
-		}
+	if content, found := s.find(path); found {
+		return io.NopCloser(bytes.NewReader(content)), nil
 	}
 	return OpenPlain(path, os.O_RDONLY)
+}
+
+func (s *Stash) find(path string) (content []byte, found bool) {
+	if s != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		content, found = s.files[s.key(path)]
+	}
+	return content, found
+}
+
+// TakeBeside moves a small file in from the disk, if the stash has the one that it belongs to.
+// On ext4 with no journal, a file that lives for over a second slows the creation of others once it is deleted.
+func (s *Stash) TakeBeside(path, stashed string) {
+	if _, found := s.find(stashed); !found {
+		return
+	}
+	if content, err := readAtMost(path, largestStashed+1); err == nil && len(content) <= largestStashed && s.take(path, content) {
+		_ = syscall.Unlink(path) // or it is there twice
+	}
 }
 
 // Remove deletes a file, if it can.
 func (s *Stash) Remove(path string) {
 	if s != nil {
 		s.mu.Lock()
-		delete(s.files, filepath.Base(path))
+		delete(s.files, s.key(path))
 		s.mu.Unlock()
 	}
 	_ = syscall.Unlink(path)
@@ -71,8 +90,7 @@ func (s *Stash) Save() error {
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for name, content := range s.files {
-		path := filepath.Join(s.dir, name)
+	for path, content := range s.files {
 		if err := os.WriteFile(path, content, 0o666); err != nil {
 			return errors.Join(err, os.Remove(path)) // a part would pass for the whole
 		}
@@ -86,7 +104,7 @@ func (s *Stash) take(path string, content []byte) bool {
 	if len(s.files) >= mostStashed {
 		return false
 	}
-	s.files[filepath.Base(path)] = content
+	s.files[s.key(path)] = content
 	return true
 }
 

@@ -89,3 +89,20 @@ func TestStashIsBoundedAndSavesWhatWasNotRemoved(t *testing.T) {
 		}
 	})
 }
+
+func TestStashTakesASmallLogOnlyBesideItsOutput(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		dir := t.TempDir()
+		s := NewStash(dir)
+		put(t, s, dir+"/quick", 0)
+		put(t, s, dir+"/slow", slowestStashed)
+		for _, c := range []struct {
+			output, log string
+			onDisk      bool
+		}{{"/slow", "a", true}, {"/quick", strings.Repeat("b", largestStashed+1), true}, {"/quick", "c", false}} {
+			put(t, nil, dir+"/log", 0, c.log)
+			s.TakeBeside(dir+"/log", dir+c.output)
+			wantFile(t, s, dir+"/log", c.log, c.onDisk)
+		}
+	})
+}

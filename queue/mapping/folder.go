@@ -25,8 +25,8 @@ type workFolder struct {
 	variable string
 	// temporary says that we chose the folder, and remove it unless something fails.
 	temporary bool
-	// outputs is set only then.
-	outputs         *folder.Stash
+	// stash is set only then.
+	stash           *folder.Stash
 	commands, items queue.Table
 }
 
@@ -36,7 +36,7 @@ func newFolder(named string) *workFolder {
 	f := &workFolder{dir: strings.TrimSuffix(named, "/"), variable: "TASK", temporary: named == ""}
 	if f.temporary {
 		f.dir = "kaldiq-map-" + randomName()
-		f.outputs = folder.NewStash(f.data() + "/out")
+		f.stash = folder.NewStash(f.dir)
 	}
 	here, _ := os.Getwd()
 	for strings.Contains(here+"/"+f.dir, f.variable) {
@@ -119,6 +119,6 @@ func (f *workFolder) flush() error { return errors.Join(f.commands.Flush(), f.it
 
 // forget removes a task's output and log. If that fails, they go with the folder.
 func (f *workFolder) forget(task queue.Task) {
-	_ = os.Remove(f.log(task))
-	f.outputs.Remove(f.output(task))
+	f.stash.Remove(f.log(task))
+	f.stash.Remove(f.output(task))
 }

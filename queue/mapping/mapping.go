@@ -72,7 +72,7 @@ func (m *Map) Run(ctx context.Context) (result Result, err error) {
 	}
 	if keep {
 		result.Kept = r.folder.dir
-		if failed := r.folder.outputs.Save(); failed != nil {
+		if failed := r.folder.stash.Save(); failed != nil {
 			m.Display.Say("warning: some finished items will run again if you resume: " + failed.Error())
 		}
 	} else if r.folder.temporary {

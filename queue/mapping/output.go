@@ -126,10 +126,10 @@ func (p *printer) openOutput(ctx context.Context, path string, e ending) (io.Rea
 	} else if p.remote {
 		folder.Freshen(path)
 	}
-	file, err := p.folder.outputs.Open(path)
+	file, err := p.folder.stash.Open(path)
 	for began := time.Now(); ok && p.remote && errors.Is(err, fs.ErrNotExist) && time.Since(began) < visiblePatience && queue.Sleep(ctx, 200*time.Millisecond); {
 		folder.FreshenFolder(filepath.Dir(path))
-		file, err = p.folder.outputs.Open(path)
+		file, err = p.folder.stash.Open(path)
 	}
 	return file, err
 }

@@ -80,8 +80,13 @@ func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
 		return ui.Summary{}, err
 	}
 	listener := ListenerOf(job, r.Display)
-	listener.Outputs = r.folder.outputs
-	listener.Finished = func(o queue.Outcome) { f.order.finished(o.Task, endingOf(o)) }
+	listener.Stash = r.folder.stash
+	listener.Finished = func(o queue.Outcome) {
+		if o.OK && !r.JSON && !r.Tasks.Follow { // with those, someone may be about to read the log
+			r.folder.stash.TakeBeside(r.folder.log(o.Task), r.folder.output(o.Task))
+		}
+		f.order.finished(o.Task, endingOf(o))
+	}
 	r.Tasks.Pick = queue.PickAll // the feeder has picked
 	if !job.Growing {
 		return r.Tasks.Run(ctx, job, listener)

@@ -17,10 +17,10 @@ import (
 
 // Pool implements slot.Pool.
 type Pool struct {
-	job     *queue.Job
-	work    *folder.Work
-	outputs *folder.Stash
-	notice  func(string)
+	job    *queue.Job
+	work   *folder.Work
+	stash  *folder.Stash
+	notice func(string)
 	// lent counts the slots that are out, in all and by request.
 	out  int
 	lent map[queue.Resources]int
@@ -36,8 +36,8 @@ type Pool struct {
 }
 
 // New returns the pool of one call.
-func New(job *queue.Job, work *folder.Work, outputs *folder.Stash, notice func(string)) *Pool {
-	p := &Pool{job: job, work: work, outputs: outputs, notice: notice, lent: map[queue.Resources]int{}, commands: job.Commands()}
+func New(job *queue.Job, work *folder.Work, stash *folder.Stash, notice func(string)) *Pool {
+	p := &Pool{job: job, work: work, stash: stash, notice: notice, lent: map[queue.Resources]int{}, commands: job.Commands()}
 	p.host, _ = os.Hostname()
 	p.env = append(slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		// The caller's options would make "a; b" stop at a, say, which they do not on Slurm.
