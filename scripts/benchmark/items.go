@@ -53,9 +53,9 @@ func (b bench) items() *measure {
 }
 
 func (b bench) manyItems() *measure {
-	items := b.size(100_000, 1000)
+	items, rounds := b.size(100_000, 1000), b.size(3, 1)
 	kaldiq, xargs, parallel := b.mappers()
-	large, small, floor := kaldiq.trial(items, 1), kaldiq.trial(items/10, 1), xargs.trial(items, 1)
+	large, small, floor := kaldiq.trial(items, rounds), kaldiq.trial(items/10, rounds), xargs.trial(items, rounds)
 	return &measure{
 		name: "bigmap", title: fmt.Sprintf("map over %d items", items), method: itemsMethod,
 		trials:  []*trial{large, small, floor, b.lengthy(parallel.trial(items, 1))},
