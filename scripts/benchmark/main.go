@@ -18,7 +18,7 @@ const usage = `usage: [KALDI_ROOT=DIR] scripts/bench [--quick | --long] [MEASURE
 
 Times kaldiq beside its peers, each on a private Slurm cluster with the stock
 scheduler settings. The tables go to stdout, in Markdown. All the measures take
-about 12 minutes, and need a quiet machine. The exit status is 1 if a trial
+about 25 minutes, and need a quiet machine. The exit status is 1 if a trial
 failed or a target was missed. The targets are set for Slurm 24.11:
 
   scripts/cluster on 24.11 scripts/bench held nnet3
