@@ -75,12 +75,13 @@ func (s *Stash) TakeBeside(path, stashed string) {
 
 // Remove deletes a file, if it can.
 func (s *Stash) Remove(path string) {
-	if s != nil {
-		s.mu.Lock()
-		delete(s.files, s.key(path))
-		s.mu.Unlock()
+	if _, found := s.find(path); !found {
+		_ = syscall.Unlink(path)
+		return
 	}
-	_ = syscall.Unlink(path)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.files, s.key(path))
 }
 
 // Save writes all that it has to the disk.
