@@ -24,6 +24,7 @@ type Stash struct {
 	dir   string
 	mu    sync.Mutex
 	files map[string][]byte
+	saved bool
 }
 
 // NewStash returns an empty one, for the files under a folder of the current one.
@@ -68,7 +69,13 @@ func (s *Stash) TakeBeside(path, stashed string) {
 	if _, found := s.find(stashed); !found {
 		return
 	}
-	if content, err := readAtMost(path, largestStashed+1); err == nil && len(content) <= largestStashed && s.take(path, content) {
+	content, err := readAtMost(path, largestStashed+1)
+	if err != nil || len(content) > largestStashed {
+		return
+	}
+	s.mu.Lock() // to the end, or we might delete what Save has just written
+	defer s.mu.Unlock()
+	if s.take(path, content) {
 		_ = syscall.Unlink(path) // or it is there twice
 	}
 }
@@ -84,13 +91,14 @@ func (s *Stash) Remove(path string) {
 	delete(s.files, s.key(path))
 }
 
-// Save writes all that it has to the disk.
+// Save writes all that it has to the disk, and it takes no more.
 func (s *Stash) Save() error {
 	if s == nil {
 		return nil
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.saved = true
 	for path, content := range s.files {
 		if err := os.WriteFile(path, content, 0o666); err != nil {
 			return errors.Join(err, os.Remove(path)) // a part would pass for the whole
@@ -99,10 +107,9 @@ func (s *Stash) Save() error {
 	return nil
 }
 
+// take is called with the lock held.
 func (s *Stash) take(path string, content []byte) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if len(s.files) >= mostStashed {
+	if s.saved || len(s.files) >= mostStashed {
 		return false
 	}
 	s.files[s.key(path)] = content
@@ -143,7 +150,9 @@ func (d *draft) Write(data []byte) (int, error) {
 }
 
 func (d *draft) Close() error {
-	if d.fits(0) && d.stash.take(d.path, d.content) {
+	d.stash.mu.Lock()
+	taken := d.fits(0) && d.stash.take(d.path, d.content)
+	if d.stash.mu.Unlock(); taken {
 		return nil
 	}
 	err := d.spill()

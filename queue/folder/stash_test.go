@@ -82,6 +82,8 @@ func TestStashIsBoundedAndSavesWhatWasNotRemoved(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantFile(t, nil, path(0), path(0), true)
+		put(t, s, path(2), 0, "late")
+		wantFile(t, s, path(2), "late", true)
 		for _, n := range []int{1, mostStashed} {
 			if _, err := s.Open(path(n)); !errors.Is(err, fs.ErrNotExist) {
 				t.Errorf("file %d was removed, and opening it gave %v", n, err)

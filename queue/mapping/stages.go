@@ -42,7 +42,7 @@ func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary
 		}
 	}
 	f.pace = paceFor(&r.Tasks)
-	out, old := r.newPrinter(&r.Tasks, f.first.layout, to), &pruner{folder: r.folder, order: f.order}
+	out, old := r.newPrinter(&r.Tasks, f.first.layout, to), &pruner{folder: r.folder, order: f.order, logsAreRead: r.JSON || r.Tasks.Follow}
 	awaitPrinter := inBackground(ctx, func() { r.outputEnded(out.printAll(ctx, f.order, old.printed)) })
 	defer awaitPrinter()
 	defer f.order.end()
@@ -81,12 +81,7 @@ func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
 	}
 	listener := ListenerOf(job, r.Display)
 	listener.Stash = r.folder.stash
-	listener.Finished = func(o queue.Outcome) {
-		if o.OK && !r.JSON && !r.Tasks.Follow { // with those, someone may be about to read the log
-			r.folder.stash.TakeBeside(r.folder.log(o.Task), r.folder.output(o.Task))
-		}
-		f.order.finished(o.Task, endingOf(o))
-	}
+	listener.Finished = func(o queue.Outcome) { f.order.finished(o.Task, endingOf(o)) }
 	r.Tasks.Pick = queue.PickAll // the feeder has picked
 	if !job.Growing {
 		return r.Tasks.Run(ctx, job, listener)
