@@ -109,8 +109,9 @@ func environment(pid int) (content []byte) {
 	return content
 }
 
+// signal starts with the oldest. A shell that saw its child die first could end before its own trap had run.
 func (t *Tree) signal(signal syscall.Signal) {
-	for pid := range t.members {
+	for _, pid := range slices.Sorted(maps.Keys(t.members)) {
 		// A wrapper that died would take the command with it, and leave it no time to save.
 		if signal != syscall.SIGTERM || !isWrapper(pid) || handles(pid, signal) {
 			_ = syscall.Kill(pid, signal) // the next Find shows whether it worked
