@@ -3,14 +3,17 @@
 
 # Sets kq_task_log, _command, _stdin and _stdout.
 kq_describe_task() {
-  local n
   kq_task_log=$kq_log kq_task_command=$kq_command kq_task_stdin=${kq_stdin:-/dev/null} kq_task_stdout=$kq_stdout
   [[ ! $kq_var ]] || kq_task_command=${kq_command//$kq_var/$kq_task}
   [[ ! $kq_log_var ]] || kq_task_log=${kq_log//$kq_log_var/$kq_task}
   [[ $kq_task_log != */ ]] || kq_task_log+=$kq_task
   [[ $kq_task_stdin != */ ]] || kq_task_stdin+=$kq_task
   [[ $kq_task_stdout != */ ]] || kq_task_stdout+=$kq_task
-  [[ $kq_table ]] || return 0
+  [[ ! $kq_table ]] || kq_look_up_command
+}
+
+kq_look_up_command() {
+  local n
   for ((n = (kq_task - 1) % kq_table_block; n >= 0; n--)); do
     IFS= read -r -d '' kq_task_command || return
   done <"$kq_table/$(((kq_task - 1) / kq_table_block))"
@@ -42,12 +45,17 @@ kq_exec() {
 
 # Runs in the background, and so with SIGINT ignored until we say otherwise.
 kq_start_command() {
-  local signals=(TERM USR1 USR2 ${kq_warning:+"$kq_warning"})
   trap - INT QUIT
   kq_describe_array
   exec <"$kq_task_stdin" || exit
   [[ ! ${kq_wrapper[*]} ]] || exec 3>>"$kq_run.start" # see the prelude
   [[ $kq_task_stdout$kq_warning ]] || kq_exec "${kq_wrapper[@]}"
+  kq_stay_with_command
+}
+
+# Runs the command as a child, to collect its output or note its status.
+kq_stay_with_command() {
+  local signals=(TERM USR1 USR2 ${kq_warning:+"$kq_warning"})
   exec 7>&2 2>/dev/null # or a command that was killed would be reported as a line of this script
   trap '' "${signals[@]}"
   if [[ $kq_task_stdout ]]; then kq_capture_command; else kq_fork_command; fi

@@ -389,6 +389,15 @@ func TestAPackOutlivesItsWatcher(t *testing.T) {
 	}
 }
 
+func TestTheTaskAfterAKilledWatcherKeepsItsTimeout(t *testing.T) {
+	s := newSubmission(t, 2, `[ JOB = 1 ] || exec sleep 600
+		for pid in $(</proc/$PPID/task/$PPID/children); do [ $pid = $$ ] || { kill -KILL $pid; while [ -e /proc/$pid/fd/0 ]; do :; done; }; done`)
+	s.job.TaskTimeout = 2 * time.Second
+	s.wait(s.start(), 143)
+	s.wantResult(1, queue.Result.Clean)
+	s.wantResult(2, func(r queue.Result) bool { return r.Limit == queue.TaskTimeout })
+}
+
 const (
 	wholeStart = "node=n1\njob=7_1\nstarted=100.5\n0m0.001s 0m0.002s\n0m0,000s 0m0,000s\npeak=2048\n"
 	wholeEnd   = "0m0.001s 0m0.002s\n1m1,500s 0m0,500s\npassed=1\ncode=0\nterminated=\noom=0\nfault=\nfinished=101\nend\n"

@@ -197,6 +197,11 @@ kq_kill_tree_after() {
 
 # Ends what a command has left behind, as Slurm does at the end of a job.
 kq_sweep() {
+  kq_list_orphanage
+  [[ $kq_listed == "$kq_not_ours" ]] || kq_end_orphans "$1"
+}
+
+kq_end_orphans() {
   local kq_tree=()
   kq_add_orphans
   if ((${#kq_tree[@]})); then

@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # Runs one task: claims it, starts its log, waits for its command, and writes its result.
-# Forks are most of a short task's cost, so this sticks to builtins.
+# Forks are most of a short task's cost, so this sticks to builtins. Bash copies the whole of
+# a function each time that it is called, so what few tasks need is in functions of its own.
 
 kq_prepare_runner() {
   local signal
@@ -53,7 +54,7 @@ kq_on_term() {
 
 # Opens the log as descriptor 6, which follows it if a recipe renames it. Sets kq_fault if it cannot.
 kq_start_log() {
-  local n path date
+  local path date
   cd -- "$kq_dir" || { kq_fault=folder && return; }
   # NFS remembers that a name was missing, until its folder is opened.
   for path in "${kq_named[@]}"; do
@@ -62,78 +63,100 @@ kq_start_log() {
   done 2>/dev/null
   kq_describe_task || { kq_fault='command' && return; }
   [[ $kq_task_log != */* || -d ${kq_task_log%/*}/ ]] || command -p mkdir -p -- "${kq_task_log%/*}"
-  if [[ $kq_task == "$kq_resumed" && -f $kq_task_log ]]; then
-    for ((n = 1; ; n++)); do [[ -e $kq_task_log.$n ]] || break; done
-    command -p mv -- "$kq_task_log" "$kq_task_log.$n"
-  fi
+  [[ $kq_task != "$kq_resumed" ]] || kq_keep_old_log
   printf -v date '%(%a %b %e %T %Z %Y)T' "${kq_now%.*}"
   # shellcheck disable=SC2059
   [[ ! -p $kq_task_log ]] && printf "$kq_header" "$kq_node as Slurm job $kq_job" "$date" "${kq_task_command//$kq_newline/$kq_newline# }" >"$kq_task_log" &&
     exec 6>>"$kq_task_log" || kq_fault=log
 }
 
+kq_keep_old_log() {
+  local n
+  [[ -f $kq_task_log ]] || return
+  for ((n = 1; ; n++)); do [[ -e $kq_task_log.$n ]] || break; done
+  command -p mv -- "$kq_task_log" "$kq_task_log.$n"
+}
+
 # The client rewrites these lines when it knows a better cause.
 kq_end_log() {
-  local text='' status=$kq_code cause lines='' date seconds=$((${kq_now%.*} - ${kq_started%.*}))
+  local text='' status=$kq_code lines='' date seconds=$((${kq_now%.*} - ${kq_started%.*}))
   if [[ -f /dev/fd/6 ]]; then
     if IFS= read -r -d '' -n 8192 text </dev/fd/6; then text=$(command -p tail -c 1 /dev/fd/6 | command -p tr -c '\n' .); fi
     [[ ! $text || $text == *"$kq_newline" ]] || lines=$kq_newline
   fi
-  if [[ $kq_terminated$kq_limited ]] && ((status == 0)); then status=143; fi
-  cause="exit status $status"
-  if [[ $kq_unfinished ]] && ((status == 0)); then status=124 cause='it exited 0 after its warning, and so is not done'; fi
-  # shellcheck disable=SC2059
-  ((status == 0)) || printf -v lines "%s$kq_error" "$lines" "$cause"
+  [[ $status$kq_terminated$kq_limited$kq_unfinished == 0 ]] || kq_explain_failure
   printf -v date '%(%a %b %e %T %Z %Y)T' "${kq_now%.*}"
   # shellcheck disable=SC2059
   printf "%s$kq_ending" "$lines" "$seconds" "$kq_threads" "$status" "$date" "$seconds" "$date" "$status" >&6 || kq_fault=log
   exec 6>&-
 }
 
-# Sets kq_code. If a signal comes just as the command ends, bash may reap it and lose its status, and would then
-# wait for ever. A task that expects a warning has noted its status; any other counts as killed by that signal.
+# Sets kq_end_log's status, and adds to its lines.
+kq_explain_failure() {
+  if [[ $kq_terminated$kq_limited ]] && ((status == 0)); then status=143; fi
+  local cause="exit status $status"
+  ((status)) || status=124 cause='it exited 0 after its warning, and so is not done'
+  # shellcheck disable=SC2059
+  printf -v lines "%s$kq_error" "$lines" "$cause"
+}
+
+# Sets kq_code.
 kq_await_command() {
-  while :; do
+  while
     kq_interrupted=''
     wait "$kq_pid"
     kq_code=$?
-    [[ $kq_interrupted ]] || return
-    kill -0 "$kq_pid" || [[ $kq_newline$(jobs -pr)$kq_newline != *"$kq_newline$kq_pid$kq_newline"* ]] || break
-  done
+    [[ $kq_interrupted ]] && kq_may_wait_again
+  do :; done
+}
+
+# If a signal comes just as the command ends, bash may reap it and lose its status, and would then wait
+# for ever. A task that expects a warning has noted its status; any other counts as killed by that signal.
+kq_may_wait_again() {
+  kill -0 "$kq_pid" || [[ $kq_newline$(jobs -pr)$kq_newline != *"$kq_newline$kq_pid$kq_newline"* ]] && return
   read -r -d '' kq_noted <"$kq_run.start"
   [[ ! $kq_noted =~ exited=([0-9]+) ]] || kq_code=${BASH_REMATCH[1]}
-} 2>/dev/null
+  return 1
+}
 
 # Bash runs a trap only in "wait", so the command goes in the background. It stays
 # in our process group, because proctrack/pgid would lose track of another.
 kq_run_command() {
-  local kq_tree=() pid
-  if [[ ! $kq_watcher ]] || ! echo 2>/dev/null >&8; then
-    exec 8> >(kq_watch >/dev/null 2>&1 6>&-)
-    kq_watcher=$!
-  fi
+  local pid described
+  [[ $kq_watcher ]] || kq_start_watcher
   kq_start_command </dev/null >&6 2>&1 6>&- 8>&- 9<&- &
-  pid=$!
-  echo "$pid $kq_task $kq_launch $kq_limit_ms" >&8
-  kq_pid=$pid
-  if [[ $kq_terminated ]]; then kq_on_term; fi
-  kq_await_command
-  kq_pid=''
-  [[ $kq_terminated ]] || printf '\n\n' 2>/dev/null >&8
-  kq_noted=''
+  pid=$! described="$! $kq_task $kq_launch $kq_limit_ms"
+  {
+    echo "$described" >&8 || { kq_start_watcher && echo "$described" >&8; } # the last one was killed
+    kq_pid=$pid
+    [[ ! $kq_terminated ]] || kq_on_term
+    kq_await_command
+    kq_pid='' kq_noted=''
+    [[ $kq_terminated ]] || echo "$kq_newline" >&8
+  } 2>/dev/null
   read -r -d '' kq_noted <"$kq_run.start"
   [[ $kq_noted != *terminated=1* ]] || kq_terminated=1
   [[ $kq_noted != *timeout=1* && $kq_noted != *time_limit=1* ]] || kq_limited=1
+  [[ ! $kq_terminated$kq_limited && $kq_noted != *warned=1* ]] || kq_await_signalled_task
+  kq_sweep "$kq_code"
+}
+
+kq_start_watcher() {
+  exec 8> >(kq_watch >/dev/null 2>&1 6>&-)
+  kq_watcher=$!
+}
+
+kq_await_signalled_task() {
+  local kq_tree=() pid
   if [[ $kq_terminated$kq_limited ]]; then
     exec 8>&-
     while kq_inspect "$kq_watcher"; do kq_sleep 0.02; done
     kq_watcher=''
-  elif [[ $kq_noted == *warned=1* ]] && ((kq_code > 128)); then
+  elif ((kq_code > 128)); then
     # The warning has killed a shell around the program, which is still saving.
     for pid in "${kq_warned_pids[@]}"; do kq_tree[pid]=1; done
     kq_await_tree 0
   fi
-  kq_sweep "$kq_code"
 }
 
 # Runs task $kq_task up to its result, and sets kq_result to the rest of that.

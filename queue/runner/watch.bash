@@ -4,49 +4,54 @@
 # sleep that costs no fork. Such a read can lose a byte, so a task is described only while it has no limit.
 
 kq_watch() {
-  local kq_tree kq_peak kq_steps got_term=''
+  local got_term=''
   trap '' HUP INT QUIT USR1 USR2 ALRM XCPU ${kq_warning:+"$kq_warning"}
   trap 'got_term=1' TERM
   while read -r kq_pid kq_task kq_launch kq_limit_ms; do
-    [[ $kq_pid ]] || continue
-    kq_run=$kq_work/$kq_task.$kq_launch.$kq_restart kq_tree=([kq_pid]=1) kq_peak=0 kq_steps=''
-    kq_watch_task || return
+    [[ ! $kq_pid ]] || read -r -t 0.1 || kq_watch_task $? || return
   done
 }
 
-# Returns when the runner says that the task is over, and fails once it has ended the task itself.
+# Watches a task that has outlasted a first pause, whose read ended with status $1. It returns
+# when the runner says that the task is over, and fails once it has ended the task itself.
 kq_watch_task() {
-  local pause=100 span started warn_at=0 limit=$kq_timeout_ms kind=timeout runner_left='' ticks=0
+  local heard=$1 pause=100 span started warn_at=0 limit=$kq_timeout_ms kind=timeout ticks=0 kq_tree=([kq_pid]=1) kq_peak=0 kq_steps=''
+  kq_run=$kq_work/$kq_task.$kq_launch.$kq_restart
   if ((kq_limit_ms && (!limit || kq_limit_ms < limit))); then limit=$kq_limit_ms kind=time_limit; fi
   # In a job of its own, Slurm sends the warning.
   if [[ $kq_in_slot ]] && ((kq_limit_ms && kq_warn_ms)); then warn_at=$((kq_limit_ms > kq_warn_ms ? kq_limit_ms - kq_warn_ms : 1)); fi
-  ((!limit)) || { kq_clock && started=$kq_ms; }
+  kq_clock
+  started=$((kq_ms - pause))
   [[ ${EPOCHREALTIME-} ]] || started=$((started + 999)) # a clock with whole seconds may be nearly one behind
-  while :; do
+  while ((heard > 128)) && kq_task_may_go_on; do
     printf -v span '%d.%03d' $((pause / 1000)) $((pause % 1000))
     read -r -t "$span" && return
-    (($? > 128)) || { runner_left=1 && break; }
-    ((pause = pause > 660 ? 1000 : pause * 3 / 2 + 50))
-    # High-water marks keep most of what happens between samples, so a long task needs few.
-    ((++ticks > 10 && ticks % 3)) || kq_sample
-    if kq_asked_to_stop && ! read -r -t 0; then
-      kq_note terminated=1
-      break
-    fi
-    ((limit)) || continue
-    kq_clock
-    if ((warn_at && kq_ms - started >= warn_at)); then
-      warn_at=0
-      kill "-$kq_warning" $$
-    elif ((kq_ms - started >= limit)) && ! read -r -t 0; then
-      kq_note $kind=1
-      got_term=''
-      break
-    fi
-    ((pause = limit - (kq_ms - started) < pause ? limit - (kq_ms - started) : pause, pause = pause < 10 ? 10 : pause))
+    heard=$?
   done
-  kq_end_task "$runner_left"
+  kq_end_task $((heard <= 128))
   return 1
+}
+
+# Takes one look at the task for kq_watch_task, and sets the pause before the next.
+kq_task_may_go_on() {
+  ((pause = pause > 660 ? 1000 : pause * 3 / 2 + 50))
+  # High-water marks keep most of what happens between samples, so a long task needs few.
+  ((++ticks > 10 && ticks % 3)) || kq_sample
+  if kq_asked_to_stop && ! read -r -t 0; then
+    kq_note terminated=1
+    return 1
+  fi
+  ((limit)) || return 0
+  kq_clock
+  if ((warn_at && kq_ms - started >= warn_at)); then
+    warn_at=0
+    kill "-$kq_warning" $$
+  elif ((kq_ms - started >= limit)) && ! read -r -t 0; then
+    kq_note "$kind=1"
+    got_term=''
+    return 1
+  fi
+  ((pause = limit - (kq_ms - started) < pause ? limit - (kq_ms - started) : pause, pause = pause < 10 ? 10 : pause))
 }
 
 # A slot's client has spoken in the middle of a task, or died. One that cannot reach the slot leaves a file.
@@ -59,12 +64,12 @@ kq_asked_to_stop() {
 }
 
 # If we too got a SIGTERM, Slurm has sent it to every process, and the grace is Slurm's unless kaldiq asked for that.
-# With $1 it was the runner that got one, or died, and ours may be on its way.
+# If $1 is 1 it was the runner that got one, or died, and ours may be on its way.
 kq_end_task() {
   local grace=$kq_grace_ms
   kq_add_orphans
   kq_update_tree
-  [[ $got_term || ! $1 ]] || kq_sleep 0.3
+  [[ $got_term || $1 == 0 ]] || kq_sleep 0.3
   if [[ ! $got_term ]]; then
     kq_signal_tree TERM all
   elif [[ ! $kq_grace_is_set ]] && kq_call_goes_on; then
