@@ -3,6 +3,7 @@ package slurm
 import (
 	"encoding/json"
 	"errors"
+	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -61,20 +62,51 @@ func (b *budget) interval() time.Duration {
 	return time.Duration(float64(time.Minute) / max(float64(b.perMinute)-b.burst(), 1))
 }
 
-// lockPatience is for a client that was suspended while it held the lock. Going on without it costs a query at most.
-const lockPatience = 50 * time.Millisecond
+// lockTries, a millisecond apart, are more than a client needs that has the lock and is merely slow.
+const lockTries = 500
+
+// lock opens the file for us alone. If a client was suspended with the lock, a copy takes the
+// file's place: what that client writes when it wakes would give back all turns spent since.
+func (b *budget) lock() (*os.File, error) {
+	for tries := 1; ; tries++ {
+		file, err := os.OpenFile(b.path, os.O_RDWR|os.O_CREATE, 0o600)
+		if err != nil || !errors.Is(private.TryLock(file), syscall.EWOULDBLOCK) {
+			return file, err
+		}
+		if tries%lockTries == 0 {
+			content, _ := io.ReadAll(io.LimitReader(file, largestLedger))
+			err = publish(b.path, content)
+		}
+		if _ = file.Close(); err != nil {
+			return nil, err
+		}
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// publish replaces a file that other clients read.
+func publish(path string, content []byte) error {
+	draft := fmt.Sprintf("%s.%d", path, os.Getpid())
+	err := os.WriteFile(draft, content, 0o600)
+	if err == nil {
+		err = os.Rename(draft, path)
+	}
+	if err != nil {
+		_ = os.Remove(draft)
+	}
+	return err
+}
+
+const largestLedger = 4096
 
 func (b *budget) update(change func(l *ledger, now time.Time)) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	file, err := os.OpenFile(b.path, os.O_RDWR|os.O_CREATE, 0o600)
+	file, err := b.lock()
 	if err == nil {
 		defer file.Close()
-		for began := time.Now(); errors.Is(private.TryLock(file), syscall.EWOULDBLOCK) && time.Since(began) < lockPatience; {
-			time.Sleep(time.Millisecond)
-		}
 		var shared ledger
-		if json.NewDecoder(io.LimitReader(file, 4096)).Decode(&shared) == nil {
+		if json.NewDecoder(io.LimitReader(file, largestLedger)).Decode(&shared) == nil {
 			b.own = shared
 		}
 	}

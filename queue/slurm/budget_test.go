@@ -87,10 +87,38 @@ func TestAClientThatIsSuspendedWithTheLockStallsNoOther(t *testing.T) {
 			t.Fatal("cannot lock the file", err)
 		}
 		defer file.Close()
-		if _, waited := awaitTurn(b, true); waited > 2*lockPatience {
+		turn, waited := awaitTurn(b, true)
+		if turn(nil); waited > time.Second {
 			t.Errorf("waited %v", waited)
 		}
+		if _, waited := awaitTurn(b, true); waited > 0 {
+			t.Errorf("waited again, for %v", waited)
+		}
 	})
+}
+
+func TestAClientThatWakesWithTheLockGivesNoTurnsBack(t *testing.T) {
+	for _, asleep := range []time.Duration{100 * time.Millisecond, 3 * time.Second} {
+		synctest.Test(t, func(t *testing.T) {
+			sleeper, other := twoClients(t, 30)
+			began, asked := time.Now(), 0
+			spend := func() {
+				for turn, _ := other.take(true); turn != nil; turn, _ = other.take(true) {
+					turn(nil)
+					asked++
+				}
+			}
+			sleeper.hasCompany()
+			go sleeper.update(func(*ledger, time.Time) { time.Sleep(asleep) })
+			synctest.Wait()
+			spend()
+			time.Sleep(asleep)
+			spend()
+			if allowed := 3 + int(time.Since(began)/other.interval()); asked != allowed {
+				t.Errorf("beside a client that slept for %v: %d queries, want %d", asleep, asked, allowed)
+			}
+		})
+	}
 }
 
 func TestASlowOrRefusingControllerIsAskedLessOften(t *testing.T) {

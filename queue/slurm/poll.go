@@ -122,10 +122,8 @@ func (c *Client) list(ctx context.Context, cluster string, p Poll) (l listing) {
 	}
 	l.began = time.Now()
 	l.rows, l.err = c.squeue(ctx, cluster, "-t", "all", "-r", "-O", squeueFormat())
-	if draft := fmt.Sprintf("%s.%d", path, os.Getpid()); l.err == nil && path != "" {
-		if os.WriteFile(draft, fmt.Appendf(nil, "%d\n%s", l.began.UnixNano(), l.rows), 0o600) != nil || os.Rename(draft, path) != nil {
-			_ = os.Remove(draft) // the others ask for themselves
-		}
+	if l.err == nil && path != "" {
+		_ = publish(path, fmt.Appendf(nil, "%d\n%s", l.began.UnixNano(), l.rows)) // or the others ask for themselves
 	}
 	turn(l.err)
 	return l
