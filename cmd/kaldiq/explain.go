@@ -1,8 +1,11 @@
 package main
 
 import (
+	"bufio"
 	"context"
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"slices"
 	"text/tabwriter"
@@ -43,12 +46,13 @@ func explainCommand() *cli.Command {
 			_, err = printJSONLines(slices.Values([]call.Explanation{explanation}))
 			return err
 		}
-		return printExplanation(explanation)
+		out := bufio.NewWriter(os.Stdout) // a tabwriter writes each cell apart
+		return errors.Join(writeExplanation(out, explanation), out.Flush())
 	})
 }
 
-func printExplanation(e call.Explanation) error {
-	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+func writeExplanation(to io.Writer, e call.Explanation) error {
+	out := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	row := func(left, right string) { fmt.Fprintf(out, "%s\t%s\n", text.Printable(left), text.Printable(right)) }
 	row("backend", string(e.Backend))
 	if e.Hold != nil {

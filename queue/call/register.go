@@ -1,7 +1,6 @@
 package call
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -25,7 +24,7 @@ import (
 
 // newCallID sorts by step and then by time. Its last part is the call's token.
 func newCallID(job *queue.Job, now time.Time) string {
-	return job.Name() + "." + now.UTC().Format("20060102T150405") + "-" + strings.ToLower(rand.Text()[:8])
+	return job.Name() + "." + now.UTC().Format("20060102T150405") + "-" + queue.RandomID(8)
 }
 
 // kind names the backend as the journal does.

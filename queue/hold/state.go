@@ -2,7 +2,6 @@ package hold
 
 import (
 	"bytes"
-	"crypto/rand"
 	_ "embed"
 	"errors"
 	"fmt"
@@ -12,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"kaldiq/queue"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/private"
 	"kaldiq/queue/runner"
@@ -31,7 +31,7 @@ const (
 //go:embed holder.bash
 var holderScript string
 
-func newName() string { return holderPrefix + strings.ToLower(rand.Text()[:12]) }
+func newName() string { return holderPrefix + queue.RandomID(12) }
 
 // NameOf is the name of the holder with this token, or "" if that is none of ours. A journal may say anything.
 func NameOf(token string) string {

@@ -1,7 +1,6 @@
 package mapping
 
 import (
-	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -30,7 +29,7 @@ type workFolder struct {
 	commands, items queue.Table
 }
 
-func randomName() string { return strings.ToLower(rand.Text()[:6]) }
+func randomName() string { return queue.RandomID(6) }
 
 func newFolder(named string) *workFolder {
 	f := &workFolder{dir: strings.TrimSuffix(named, "/"), variable: "TASK", temporary: named == ""}

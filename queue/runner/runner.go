@@ -2,13 +2,11 @@
 package runner
 
 import (
-	"bytes"
-	"embed"
+	_ "embed"
 	"fmt"
 	"os"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 	"unicode/utf8"
 
@@ -17,21 +15,38 @@ import (
 	"kaldiq/queue/tasklog"
 )
 
-//go:embed *.bash
-var sources embed.FS
+// Strings, unlike an embed.FS, are read without a copy.
+var (
+	//go:embed start.bash
+	startSource string
+	//go:embed processes.bash
+	processesSource string
+	//go:embed watch.bash
+	watchSource string
+	//go:embed command.bash
+	commandSource string
+	//go:embed task.bash
+	taskSource string
+	//go:embed job.bash
+	jobSource string
+	//go:embed session.bash
+	sessionSource string
+	//go:embed slot.bash
+	slotSource string
+)
 
 // Bash is the one that Kaldi's own launchers name.
 const Bash = "/bin/bash"
 
-// source drops the comments: bash parses the text anew for every job, and they are a quarter of it.
-func source(names ...string) string {
+// withCode adds sources to a text, without their comments: bash parses them anew for every job, and those are a quarter.
+func withCode(text string, sources ...string) string {
 	var out strings.Builder
-	out.Grow(len(names) << 12) // growing would cost every call a tenth of a millisecond
-	for _, name := range names {
-		content, _ := sources.ReadFile(name + ".bash") // they are built in
-		for line := range bytes.Lines(content) {
-			if code := bytes.TrimLeft(line, " "); code[0] != '\n' && code[0] != '#' {
-				out.Write(code)
+	out.Grow(len(text) + len(sources)<<12) // growing would cost every call a tenth of a millisecond
+	out.WriteString(text)
+	for _, source := range sources {
+		for line := range strings.Lines(source) {
+			if code := strings.TrimLeft(line, " "); code[0] != '\n' && code[0] != '#' {
+				out.WriteString(code)
 			}
 		}
 	}
@@ -57,11 +72,11 @@ func milliseconds(d time.Duration) int { return int((d + time.Millisecond - 1) /
 
 // Script returns the runner of one call.
 func Script(job *queue.Job, work *folder.Work) string {
-	return "#!" + Bash + " -p\n" + settingsOf(job, work) + code()
+	return withCode("#!"+Bash+" -p\n"+settingsOf(job, work), runnerSources...)
 }
 
-// code is the part that is the same for every call.
-var code = sync.OnceValue(func() string { return source("start", "processes", "watch", "command", "task", "job", "session") })
+// runnerSources are the part that is the same for every call.
+var runnerSources = []string{startSource, processesSource, watchSource, commandSource, taskSource, jobSource, sessionSource}
 
 func settingsOf(job *queue.Job, work *folder.Work) string {
 	var s settings

@@ -17,7 +17,7 @@ import (
 
 // SlotCommand is what srun runs. holderDir is empty in the user's own allocation; idle is how long a holder is to stay after it.
 func SlotCommand(holderDir string, idle time.Duration) []string {
-	script := fmt.Sprintf("reply=%s holder=%s idle=%d\n%s", replyPrefix, Quote(holderDir), (idle+time.Second-1)/time.Second, source("slot"))
+	script := withCode(fmt.Sprintf("reply=%s holder=%s idle=%d\n", replyPrefix, Quote(holderDir), (idle+time.Second-1)/time.Second), slotSource)
 	return []string{Bash, "--norc", "-p", "-c", script}
 }
 
@@ -50,7 +50,7 @@ func Session(job *queue.Job, work *folder.Work, caller Caller) string {
 	if oddNames.Len() > 0 {
 		script.WriteString("/usr/bin/env --" + oddNames.String() + " ")
 	}
-	key := private.Key(script.String(), code())
+	key := private.Key(append([]string{script.String()}, runnerSources...)...)
 	// Bash would keep a script open, and NFS cannot remove a folder in which a file is.
 	fmt.Fprintf(&script, `%s --norc -p -c '. "$0"' %s --serve %s`, Bash, Quote(work.Runner()), key)
 	return "call " + key + "\n" + withLength(script.String()) + withLength(settingsOf(job, work))
