@@ -122,7 +122,8 @@ type Tree struct {
 	// Memory is the larger of their memory now, and any one's high-water mark.
 	Memory queue.Size
 
-	members map[int]bool
+	// members has each process before its children, which their ids do not once those have wrapped.
+	members []int
 }
 
 // End sends SIGTERM and, after the grace, SIGKILL. It returns once they have gone.

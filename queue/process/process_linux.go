@@ -2,7 +2,6 @@ package process
 
 import (
 	"bytes"
-	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -45,34 +44,44 @@ func numbered(dir string) (numbers []int) {
 // Find counts the processes that live: those known before, and all that they have started.
 // That does not grow with the machine. With orphans it does, and finds those whose parents have died.
 func (t *Tree) Find(orphans bool) int {
-	waiting := slices.Collect(maps.Keys(t.members))
-	if t.members == nil && t.Group > 0 {
-		waiting = []int{t.Group}
+	roots := t.members
+	if roots == nil && t.Group > 0 {
+		roots = []int{t.Group}
 	}
 	if orphans {
-		waiting = append(waiting, t.orphans()...)
+		roots = append(roots, t.orphans()...)
 	}
 	var sum, most queue.Size
-	t.members = map[int]bool{}
-	for ; len(waiting) > 0; waiting = waiting[1:] {
-		pid := waiting[0]
+	seen := map[int]bool{}
+	t.members = []int{}
+	// Depth first, so that a process is met below its parent before it is met as a root.
+	for slices.Reverse(roots); len(roots) > 0; {
+		pid := roots[len(roots)-1]
+		if roots = roots[:len(roots)-1]; seen[pid] {
+			continue
+		}
 		_, status, lives := strings.Cut(string(read(pid, "status")), "VmHWM:")
 		fields := strings.Fields(status)
-		if !lives || t.members[pid] || len(fields) < 4 {
+		if seen[pid] = true; !lives || len(fields) < 4 {
 			continue
 		}
 		high, _ := strconv.Atoi(fields[0])
 		resident, _ := strconv.Atoi(fields[3])
-		t.members[pid], sum, most = true, sum+queue.Size(resident), max(most, queue.Size(high))
-		for _, thread := range numbered("/proc/" + strconv.Itoa(pid) + "/task") {
-			for child := range bytes.FieldsSeq(read(pid, "task/"+strconv.Itoa(thread)+"/children")) {
-				number, _ := strconv.Atoi(string(child))
-				waiting = append(waiting, number)
-			}
-		}
+		t.members, sum, most = append(t.members, pid), sum+queue.Size(resident), max(most, queue.Size(high))
+		roots = append(roots, children(pid)...)
 	}
 	t.Memory = max(sum, most) * queue.KiB
 	return len(t.members)
+}
+
+func children(pid int) (found []int) {
+	for _, thread := range numbered("/proc/" + strconv.Itoa(pid) + "/task") {
+		for child := range bytes.FieldsSeq(read(pid, "task/"+strconv.Itoa(thread)+"/children")) {
+			number, _ := strconv.Atoi(string(child))
+			found = append(found, number)
+		}
+	}
+	return found
 }
 
 func (t *Tree) orphans() (found []int) {
@@ -109,9 +118,9 @@ func environment(pid int) (content []byte) {
 	return content
 }
 
-// signal starts with the oldest. A shell that saw its child die first could end before its own trap had run.
+// signal takes parents first. A shell that saw its child die first could end before its own trap had run.
 func (t *Tree) signal(signal syscall.Signal) {
-	for _, pid := range slices.Sorted(maps.Keys(t.members)) {
+	for _, pid := range t.members {
 		// A wrapper that died would take the command with it, and leave it no time to save.
 		if signal != syscall.SIGTERM || !isWrapper(pid) || handles(pid, signal) {
 			_ = syscall.Kill(pid, signal) // the next Find shows whether it worked

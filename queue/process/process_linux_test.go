@@ -96,6 +96,18 @@ func TestAStoppedCommandHasItsGraceAndKeepsItsWrapper(t *testing.T) {
 	}
 }
 
+func TestAShellHasItsSignalBeforeItsChildrenDie(t *testing.T) {
+	for range 5 {
+		child, dir := start(t, `trap 'exit 7' TERM; for _ in {1..100}; do sleep 60 & done; echo $$ >pid; wait -n`)
+		ctx, stop := context.WithCancel(t.Context())
+		awaitPID(t, dir)
+		stop()
+		if exit := child.Wait(ctx, 0, time.Second); exit.Code != 7 {
+			t.Fatalf("its trap did not run: %+v", exit)
+		}
+	}
+}
+
 func TestATimeoutKillsWhatIgnoresSIGTERM(t *testing.T) {
 	child, _ := start(t, `trap '' TERM; exec sleep 60`)
 	if exit := child.Wait(t.Context(), time.Second, 50*time.Millisecond); !exit.TimedOut || exit.Code <= 128 || exit.Peak == 0 {
