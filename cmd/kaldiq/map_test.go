@@ -93,6 +93,14 @@ func TestAKeptFolderHasTheFilesOfQuickTasks(t *testing.T) {
 	r.shell(`rm $(seq 50); echo 0 >0; seq 0 50 | ` + cmd + ` --dir kaldiq-map-* --pick failed -- cat | cmp - <(seq 0 50)`).want(0)
 }
 
+func TestTheLogsThatJSONNamesAreThereWhileMapRuns(t *testing.T) {
+	t.Parallel()
+	r := newRecipe(t, nil)
+	r.script("produce", `seq 50; until [[ -e all ]]; do sleep 0.05; done`)
+	r.script("consume", `head -n 50 | grep -o 'kaldiq-map-[^"]*\.log' | xargs grep -l '^# Ended (code 0)' | wc -l; : >all; cat`)
+	r.shell(`produce | kaldiq map --backend local --json -- echo | consume`).want(0).wantOutput("50\n")
+}
+
 func TestTheSameMapTakesOverItsDetachedTasks(t *testing.T) {
 	r := onSharedCluster(t)
 	r.script("job", r.gate()+` $1; echo "done $1"`)
