@@ -54,7 +54,7 @@ func makeLinks(dir string) error {
 		return fmt.Errorf("cannot find this program's own file: %w", err)
 	}
 	if strings.Contains(self, "/go-build") {
-		return errors.New("links to a program from `go run` would not last; run `CGO_ENABLED=0 go install ./cmd/kaldiq`, then `kaldiq link DIR`")
+		return errors.New("links to a program from `go run` would not last; install kaldiq as its README says, then run `kaldiq link DIR`")
 	}
 	if err := os.MkdirAll(dir, 0o777); err != nil {
 		return fmt.Errorf("%w; choose a folder that you may write to", err)
