@@ -288,6 +288,7 @@ func TestGPUsAreHeldOnlyIfAsked(t *testing.T) {
 	first.want(0)
 	r.wantEqual("the holder", r.holderFor(), r.holderOf("log/x.1.log"))
 	r.match("the holders' GPUs", strings.Join(r.holders("%b"), " "), `\A(gres.)?gpu:2\z`)
+	r.match("status", r.spawn("kaldiq", "status").want(0, anything).stdout.String(), `^held allocation \d+: running, 2 CPUs and 2 GPUs on n2`)
 
 	r.start("--gpu", "0", "log/x.log", "echo", "${CUDA_VISIBLE_DEVICES-none}").want(0)
 	r.wantLog("log/x.log", 0, `^none$`)

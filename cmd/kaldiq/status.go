@@ -180,7 +180,10 @@ func some(names []string) string {
 }
 
 func describeHeld(h call.Held) string {
-	words := fmt.Sprintf("held allocation %s: %s, %s", h.Job, h.State, report.Count(h.CPUs, "CPU"))
+	words := fmt.Sprintf("held allocation %s: %s, %s", h.ID, h.State, report.Count(h.CPUs, "CPU"))
+	if h.GPUs > 0 {
+		words += " and " + report.Count(h.GPUs, "GPU")
+	}
 	if h.Node != "" {
 		words += " on " + h.Node
 	}

@@ -44,10 +44,11 @@ type Status struct {
 
 // Held is an allocation that is kept for the user's calls.
 type Held struct {
-	Job, State string
-	CPUs       int
-	Node       string
-	Left       *time.Duration
+	hold.Job
+	State string
+	CPUs  int
+	Node  string
+	Left  *time.Duration
 }
 
 // asOf lets any answer serve that Slurm began to give after a time, so that all calls share one.
@@ -86,11 +87,11 @@ func StatusOf(ctx context.Context, cluster *slurm.Client, paths []string, dir st
 		}
 		views, calls, recipes = append(views, view), append(calls, status), append(recipes, s.call.Dir)
 	}
-	var held []slurm.Watched
+	var held []hold.Job
 	for _, recipe := range slices.Compact(slices.Sorted(slices.Values(recipes))) {
 		for _, job := range hold.Jobs(recipe) {
-			if !slices.ContainsFunc(held, func(w slurm.Watched) bool { return w.ID == job }) {
-				held = append(held, slurm.Watched{JobID: slurm.JobID{ID: job}, Indices: []int{slurm.NoIndex}})
+			if !slices.Contains(held, job) {
+				held = append(held, job)
 			}
 		}
 	}
@@ -149,11 +150,14 @@ func (r *restored) describe(s *Status) {
 	}
 }
 
-func describeHolders(ctx context.Context, controller *asOf, jobs []slurm.Watched) (holders []Held, err error) {
+func describeHolders(ctx context.Context, controller *asOf, jobs []hold.Job) (holders []Held, err error) {
 	if len(jobs) == 0 {
 		return nil, nil
 	}
-	poll := slurm.Poll{Jobs: jobs, Who: slurm.Identity{Name: hold.JobName}}
+	poll := slurm.Poll{Who: slurm.Identity{Name: hold.JobName}}
+	for _, job := range jobs {
+		poll.Jobs = append(poll.Jobs, slurm.Watched{JobID: slurm.JobID{ID: job.ID}, Indices: []int{slurm.NoIndex}})
+	}
 	answer := controller.Poll(ctx, poll)
 	for !answer.RetryAt.IsZero() && queue.Sleep(ctx, time.Until(answer.RetryAt)) {
 		answer = controller.Poll(ctx, poll)
@@ -163,7 +167,7 @@ func describeHolders(ctx context.Context, controller *asOf, jobs []slurm.Watched
 		if err = cmp.Or(err, elements.Err); record == nil || record.Status().Phase >= queue.Ending {
 			continue
 		}
-		held := Held{Job: jobs[i].ID, State: strings.ToLower(record.State), CPUs: record.Granted.CPUs, Node: record.Status().Node}
+		held := Held{Job: jobs[i], State: strings.ToLower(record.State), CPUs: record.Granted.CPUs, Node: record.Status().Node}
 		if limit := record.Granted.Time; limit > 0 && limit < 365*24*time.Hour { // backfill gives a year to a job with no limit
 			held.Left = new(record.Granted.Time - record.RunTime)
 		}

@@ -47,7 +47,7 @@ func (k *keeper) submit(s Submit) {
 		if err != nil {
 			return func() { k.Refused(h, asError(err)) }
 		}
-		_ = os.WriteFile(string(where)+"/job", []byte(id.ID), 0o600) // it is only for kaldiq status
+		where.noteJob(Job{id.ID, s.Request.GPUs})
 		return func() {
 			k.jobs[h] = j
 			if k.Submitted(h, id.ID); h.State != Ended {

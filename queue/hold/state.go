@@ -89,14 +89,27 @@ func (p place) remove() {
 	}
 }
 
+// Job is a holder in Slurm's queue. Slurm lists a job's GPUs only at sites that account for them.
+type Job struct {
+	ID   string
+	GPUs int
+}
+
+func (p place) noteJob(job Job) {
+	_ = os.WriteFile(string(p)+"/job", fmt.Append(nil, job.ID, " ", job.GPUs), 0o600) // it is only for kaldiq status
+}
+
 // Jobs lists the user's holders of a recipe, whichever login node they are kept from.
-func Jobs(recipeDir string) (jobs []string) {
+func Jobs(recipeDir string) (jobs []Job) {
 	entries, _ := os.ReadDir(recipeDir + "/" + stateFolder) // most recipes have none
 	for _, entry := range entries {
 		p := placeOf(recipeDir, entry.Name())
 		if _, _, err := p.ready(); err == nil && strings.HasPrefix(entry.Name(), holderPrefix) {
-			if job, _ := folder.ReadFresh(string(p) + "/job"); len(job) > 0 && len(bytes.Trim(job, "0123456789")) == 0 {
-				jobs = append(jobs, string(job))
+			var job Job
+			noted, _ := folder.ReadFresh(string(p) + "/job")
+			_, _ = fmt.Sscan(string(noted), &job.ID, &job.GPUs) // an earlier release noted only the id
+			if job.ID != "" && strings.Trim(job.ID, "0123456789") == "" {
+				jobs = append(jobs, job)
 			}
 		}
 	}
