@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -96,6 +97,14 @@ var conformance = map[string]func(*recipe){
 		r.shell(`printf 'a\nb\n' | while read -r x; do $cmd log/$x.log echo '$(echo 1 >>runs)' \; cat || exit; done`).want(0)
 		r.wantRuns("1 1")
 		r.wantLog("log/a.log", 0, `!^b$`)
+	},
+	"no variable of the caller's is taken for the runner's own": func(r *recipe) {
+		// Every word of the runner, in case it names a variable.
+		sources, _ := filepath.Abs("../../queue/runner")
+		r.shell(`cat '` + sources + `'/*.bash | grep -o '\b[a-z][a-z0-9_]*' | grep -v ^kq_ | sed 's/$/=mine/' | sort -u >all; grep -x pid=mine all`).want(0)
+		r.write("lost", `grep -vxFf <(env) all; true`)
+		r.shell(`export $(<all); $cmd --pack 2 --max-jobs-run 1 JOB=1:2 log/x.JOB.log bash lost \>\>changed && echo 1 | ` + r.mapCmd() + ` -- bash lost >>changed`).want(0)
+		r.wantEqual("the variables that changed", r.read("changed"), "")
 	},
 	"odd paths": func(r *recipe) {
 		r.write("my é 100%j/keep", "")

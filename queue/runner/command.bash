@@ -30,17 +30,17 @@ kq_describe_array() {
 
 # Becomes the command's bash, inside the wrapper that the arguments name.
 kq_exec() {
-  local text=$kq_task_command name=bash
+  local kq_line=$kq_task_command kq_argv0=bash
   # A table holds argument lists, whose first word must not be taken for a builtin such as eval.
-  [[ ! $kq_table ]] || text="exec -- $text"
-  if ((${#text} > 100000)); then # too long for an argument
-    printf '%s\n' "$text" >"$kq_run.command" || exit
-    printf -v text '. %q' "$kq_run.command"
+  [[ ! $kq_table ]] || kq_line="exec -- $kq_line"
+  if ((${#kq_line} > 100000)); then # too long for an argument
+    printf '%s\n' "$kq_line" >"$kq_run.command" || exit
+    printf -v kq_line '. %q' "$kq_run.command"
   fi
-  [[ ! -f path.sh ]] || name=$kq_work/runner.sh
+  [[ ! -f path.sh ]] || kq_argv0=$kq_work/runner.sh
   export SLURM_KALDIQ_RUN=$kq_run # srun passes on a name like this, whatever --export says
   ((${#kq_put_aside[@]} == 0)) || export "${kq_put_aside[@]}"
-  exec "$@" /bin/bash --norc -c "$kq_prelude" "$name" "$kq_run" "$text"
+  exec "$@" /bin/bash --norc -c "$kq_prelude" "$kq_argv0" "$kq_run" "$kq_line"
 }
 
 # Runs in the background, and so with SIGINT ignored until we say otherwise.
@@ -55,16 +55,17 @@ kq_start_command() {
 
 # Runs the command as a child, to collect its output or note its status.
 kq_stay_with_command() {
-  local signals=(TERM USR1 USR2 ${kq_warning:+"$kq_warning"})
+  local kq_ignored=(TERM USR1 USR2 ${kq_warning:+"$kq_warning"})
   exec 7>&2 2>/dev/null # or a command that was killed would be reported as a line of this script
-  trap '' "${signals[@]}"
+  trap '' "${kq_ignored[@]}"
   if [[ $kq_task_stdout ]]; then kq_capture_command; else kq_fork_command; fi
   kq_code=$?
   [[ ! $kq_warning ]] || kq_note "exited=$kq_code" # see kq_await_command
   return "$kq_code"
 }
 
-kq_fork_command() { (trap - "${signals[@]}" && kq_exec "${kq_wrapper[@]}") 2>&7 7>&-; }
+# Bash 4.2 resets only a signal that has had a trap in this very shell.
+kq_fork_command() { (trap : "${kq_ignored[@]}" && trap - "${kq_ignored[@]}" && kq_exec "${kq_wrapper[@]}") 2>&7 7>&-; }
 
 # Through a pipe, or a program that opens /dev/stdout would empty the file.
 kq_capture_command() {

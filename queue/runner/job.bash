@@ -102,51 +102,51 @@ kq_find_interruption() {
 }
 
 kq_run_job() {
-  local array=$SLURM_JOB_ID index=0 end begun=0 passed
+  local kq_array=$SLURM_JOB_ID kq_index=0 kq_end kq_begun=0 kq_passed
   kq_job=$SLURM_JOB_ID kq_stem=$kq_work/slurm/$kq_launch kq_notes=$kq_work/slurm/$kq_launch.out kq_restart=${SLURM_RESTART_COUNT:-0}
   kq_span=0 kq_span_start=0 kq_continued=0 kq_asked='' kq_resumed=''
   if [[ $kq_first_index ]]; then
-    array=$SLURM_ARRAY_JOB_ID index=$((SLURM_ARRAY_TASK_ID - kq_first_index))
-    kq_job=${array}_$SLURM_ARRAY_TASK_ID kq_notes=$kq_stem.$SLURM_ARRAY_TASK_ID.out
+    kq_array=$SLURM_ARRAY_JOB_ID kq_index=$((SLURM_ARRAY_TASK_ID - kq_first_index))
+    kq_job=${kq_array}_$SLURM_ARRAY_TASK_ID kq_notes=$kq_stem.$SLURM_ARRAY_TASK_ID.out
   fi
-  kq_place=${kq_notes%.out}.at kq_element=$((index + 1)) kq_position=$((index * kq_pack))
-  end=$((kq_pack && kq_position + kq_pack < kq_count ? kq_position + kq_pack : kq_count))
-  kq_claim_submission "$array"
+  kq_place=${kq_notes%.out}.at kq_element=$((kq_index + 1)) kq_position=$((kq_index * kq_pack))
+  kq_end=$((kq_pack && kq_position + kq_pack < kq_count ? kq_position + kq_pack : kq_count))
+  kq_claim_submission "$kq_array"
   if ((kq_restart)); then
     : <"$kq_work/slurm"
     # Requeueing an array also runs its finished elements again, whose verdicts stand.
     command -p grep -qsx "${SLURM_ARRAY_TASK_ID-}" "$kq_stem.done" && exit 0
-    [[ ! -s $kq_place ]] || read -r kq_position begun kq_continued <"$kq_place"
+    [[ ! -s $kq_place ]] || read -r kq_position kq_begun kq_continued <"$kq_place"
   fi
   # From 22.05 to 23.02, an srun would not otherwise know how many CPUs its task has.
   [[ ${SLURM_TRES_PER_TASK-} || ! ${SLURM_CPUS_PER_TASK-} ]] || export SRUN_CPUS_PER_TASK=${SRUN_CPUS_PER_TASK-$SLURM_CPUS_PER_TASK}
   kq_prepare_runner
   kq_find_last_start
-  while ((begun || kq_pack ? kq_position < end : 1)) && { ((begun || kq_pack)) || kq_take_from_pool; }; do
+  while ((kq_begun || kq_pack ? kq_position < kq_end : 1)) && { ((kq_begun || kq_pack)) || kq_take_from_pool; }; do
     kq_task_at "$kq_position"
-    ((!begun)) || kq_resumed=$kq_task
+    ((!kq_begun)) || kq_resumed=$kq_task
     kq_mark_place "$kq_position" 1
     kq_run_task || exit 1
-    passed=0
+    kq_passed=0
     if [[ $kq_interruption ]]; then
       kq_note_continuation "$kq_interruption"
     elif [[ $kq_terminated$kq_unfinished ]]; then
       kq_continue_after_kill
-    elif ((kq_position + 1 < end)) || [[ $kq_code$kq_fault == 0 && $kq_noted != *steps=1* ]]; then
-      passed=1 kq_position=$((kq_position + 1))
+    elif ((kq_position + 1 < kq_end)) || [[ $kq_code$kq_fault == 0 && $kq_noted != *steps=1* ]]; then
+      kq_passed=1 kq_position=$((kq_position + 1))
       kq_mark_place "$kq_position" 0
     fi
-    { times && echo "passed=$passed$kq_newline$kq_result"; } >"$kq_run.end" || exit
+    { times && echo "passed=$kq_passed$kq_newline$kq_result"; } >"$kq_run.end" || exit
     [[ ! $kq_interruption ]] || kq_slurm scontrol requeue "$kq_job"
-    if ((!passed)) || [[ $kq_terminated ]]; then break; fi
+    if ((!kq_passed)) || [[ $kq_terminated ]]; then break; fi
     # A warning means that time is short. The client submits the rest of a pack
     # again, and sooner if we fail; but after a SIGTERM, that would read as a cancel.
-    if [[ $kq_warned && $kq_warning ]] && ((kq_position < end)); then
+    if [[ $kq_warned && $kq_warning ]] && ((kq_position < kq_end)); then
       [[ $kq_warning == TERM ]]
       exit
     fi
     ((kq_pack || !kq_last_start || ${kq_now%.*} < kq_last_start)) || break
-    begun=0
+    kq_begun=0
   done
   if [[ $kq_terminated ]] && ((kq_code == 0)); then kq_code=143; fi
   exit "$kq_code"

@@ -24,18 +24,18 @@ kq_read_text() { read -r -u 9 kq_text && read -r -N "$kq_text" -u 9 kq_text; }
 
 # Returns once the call has given the slot back.
 kq_serve_call() {
-  local order
+  local kq_order
   # Slurm does these for a batch job.
   export SLURM_JOB_NAME=$kq_name SLURM_SUBMIT_DIR=$kq_dir HOSTNAME=$kq_node TMPDIR=${TMPDIR:-/tmp}
   [[ -d $TMPDIR ]] || command -p mkdir -m 700 -- "$TMPDIR" 2>/dev/null || TMPDIR=/tmp
   cd -- "$kq_dir" 2>/dev/null || : # each task tries again, and reports it
   kq_prepare_runner
-  while read -r -t 120 -u 9 order kq_task kq_launch kq_threads kq_limit_ms && [[ $order == run && ! $kq_terminated ]]; do
+  while read -r -t 120 -u 9 kq_order kq_task kq_launch kq_threads kq_limit_ms && [[ $kq_order == run && ! $kq_terminated ]]; do
     kq_run_task && { times && echo "confirmed=0$kq_newline$kq_result"; } >>"$kq_run.start" || exit 1
     echo "$kq_newline$kq_reply done $kq_code" >&2
     [[ ! $kq_terminated ]] || exit 1
   done
-  [[ $order != end || $kq_terminated ]] || return 0
+  [[ $kq_order != end || $kq_terminated ]] || return 0
   # The client may have died before it wrote the last verdict down. That we are still here shows that no kill was under way.
   kq_sleep 0.3
   [[ $kq_terminated || ! $kq_run ]] || kq_note confirmed=1

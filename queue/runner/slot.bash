@@ -7,7 +7,7 @@ unset OLDPWD SLURM_EXPORT_ENV SLURM_UMASK
 [[ $TMPDIR != /tmp ]] || unset TMPDIR # Slurm's stand-in for one of the caller's
 export -n PWD SHLVL
 # shellcheck disable=SC2034 # the call's script ends with it, so that what Slurm set wins
-step_environment=$(set -o posix && export -p)
+kq_step_environment=$(set -o posix && export -p)
 LC_ALL=C
 
 # The holder must not end under us. It closes and then looks for marks; we mark

@@ -42,7 +42,7 @@ func Session(job *queue.Job, work *folder.Work, caller Caller) string {
 			script.WriteString(" " + Quote(pair))
 		}
 	}
-	script.WriteString("\neval \"$step_environment\"\n")
+	script.WriteString("\neval \"$kq_step_environment\"\n")
 	for _, letter := range slices.Sorted(maps.Keys(caller.Limits)) {
 		fmt.Fprintf(&script, "ulimit -S -%s %s || ulimit -S -%[1]s hard\n", letter, caller.Limits[letter])
 	}

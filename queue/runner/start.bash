@@ -1,6 +1,7 @@
 # shellcheck shell=bash disable=SC2034,SC2154
 # What the runner does first. Started with -p, bash has taken no functions, options or
 # BASH_ENV from the caller. These variables would still change it, and so are put aside for the command.
+# Any variable that is set when a command starts, even a local one, hides the caller's of that name. Those start with kq_.
 
 export -n SHELLOPTS BASHOPTS
 kq_put_aside=()

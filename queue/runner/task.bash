@@ -122,13 +122,13 @@ kq_may_wait_again() {
 # Bash runs a trap only in "wait", so the command goes in the background. It stays
 # in our process group, because proctrack/pgid would lose track of another.
 kq_run_command() {
-  local pid described
+  local kq_started_pid kq_described
   [[ $kq_watcher ]] || kq_start_watcher
   kq_start_command </dev/null >&6 2>&1 6>&- 8>&- 9<&- &
-  pid=$! described="$! $kq_task $kq_launch $kq_limit_ms"
+  kq_started_pid=$! kq_described="$! $kq_task $kq_launch $kq_limit_ms"
   {
-    echo "$described" >&8 || { kq_start_watcher && echo "$described" >&8; } # the last one was killed
-    kq_pid=$pid
+    echo "$kq_described" >&8 || { kq_start_watcher && echo "$kq_described" >&8; } # the last one was killed
+    kq_pid=$kq_started_pid
     [[ ! $kq_terminated ]] || kq_on_term
     kq_await_command
     kq_pid='' kq_noted=''
@@ -161,7 +161,7 @@ kq_await_signalled_task() {
 
 # Runs task $kq_task up to its result, and sets kq_result to the rest of that.
 kq_run_task() {
-  local kills_before=$kq_oom_kills
+  local kq_kills_before=$kq_oom_kills
   kq_run=$kq_work/$kq_task.$kq_launch.$kq_restart kq_fault='' kq_code=1 kq_noted='' kq_limited='' kq_unfinished='' kq_interruption=''
   # Creating this file is the task's claim. It fails if the client has revoked
   # the run or the call is over, and then nothing may run.
@@ -184,5 +184,5 @@ kq_run_task() {
   [[ -f $kq_run.start ]] || return
   [[ $kq_fault ]] || kq_end_log
   printf -v kq_result 'code=%s\nterminated=%s\noom=%s\nearlier_oom=%s\nfault=%s\nfinished=%s\nend' "$kq_code" "$kq_terminated" \
-    $((kq_oom_kills > kills_before)) $((kills_before > 0)) "$kq_fault" "$kq_now"
+    $((kq_oom_kills > kq_kills_before)) $((kq_kills_before > 0)) "$kq_fault" "$kq_now"
 }
