@@ -215,6 +215,19 @@ func TestAKilledSrunCostsOnlyItsTask(t *testing.T) {
 	}
 }
 
+func TestTheTaskOfARequeuedHolderRunsAgain(t *testing.T) {
+	r := onSharedCluster(t).holding()
+	call := r.start("log/x.log", r.gate(), "1")
+	r.awaitFiles("at.1")
+	r.slurm("scontrol", "requeue", r.holderOf("log/x.log"))
+	r.awaitDeath(1)
+	r.write("open", "")
+	call.want(0)
+	r.match("the first log", r.read("log/x.log.1"), `its held allocation was requeued`)
+	r.wantAttempts("1:requeued 1:completed")
+	r.await("the holder to end", func() bool { return r.slurm("squeue", "-h", "-j", r.holderOf("log/x.log.1")) == "" })
+}
+
 // Without cgroups, Slurm kills a step's processes one by one. A script may so outlive its worker, and exit 0.
 const outlivesItsWorker = `echo $SLURM_JOB_ID.$SLURM_STEP_ID >step.$1; for i in {1..8}; do sleep 600 & done; : >at.$1; sleep 600; echo done`
 

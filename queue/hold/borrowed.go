@@ -146,6 +146,9 @@ func (b *borrowed) inquire(ctx context.Context, heard runner.Reply, notes string
 		status.Cause = cause
 	}
 	status.NodeLost = status.Cause == queue.NodeFailure
+	if b.Holder != "" && allocation.Restarts > 0 && (status.Cause == queue.Cancelled || status.Cause == queue.NoCause) { // scontrol requeue
+		status.Cause, status.Detail = queue.Requeued, "its held allocation was requeued"
+	}
 	if b.Holder == "" || status.Cause != queue.TimeLimit && status.Cause != queue.NodeFailure && status.Cause != queue.Preempted {
 		return
 	}
