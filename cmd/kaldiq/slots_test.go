@@ -102,6 +102,11 @@ func TestAUsedSlotIsLikeANewOne(t *testing.T) {
 	}
 }
 
+func TestSlotsThatStartTogetherShareANewTMPDIR(t *testing.T) {
+	r := onSharedCluster(t).holding()
+	r.shell(`for i in {1..5}; do TMPDIR=$PWD/tmp.$i $cmd JOB=1:4 log/x.JOB.log test -d '$TMPDIR' -a '$TMPDIR' = $PWD/tmp.$i || exit; done`).want(0)
+}
+
 func TestAWarmCallAsksSlurmNothing(t *testing.T) {
 	r := onSharedCluster(t).holding()
 	for _, program := range []string{"sbatch", "srun", "scontrol", "squeue", "sinfo", "scancel"} {

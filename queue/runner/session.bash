@@ -27,7 +27,8 @@ kq_serve_call() {
   local kq_order
   # Slurm does these for a batch job.
   export SLURM_JOB_NAME=$kq_name SLURM_SUBMIT_DIR=$kq_dir HOSTNAME=$kq_node TMPDIR=${TMPDIR:-/tmp}
-  [[ -d $TMPDIR ]] || command -p mkdir -m 700 -- "$TMPDIR" 2>/dev/null || TMPDIR=/tmp
+  [[ -d $TMPDIR ]] || command -p mkdir -m 700 -- "$TMPDIR" 2>/dev/null
+  [[ -d $TMPDIR ]] || TMPDIR=/tmp # mkdir also fails if another slot was first
   cd -- "$kq_dir" 2>/dev/null || : # each task tries again, and reports it
   kq_prepare_runner
   while read -r -t 120 -u 9 kq_order kq_task kq_launch kq_threads kq_limit_ms && [[ $kq_order == run && ! $kq_terminated ]]; do
