@@ -91,6 +91,17 @@ func TestPoolRetriesAndIsCancelled(t *testing.T) {
 	r.wantRuns("1 2")
 }
 
+func TestPoolThatIsCancelledGetsNoMoreJobs(t *testing.T) {
+	r := onOwnCluster(t)
+	// A task that is slow to die keeps its job in sight, after those that waited have gone.
+	r.script("job", `trap 'sleep 3; exit 1' TERM; : >at.$1; sleep 600 & wait`)
+	call := r.start("--pack", "auto", "JOB=1:60", "log/x.JOB.log", "job", "JOB")
+	r.awaitFiles("at.8")
+	r.slurm("scancel", r.job())
+	r.await("the call to end", func() bool { return !call.running() })
+	call.want(1, `60 / 60 failed`)
+}
+
 func TestPoolStartsNoTaskWithoutItsWholeTime(t *testing.T) {
 	// The partition allows 5 minutes, and so no job has time for a second task.
 	r := onSharedCluster(t)

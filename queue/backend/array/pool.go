@@ -36,6 +36,12 @@ func poolTime(task, most time.Duration) time.Duration {
 	return max(queue.Least(task+max(task, leastPoolSpare), most), task)
 }
 
+// dying is for a job that is being killed. If its pool was cancelled, the tasks that wait must not get another.
+func dying(u *engine.Unit) bool {
+	_, result := u.Run()
+	return live(u) && (result.Terminated || u.Status().Phase >= queue.Ending)
+}
+
 // pacePool widens a pool while tasks wait, and Slurm has started all the jobs that it may.
 func (b *Backend) pacePool(c *backend.Call, a *array, room int) {
 	alive := a.count(live)
@@ -54,7 +60,7 @@ func (b *Backend) pacePool(c *backend.Call, a *array, room int) {
 	case !slow:
 	case running < alive:
 		a.widest = min(4*a.throttle, running+a.Untaken())
-	case room > 0 && c.Staged().All == 0: // the array has no more jobs, so another gets half of the tasks
+	case room > 0 && c.Staged().All == 0 && a.count(dying) == 0: // the array has no more jobs, so another gets half of the tasks
 		b.submits.poolWidth = max(b.submits.poolWidth, a.throttle)
 		c.Tell(engine.PoolCut{Launch: a.Launch, Position: b.Files.CutPool(a.Number, a.Taken()+a.Untaken()/2)})
 	}
