@@ -183,6 +183,7 @@ func TestAllEndsWhenIdle(t *testing.T) {
 	r.awaitGone("the keeper and its sruns", append(sruns, keeper)...)
 	r.await("the holder to end", func() bool { return len(r.liveJobs()) == 0 })
 	r.wantEqual("files", fmt.Sprint(r.keeperFiles(), r.glob(".kaldiq")), "[] []")
+	r.match("the holder", strings.Join(r.holders("%T"), " "), `\ACOMPLET(ED|ING)\z`)
 }
 
 func TestAKilledKeeperCostsNoTask(t *testing.T) {
@@ -221,16 +222,23 @@ func TestAKilledSrunCostsOnlyItsTask(t *testing.T) {
 }
 
 func TestTheTaskOfARequeuedHolderRunsAgain(t *testing.T) {
-	r := onSharedCluster(t).holding()
+	r := onSharedCluster(t).with("--hold", "1s")
 	call := r.start("log/x.log", r.gate(), "1")
 	r.awaitFiles("at.1")
-	r.slurm("scontrol", "requeue", r.holderOf("log/x.log"))
+	r.slurm("scontrol", "requeuehold", r.holderOf("log/x.log"))
 	r.awaitDeath(1)
 	r.write("open", "")
 	call.want(0)
 	r.match("the first log", r.read("log/x.log.1"), `its held allocation was requeued`)
 	r.wantAttempts("1:requeued 1:completed")
-	r.await("the holder to end", func() bool { return r.slurm("squeue", "-h", "-j", r.holderOf("log/x.log.1")) == "" })
+	r.await("the holder to be cancelled", func() bool { return slices.Equal(r.holders("%T"), []string{"CANCELLED"}) })
+}
+
+func TestASuspendedHolderIsCancelledWhenIdle(t *testing.T) {
+	r := onSharedCluster(t).with("--hold", "5s")
+	r.start("log/x.log", "true").want(0)
+	r.slurm("scontrol", "suspend", r.holderOf("log/x.log"))
+	r.await("the holder to be cancelled", func() bool { return slices.Equal(r.holders("%T"), []string{"CANCELLED"}) })
 }
 
 // Without cgroups, Slurm kills a step's processes one by one. A script may so outlive its worker, and exit 0.

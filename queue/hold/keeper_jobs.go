@@ -139,6 +139,9 @@ func (k *keeper) pause(h *Holder) {
 	})
 }
 
+// dismissPatience is how long a holder has to end by itself, once its tasks have had their grace.
+const dismissPatience = 5 * time.Second
+
 func (k *keeper) end(e End) {
 	h, j := e.Holder, k.jobs[e.Holder]
 	if delete(k.jobs, h); j == nil || h.Foreign {
@@ -150,11 +153,17 @@ func (k *keeper) end(e End) {
 	where, name, id, ran := k.place(h), h.Name, h.Job, !h.Started.IsZero()
 	// After a long time, its id may have gone to another job.
 	recent := time.Since(queue.Latest(h.LastUsed, h.Submitted)) < time.Minute
+	var grace time.Duration
+	for s, st := range k.steps {
+		if s.Holder == h {
+			grace = max(grace, st.grace)
+		}
+	}
 	k.do(func(ctx context.Context) func() {
 		if ran {
 			_ = os.WriteFile(EndFile(j.queueDir, name), fmt.Appendln(nil, time.Now().Unix()), 0o666) // or else its end is estimated
 		}
-		if e.Cancel && id != "" {
+		if id != "" && (e.Cancel || !where.dismiss(grace+dismissPatience)) {
 			found := []slurm.Found{{JobID: slurm.JobID{ID: id}}}
 			if !recent {
 				found, _ = j.slurm.Find(ctx, nil, slurm.NewToken(name))

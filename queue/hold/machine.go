@@ -107,7 +107,7 @@ type (
 		Holder *Holder
 		Paused bool
 	}
-	// End lets a holder go. Without Cancel it ends by itself, once its slots have.
+	// End lets a holder go. Without Cancel it first gets time to end by itself, once its slots have.
 	End struct {
 		Holder *Holder
 		Cancel bool

@@ -82,6 +82,19 @@ func (p place) ready() (runs bool, env []string, err error) {
 	return whole, strings.Split(string(body), "\x00")[1:], nil
 }
 
+// dismiss asks a holder to end, and reports whether it has. One that is requeued or suspended, or has lost its node, cannot.
+func (p place) dismiss(patience time.Duration) bool {
+	if _, _, err := p.ready(); err != nil || os.Remove(string(p)+"/ready") != nil {
+		return false
+	}
+	for began := time.Now(); time.Since(began) < patience; time.Sleep(50 * time.Millisecond) {
+		if _, err := os.Lstat(string(p)); err != nil { // removing it is the holder's last act
+			return true
+		}
+	}
+	return false
+}
+
 // remove has the holder end, once it has no slot.
 func (p place) remove() {
 	if info, err := os.Lstat(string(p)); err == nil && info.IsDir() && private.Ours(info) {
