@@ -221,6 +221,12 @@ func TestAKilledSrunCostsOnlyItsTask(t *testing.T) {
 	}
 }
 
+func (r *recipe) awaitCancelledHolder() {
+	r.Helper()
+	r.await("the keeper to end", func() bool { return len(r.keeperFiles()) == 0 })
+	r.await("the holder to be cancelled", func() bool { return slices.Equal(r.holders("%T"), []string{"CANCELLED"}) })
+}
+
 func TestTheTaskOfARequeuedHolderRunsAgain(t *testing.T) {
 	r := onSharedCluster(t).with("--hold", "1s")
 	call := r.start("log/x.log", r.gate(), "1")
@@ -231,14 +237,14 @@ func TestTheTaskOfARequeuedHolderRunsAgain(t *testing.T) {
 	call.want(0)
 	r.match("the first log", r.read("log/x.log.1"), `its held allocation was requeued`)
 	r.wantAttempts("1:requeued 1:completed")
-	r.await("the holder to be cancelled", func() bool { return slices.Equal(r.holders("%T"), []string{"CANCELLED"}) })
+	r.awaitCancelledHolder()
 }
 
 func TestASuspendedHolderIsCancelledWhenIdle(t *testing.T) {
 	r := onSharedCluster(t).with("--hold", "5s")
 	r.start("log/x.log", "true").want(0)
 	r.slurm("scontrol", "suspend", r.holderOf("log/x.log"))
-	r.await("the holder to be cancelled", func() bool { return slices.Equal(r.holders("%T"), []string{"CANCELLED"}) })
+	r.awaitCancelledHolder()
 }
 
 // Without cgroups, Slurm kills a step's processes one by one. A script may so outlive its worker, and exit 0.
