@@ -232,6 +232,17 @@ func TestSiteForbidsSteps(t *testing.T) {
 	r.await("the holder to end", func() bool { return len(r.liveJobs()) == 0 })
 }
 
+func TestCancelPassesOverAHolderThatIsEnding(t *testing.T) {
+	site := newRecipe(t, nil)
+	site.script("epilog", "while [[ -e "+site.dir+"/bin/epilog ]]; do sleep 0.1; done")
+	r := onOwnCluster(t, "Epilog="+site.dir+"/bin/epilog").holding()
+	r.start("log/x.log", "true").want(0)
+	r.match("cancel", r.kaldiq("cancel").want(0).stdout.String(), `cancelled held allocation`)
+	r.match("the holder", r.slurm("squeue", "-h", "-o", "%T"), `^COMPLETING$`)
+	r.kaldiq("cancel").want(0, `\Akaldiq: nothing to cancel\n\z`).wantOutput("")
+	site.shell("rm bin/epilog").want(0)
+}
+
 func TestCancelEndsOnlyTheMatchingHolders(t *testing.T) {
 	r := onOwnCluster(t).holding()
 	r.start("a/log/x.log", "true").want(0)

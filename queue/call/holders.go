@@ -61,6 +61,10 @@ func (c Canceller) cancelHolders(ctx context.Context, paths []string) error {
 		if i < 0 {
 			continue
 		}
+		if jobs[i].Ending {
+			_ = c.Slurm.Cancel(ctx, "", jobs[i].ID) // in case it is being requeued
+			continue
+		}
 		steps, err := c.Slurm.Steps(ctx, jobs[i].ID)
 		if err == nil && len(steps) == 0 {
 			err = c.Slurm.Cancel(ctx, "", jobs[i].ID)

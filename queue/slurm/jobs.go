@@ -53,6 +53,8 @@ func (c *Client) squeue(ctx context.Context, cluster string, args ...string) (st
 type Found struct {
 	JobID
 	Live, Pending bool
+	// Ending is for a job that is no array. It is still live, since it may be on its way back to the queue.
+	Ending bool
 	// Marks is its output file and its comment.
 	Marks string
 }
@@ -85,7 +87,7 @@ func parseFound(output, cluster string, token Token) (jobs []Found) {
 		// Any other line is the rest of a comment or a path that has a newline in it.
 		if fields := strings.Fields(line); len(fields) > 2 && isJobID(fields[0]) && strings.HasPrefix(line[min(12, len(line)):], fields[1]) {
 			_, final := finalStates[fields[1]]
-			row = Found{JobID: JobID{fields[0], cluster}, Live: !final, Pending: fields[1] == "PENDING"}
+			row = Found{JobID: JobID{fields[0], cluster}, Live: !final, Pending: fields[1] == "PENDING", Ending: fields[1] == "COMPLETING"}
 		}
 		if row.Marks += line; row.ID == "" || !row.Carries(token) {
 			continue
