@@ -24,6 +24,9 @@ import (
 // watchEvery leaves most of the query budget to the calls.
 const watchEvery = 5 * time.Second
 
+// hintAfter is how long a person waits for an answer before we say why.
+const hintAfter = 2 * time.Second
+
 func statusCommand() *cli.Command {
 	return reportCommand(cli.Command{
 		Name:        "status",
@@ -96,7 +99,13 @@ func newStatusLine(experiment string, s call.Status) statusLine {
 
 func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error {
 	dir, _ := filepath.Abs(tree.Dir)
+	hint := time.AfterFunc(hintAfter, func() {
+		if term.IsTerminal(int(os.Stderr.Fd())) {
+			say("waiting for Slurm, or for a turn in --queries-per-minute, which your calls share")
+		}
+	})
 	calls, holders, failure := call.StatusOf(context.Background(), cluster, tree.Paths(), dir)
+	hint.Stop()
 	if c.Bool("watch") && !c.Bool("json") && term.IsTerminal(int(os.Stdout.Fd())) {
 		fmt.Print("\x1b[H\x1b[2J")
 	}

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+
+	"kaldiq/queue/slurm/slurmtest"
 )
 
 func TestStatus(t *testing.T) {
@@ -54,6 +56,19 @@ func TestStatusShowsAHeldAllocation(t *testing.T) {
 	r.start("--hold", "2m", "log/x.log", "true").want(0)
 	r.match("status", r.kaldiq("status").want(0, anything).stdout.String(), `^held allocation \d+: running, 1 CPU on n\d`)
 	r.match("cancel", r.kaldiq("cancel").want(0).stdout.String(), `cancelled held allocation`)
+}
+
+func TestStatusTellsATerminalWhyItIsSlow(t *testing.T) {
+	slurmtest.Need(t, "script")
+	r := onSharedCluster(t)
+	r.start("--hold", "2m", "log/x.log", "true").want(0)
+	r.script("squeue", `until [[ -e open ]]; do sleep 0.1; done; exec $real "$@"`)
+	piped, terminal := r.kaldiq("status"), r.shell(`script -qec 'kaldiq status' /dev/null`)
+	r.await("the hint", func() bool { return strings.Contains(terminal.stdout.String(), "waiting for Slurm") })
+	r.write("open", "")
+	r.match("the terminal", terminal.want(0).stdout.String(), `held allocation`)
+	piped.want(0, `!waiting`)
+	r.kaldiq("cancel").want(0)
 }
 
 func TestFollow(t *testing.T) {
