@@ -10,8 +10,9 @@ import (
 
 // The other tests have what we believe that Slurm prints. This one checks that belief, on whichever release is here.
 func TestARealSlurmIsUnderstood(t *testing.T) {
+	dir := t.TempDir() // before the cluster, so that it outlasts the job: Slurm makes a task's output folder anew
 	cluster := slurmtest.Start(t)
-	t.Setenv("KALDIQ_RUNTIME_DIR", t.TempDir()+"/private")
+	t.Setenv("KALDIQ_RUNTIME_DIR", dir+"/private")
 	client, ctx := New(Options{Env: cluster.Env(), QueriesPerMinute: 6000}), t.Context()
 
 	site, err := client.Site(ctx, "")
@@ -20,7 +21,7 @@ func TestARealSlurmIsUnderstood(t *testing.T) {
 	}
 
 	plan := planOf(t, "--comment=theirs --time=7 --mem=300M -c2")
-	plan.Dir = t.TempDir()
+	plan.Dir = dir
 	cluster.Run(t, "mkdir", "-p", plan.Dir+"/x.abcd2345.work/slurm")
 	order := Order{Name: "acc", Token: testToken.Launch(1), First: 1, Count: 3, Throttle: 1, Output: plan.Dir + "/x.abcd2345.work/slurm/1"}
 	job, err := client.Submit(ctx, plan, order, "#!/bin/sh\n[ $SLURM_ARRAY_TASK_ID = 1 ] && exit 3\nsleep 500\n")
