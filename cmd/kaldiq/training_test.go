@@ -172,6 +172,42 @@ func TestContinueFollowsAPreemptionThatOnlySrunHears(t *testing.T) {
 	r.match("the first log", r.read("log/x.log.1"), `^saved$`, `!status 0$`)
 }
 
+// A job that requeued itself within its GraceTime stays marked, and 24.11 requeues it once more when it ends.
+func TestARunAfterAPreemptionEndsOnce(t *testing.T) {
+	r := onOwnCluster(t, "PreemptType=preempt/partition_prio", "PreemptMode=REQUEUE", "PartitionName=urgent Nodes=n1 PriorityTier=9",
+		"PartitionName=shared Nodes=n1,n2 Default=YES GraceTime=100")
+	type training struct {
+		*recipe
+		status   int
+		attended bool
+		attempts string
+		call     *invocation
+	}
+	trainings := []*training{
+		{status: 0, attempts: "1:preempted 1:completed"}, {status: 0, attempts: "1:preempted 1:completed", attended: true},
+		{status: 3, attempts: "1:preempted 1:exit"}, {status: 3, attempts: "1:preempted 1:exit", attended: true},
+	}
+	for _, each := range trainings {
+		each.recipe = newRecipe(t, r.cluster)
+		each.script("finish", `srun bash -c 'until grep -qs steps=1 q/*/1.1.${SLURM_RESTART_COUNT:-0}.start; do sleep 0.1; done'; exit $1`)
+		each.call = each.start("--continue", "1", "--sbatch", "--nodelist=n1", "log/x.log", "srun", each.trainer(), "TERM", "2", ";", "finish", fmt.Sprint(each.status))
+		each.awaitFiles("at.1")
+		if each.job(); !each.attended {
+			each.call.signal(syscall.SIGKILL)
+		}
+	}
+	r.preemptFirstNode()
+	r.await("the last run", func() bool { return r.slurm("squeue", "-h") == "" })
+	for _, each := range trainings {
+		if !each.attended {
+			each.call = each.spawn("kaldiq", "attach")
+		}
+		each.call.want(each.status, anything)
+		each.wantAttempts(each.attempts)
+		each.wantLog("log/x.log", each.status, `^run 2\ntrained$`)
+	}
+}
+
 func TestAStepHasItsWarningAndContinues(t *testing.T) {
 	r := onSharedCluster(t).inAllocation("-n1")
 	r.start("--time", "1", "--warn", "USR1@50s", "--continue", "1", "log/x.log", r.trainer(), "USR1", "2").want(0, `!failed`)

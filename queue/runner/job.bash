@@ -89,16 +89,29 @@ kq_continue_after_kill() {
   kq_slurm scontrol requeue "$kq_job"
 }
 
+# Prints what is about to end the job: time, preemption or nothing. It is silent if Slurm is, or has begun to end it.
+kq_threat() {
+  case $(kq_slurm squeue -h -t all -j "$kq_job" -O State:20,Reason:20,PreemptTime:30) in
+    *TimeLimit*) echo 'time' ;;
+    RUNNING*[0-9]:[0-9]*) echo preemption ;;
+    RUNNING*) echo nothing ;;
+  esac
+}
+
 # Sets kq_interruption for a task that has ended before its job was killed, but not of its own accord: it had its
 # warning, or Slurm has signalled its srun's steps, which comes first. A cancel too can look like either, and a requeue would undo it.
 kq_find_interruption() {
   [[ $kq_unfinished || $kq_noted == *steps=1* ]] && kq_may_continue || return
-  case $(kq_slurm squeue -h -t all -j "$kq_job" -O State:20,Reason:20,PreemptTime:30) in
-    *TimeLimit*) kq_interruption='time' ;;
-    RUNNING*[0-9]:[0-9]*) kq_interruption=preemption ;;
-    RUNNING*) kq_interruption=${kq_unfinished:+time} ;;
-  esac
+  kq_interruption=$(kq_threat)
+  [[ $kq_interruption != nothing ]] || kq_interruption=${kq_unfinished:+time}
   [[ ! $kq_interruption ]] || kq_unfinished=1
+}
+
+# Reports whether a requeue is to pass over the task that has just ended. A job's last task may have failed, or its steps
+# ended, because of what requeues it. But 24.11 requeues a job for no cause at its end, if it had requeued itself in its GraceTime.
+kq_result_stands() {
+  ((kq_position + 1 < kq_end)) || [[ $kq_code$kq_fault == 0 && $kq_noted != *steps=1* ]] ||
+    [[ $kq_continued != 0 && $(kq_threat) == nothing ]]
 }
 
 kq_run_job() {
@@ -132,7 +145,7 @@ kq_run_job() {
       kq_note_continuation "$kq_interruption"
     elif [[ $kq_terminated$kq_unfinished ]]; then
       kq_continue_after_kill
-    elif ((kq_position + 1 < kq_end)) || [[ $kq_code$kq_fault == 0 && $kq_noted != *steps=1* ]]; then
+    elif kq_result_stands; then
       kq_passed=1 kq_position=$((kq_position + 1))
       kq_mark_place "$kq_position" 0
     fi
