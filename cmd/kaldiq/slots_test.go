@@ -247,6 +247,16 @@ func TestASuspendedHolderIsCancelledWhenIdle(t *testing.T) {
 	r.awaitCancelledHolder()
 }
 
+func TestAHolderThatIsRequeuedAsItIsDismissedIsCancelled(t *testing.T) {
+	r := onSharedCluster(t).with("--hold", "5s")
+	r.start("log/x.log", "true").want(0)
+	holder := r.holderOf("log/x.log")
+	r.slurm("scancel", "--batch", "--signal=STOP", holder) // so that it ends only when the requeue wakes it
+	r.await("its dismissal", func() bool { return len(r.glob(".kaldiq/hold.*/ready")) == 0 })
+	r.slurm("scontrol", "requeuehold", holder)
+	r.awaitCancelledHolder()
+}
+
 // Without cgroups, Slurm kills a step's processes one by one. A script may so outlive its worker, and exit 0.
 const outlivesItsWorker = `echo $SLURM_JOB_ID.$SLURM_STEP_ID >step.$1; for i in {1..8}; do sleep 600 & done; : >at.$1; sleep 600; echo done`
 

@@ -142,6 +142,12 @@ func (k *keeper) pause(h *Holder) {
 // dismissPatience is how long a holder has to end by itself, once its tasks have had their grace.
 const dismissPatience = 5 * time.Second
 
+// requeued reports whether a holder that has gone is back in the queue. One that a requeue kills tidies up like any other.
+func (j *job) requeued(ctx context.Context, id string) bool {
+	allocation, _ := j.slurm.Allocation(ctx, id) // without its folder, it would end as soon as it started
+	return allocation.Restarts > 0
+}
+
 func (k *keeper) end(e End) {
 	h, j := e.Holder, k.jobs[e.Holder]
 	if delete(k.jobs, h); j == nil || h.Foreign {
@@ -163,7 +169,7 @@ func (k *keeper) end(e End) {
 		if ran {
 			_ = os.WriteFile(EndFile(j.queueDir, name), fmt.Appendln(nil, time.Now().Unix()), 0o666) // or else its end is estimated
 		}
-		if id != "" && (e.Cancel || !where.dismiss(grace+dismissPatience)) {
+		if id != "" && (e.Cancel || !where.dismiss(grace+dismissPatience) || j.requeued(ctx, id)) {
 			found := []slurm.Found{{JobID: slurm.JobID{ID: id}}}
 			if !recent {
 				found, _ = j.slurm.Find(ctx, nil, slurm.NewToken(name))
