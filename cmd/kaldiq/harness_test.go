@@ -77,6 +77,11 @@ func onOwnCluster(t *testing.T, settings ...string) *recipe {
 	return newRecipe(t, slurmtest.Start(t, settings...))
 }
 
+// preemption is the settings of a cluster whose partition "urgent" takes n1 from other jobs, followed by more.
+func preemption(mode string, more ...string) []string {
+	return append([]string{"PreemptType=preempt/partition_prio", "PreemptMode=" + mode, "PartitionName=urgent Nodes=n1 PriorityTier=9"}, more...)
+}
+
 // slurm runs one of Slurm's real commands.
 func (r *recipe) slurm(program string, args ...string) string {
 	r.Helper()

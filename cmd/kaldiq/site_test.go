@@ -223,8 +223,7 @@ func TestSiteWithSubmitPlugins(t *testing.T) {
 func TestSiteWithPreemption(t *testing.T) {
 	// Each part has a cluster, since it needs a whole node.
 	preempting := func(t *testing.T, mode string, grace int) *recipe {
-		r := onOwnCluster(t, "PreemptType=preempt/partition_prio", "PreemptMode="+mode, "PartitionName=urgent Nodes=n1 PriorityTier=9",
-			fmt.Sprintf("PartitionName=low Nodes=n1,n2 GraceTime=%d", grace)).asOrdinaryUser()
+		r := onOwnCluster(t, preemption(mode, fmt.Sprintf("PartitionName=low Nodes=n1,n2 GraceTime=%d", grace))...).asOrdinaryUser()
 		r.slurm("scontrol", "update", "NodeName=n2", "State=DRAIN", "Reason=test")
 		return r.with("-p", "low")
 	}

@@ -110,14 +110,10 @@ var interruptions = map[string]struct {
 	interrupt func(*recipe)
 	cause     string
 }{
-	"time limit": {nil, (*recipe).runOutOfTime, "time_limit"},
-	"preemption that cancels": {
-		[]string{"PreemptType=preempt/partition_prio", "PreemptMode=CANCEL", "PartitionName=urgent Nodes=n1 PriorityTier=9"}, (*recipe).preemptFirstNode, "preempted",
-	},
-	"preemption that requeues": {
-		[]string{"PreemptType=preempt/partition_prio", "PreemptMode=REQUEUE", "PartitionName=urgent Nodes=n1 PriorityTier=9"}, (*recipe).preemptFirstNode, "preempted",
-	},
-	"node failure": {nil, func(r *recipe) { r.slurm("scontrol", "update", "NodeName=n1", "State=DOWN", "Reason=test") }, "node_failure"},
+	"time limit":               {nil, (*recipe).runOutOfTime, "time_limit"},
+	"preemption that cancels":  {preemption("CANCEL"), (*recipe).preemptFirstNode, "preempted"},
+	"preemption that requeues": {preemption("REQUEUE"), (*recipe).preemptFirstNode, "preempted"},
+	"node failure":             {nil, func(r *recipe) { r.slurm("scontrol", "update", "NodeName=n1", "State=DOWN", "Reason=test") }, "node_failure"},
 }
 
 func (r *recipe) preemptFirstNode() {
@@ -156,8 +152,7 @@ func TestContinueFollowsEachInterruption(t *testing.T) {
 
 // Slurm signals the steps when the grace begins, and the job ends before anything kills it.
 func TestContinueFollowsAPreemptionThatOnlySrunHears(t *testing.T) {
-	r := onOwnCluster(t, "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL", "PartitionName=urgent Nodes=n1 PriorityTier=9",
-		"PartitionName=shared Nodes=n1,n2 Default=YES GraceTime=100")
+	r := onOwnCluster(t, preemption("CANCEL", "PartitionName=shared Nodes=n1,n2 Default=YES GraceTime=100")...)
 	call := r.start("--continue", "3", "log/x.log", "srun", r.trainer(), "TERM", "2", ";", "sleep", "1")
 	r.awaitTraining()
 	r.await("the runner to see srun", func() bool {
@@ -174,8 +169,7 @@ func TestContinueFollowsAPreemptionThatOnlySrunHears(t *testing.T) {
 
 // A job that requeued itself within its GraceTime stays marked, and 24.11 requeues it once more when it ends.
 func TestARunAfterAPreemptionEndsOnce(t *testing.T) {
-	r := onOwnCluster(t, "PreemptType=preempt/partition_prio", "PreemptMode=REQUEUE", "PartitionName=urgent Nodes=n1 PriorityTier=9",
-		"PartitionName=shared Nodes=n1,n2 Default=YES GraceTime=100")
+	r := onOwnCluster(t, preemption("REQUEUE", "PartitionName=shared Nodes=n1,n2 Default=YES GraceTime=100")...)
 	type training struct {
 		*recipe
 		status   int
@@ -192,7 +186,8 @@ func TestARunAfterAPreemptionEndsOnce(t *testing.T) {
 		each.script("finish", `srun bash -c 'until grep -qs steps=1 q/*/1.1.${SLURM_RESTART_COUNT:-0}.start; do sleep 0.1; done'; exit $1`)
 		each.call = each.start("--continue", "1", "--sbatch", "--nodelist=n1", "log/x.log", "srun", each.trainer(), "TERM", "2", ";", "finish", fmt.Sprint(each.status))
 		each.awaitFiles("at.1")
-		if each.job(); !each.attended {
+		each.job()
+		if !each.attended {
 			each.call.signal(syscall.SIGKILL)
 		}
 	}

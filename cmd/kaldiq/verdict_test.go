@@ -131,7 +131,7 @@ func TestNodeFailureIsNamedAndAvoided(t *testing.T) {
 }
 
 func TestPreemption(t *testing.T) {
-	r := onOwnCluster(t, "PreemptType=preempt/partition_prio", "PreemptMode=CANCEL", "PartitionName=urgent Nodes=n1 PriorityTier=9")
+	r := onOwnCluster(t, preemption("CANCEL")...)
 	call := r.start("--sbatch", "-w n1", "log/x.log", r.stubborn(), "1")
 	r.awaitFiles("at.1")
 	r.start("-p", "urgent", "--num-threads", "16", "log/urgent.log", "true").want(0)

@@ -280,7 +280,7 @@ func (c *cluster) runPack(e *element, s submission, tasks []queue.Task) (left []
 			c.kill(e, id, fate)
 			return nil
 		}
-		// After a requeue, a runner may have Slurm's word that a last task's failure is its own.
+		// After a requeue, a runner may have Slurm's word that a last task's failure is its own. Here, every other time.
 		passed := code == 0 || i+1 < len(tasks) || s.IsPool() || e.Restarts%2 == 1
 		if !c.disk.end(id, queue.Result{Code: code, Passed: passed}) {
 			code = 1
