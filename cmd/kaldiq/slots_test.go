@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"kaldiq/queue/process"
 	"kaldiq/queue/slurm"
@@ -245,6 +246,65 @@ func TestASuspendedHolderIsCancelledWhenIdle(t *testing.T) {
 	r.start("log/x.log", "true").want(0)
 	r.slurm("scontrol", "suspend", r.holderOf("log/x.log"))
 	r.awaitCancelledHolder()
+}
+
+// suspend returns once the job's processes have stopped. scontrol does not wait for that, and a task could still begin.
+func (r *recipe) suspend(job string) {
+	r.Helper()
+	r.slurm("scontrol", "suspend", job)
+	node := r.slurm("squeue", "-h", "-j", job, "-o", "%N")
+	r.shell(fmt.Sprintf(`pids=$(SLURMD_NODENAME=%s scontrol listpids %s | grep -Eo '^ *[0-9]+') || exit
+		while ps -o stat=,comm= $pids | grep -v slurmstepd | grep -q '^[RS]'; do sleep 0.1; done`, node, job)).want(0)
+}
+
+func TestASuspendedTaskIsAwaitedOrEnded(t *testing.T) {
+	t.Parallel()
+	endings := map[string]func(r *recipe, call *invocation, job string){
+		"resumed": func(r *recipe, call *invocation, job string) {
+			r.write("open", "")
+			r.slurm("scontrol", "resume", job)
+			call.want(0)
+		},
+		"interrupted": func(r *recipe, call *invocation, _ string) {
+			call.signal(syscall.SIGTERM).want(143, `1 / 1 stopped`)
+		},
+		"cancelled after its client died": func(r *recipe, call *invocation, _ string) {
+			call.signal(syscall.SIGKILL).want(-1)
+			r.match("cancel", r.kaldiq("cancel").want(0).stdout.String(), `cancelled step`)
+		},
+	}
+	for name, end := range endings {
+		for _, backend := range []string{"hold", "step"} {
+			t.Run(name+", "+backend, func(t *testing.T) {
+				r := onSharedCluster(t).holding()
+				if backend == "step" {
+					r.inAllocation()
+				}
+				call := r.start("log/x.log", r.gate(), "1")
+				r.awaitFiles("at.1")
+				job := r.holderOf("log/x.log")
+				r.suspend(job)
+				end(r, call, job)
+				r.awaitDeath(1)
+				r.wantRuns("1")
+			})
+		}
+	}
+}
+
+func TestSuspendedTimeDoesNotCountTowardsATasksLimit(t *testing.T) {
+	r := onSharedCluster(t).holding()
+	call := r.start("--task-timeout", "20s", "log/x.log", r.gate(), "1")
+	r.awaitFiles("at.1")
+	time.Sleep(time.Second) // for its watcher to start the clock
+	job := r.holderOf("log/x.log")
+	r.suspend(job)
+	time.Sleep(20 * time.Second)
+	r.slurm("scontrol", "resume", job)
+	time.Sleep(2 * time.Second) // for the watcher to end it, if it were to
+	r.write("open", "")
+	call.want(0)
+	r.wantAttempts("1:completed")
 }
 
 func TestAHolderThatIsRequeuedAsItIsDismissedIsCancelled(t *testing.T) {

@@ -190,8 +190,7 @@ func TestHolderIsReplacedUnseen(t *testing.T) {
 		t.Errorf("the holders were %s, %s and %s", first, second, last)
 	}
 
-	suspended := r.holderFor()
-	r.slurm("scontrol", "suspend", suspended)
+	r.suspend(r.holderFor())
 	r.start("log/x.log", "true").want(0)
 
 	brief := r.holderFor("--hold-time", "2s", "--num-threads", "2")

@@ -86,13 +86,16 @@ func (b *borrowed) Run(ctx context.Context, id queue.RunID) (report slot.Report)
 		_, _ = b.orders.WriteString(runner.Stop)
 	})()
 	_, _ = b.orders.WriteString(order + runner.Run(id, b.offer.Request.Threads, b.Limit)) // if this fails, no answer comes
-	heard, notes := b.listen()
+	heard, notes, err := b.listen()
 	if ctx.Err() != nil { // our "stop" may be on its way
 		b.spent = true
 	}
 	granted := queue.Grant{CPUs: b.Size.CPUs, Memory: b.Size.Memory, Time: b.Limit}
 	report.Status = slurm.Annotate(queue.JobStatus{Phase: queue.Over, Code: heard.Code, Job: b.Step, Node: b.Node, Granted: granted}, notes)
 	report.Result = b.pool.Work.Read(id, true)
+	if report.Result.Began && errors.Is(err, os.ErrDeadlineExceeded) { // it has had its grace, and may be suspended
+		_ = b.pool.Slurm.KillStep(b.pool.Call.Life, b.Step) // the backend sees to it that it has ended
+	}
 	killed := report.Status.Cause != queue.NoCause
 	if heard.Kind == runner.Done {
 		report.Result.Unconfirmed, report.Result.Terminated = false, report.Result.Terminated || killed
@@ -105,18 +108,18 @@ func (b *borrowed) Run(ctx context.Context, id queue.RunID) (report slot.Report)
 	return report
 }
 
-// listen returns the next reply, or none if the slot has gone, and what else was said before it.
-func (b *borrowed) listen() (heard runner.Reply, notes string) {
+// listen returns the next reply, or why there is none, and what else was said before it.
+func (b *borrowed) listen() (heard runner.Reply, notes string, _ error) {
 	for {
 		line, err := b.lines.ReadString('\n')
 		if heard = runner.ParseReply(line); heard.Kind != "" {
-			return heard, notes
+			return heard, notes, nil
 		}
 		if len(notes) < 16<<10 && line != "\n" {
 			notes += line
 		}
 		if err != nil {
-			return heard, notes
+			return heard, notes, err
 		}
 	}
 }

@@ -105,7 +105,7 @@ func (k *keeper) follow(ctx context.Context, s *Slot, st *step, client *slurm.Cl
 		}
 	}
 	if <-killed && heard.Kind == runner.Ready {
-		_ = client.Cancel(ctx, "", heard.Step) // the step never hears that its srun has gone; its borrower checks
+		_ = client.KillStep(ctx, heard.Step) // the step never hears that its srun has gone; its borrower checks
 	}
 	<-killed
 	if heard.Kind == runner.Closed || heard.Signal != 0 {

@@ -15,13 +15,13 @@ kq_watch() {
 # Watches a task that has outlasted a first pause, whose read ended with status $1. It returns
 # when the runner says that the task is over, and fails once it has ended the task itself.
 kq_watch_task() {
-  local heard=$1 pause=100 span started warn_at=0 limit=$kq_timeout_ms kind=timeout ticks=0 kq_tree=([kq_pid]=1) kq_peak=0 kq_steps=''
+  local heard=$1 pause=100 span started looked warn_at=0 limit=$kq_timeout_ms kind=timeout ticks=0 kq_tree=([kq_pid]=1) kq_peak=0 kq_steps=''
   kq_run=$kq_work/$kq_task.$kq_launch.$kq_restart
   if ((kq_limit_ms && (!limit || kq_limit_ms < limit))); then limit=$kq_limit_ms kind=time_limit; fi
   # In a job of its own, Slurm sends the warning.
   if [[ $kq_in_slot ]] && ((kq_limit_ms && kq_warn_ms)); then warn_at=$((kq_limit_ms > kq_warn_ms ? kq_limit_ms - kq_warn_ms : 1)); fi
   kq_clock
-  started=$((kq_ms - pause))
+  started=$((kq_ms - pause)) looked=$kq_ms
   [[ ${EPOCHREALTIME-} ]] || started=$((started + 999)) # a clock with whole seconds may be nearly one behind
   while ((heard > 128)) && kq_task_may_go_on; do
     printf -v span '%d.%03d' $((pause / 1000)) $((pause % 1000))
@@ -43,6 +43,8 @@ kq_task_may_go_on() {
   fi
   ((limit)) || return 0
   kq_clock
+  # A look this late means that the job was suspended, and Slurm does not count that time either.
+  ((started += kq_ms - looked > 3000 ? kq_ms - looked - 1000 : 0, looked = kq_ms))
   if ((warn_at && kq_ms - started >= warn_at)); then
     warn_at=0
     kill "-$kq_warning" $$

@@ -101,9 +101,16 @@ func parseFound(output, cluster string, token Token) (jobs []Found) {
 	return jobs
 }
 
-// Cancel ends jobs, array elements or steps. It returns before their processes have died.
+// Cancel ends jobs or array elements. It returns before their processes have died.
 func (c *Client) Cancel(ctx context.Context, cluster string, ids ...string) error {
 	_, err := c.ask(ctx, cluster, "scancel", ids...)
+	return unlessNoSuchJob(err)
+}
+
+// KillStep ends a step outright. With the signal named, scancel goes to the nodes;
+// the controller would refuse for as long as the job is suspended.
+func (c *Client) KillStep(ctx context.Context, step string) error {
+	_, err := c.ask(ctx, "", "scancel", "--signal=KILL", step)
 	return unlessNoSuchJob(err)
 }
 

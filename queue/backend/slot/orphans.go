@@ -91,7 +91,7 @@ func (u *Undertaker) awaitStep(ctx context.Context, id queue.RunID, job, step st
 			site, _ := u.Slurm.Site(ctx, "")
 			outOfSightUntil = began.Add(max(site.RequeueDelay, u.Grace+noticeWithin))
 		case err == nil && end && !cancelled && outOfSightUntil.IsZero() && known.Cause != queue.Cancelled && time.Since(began) > u.Grace+noticeWithin:
-			cancelled = u.Slurm.Cancel(ctx, "", step) == nil
+			cancelled = u.Slurm.KillStep(ctx, step) == nil
 		}
 		if !end && time.Since(began) > noticeWithin { // a slot needs a moment to confirm its last result
 			return queue.JobStatus{Phase: queue.Active}, nil
