@@ -265,7 +265,7 @@ func TestASuspendedTaskIsAwaitedOrEnded(t *testing.T) {
 			r.slurm("scontrol", "resume", job)
 			call.want(0)
 		},
-		"interrupted": func(r *recipe, call *invocation, _ string) {
+		"interrupted": func(_ *recipe, call *invocation, _ string) {
 			call.signal(syscall.SIGTERM).want(143, `1 / 1 stopped`)
 		},
 		"cancelled after its client died": func(r *recipe, call *invocation, _ string) {
