@@ -253,8 +253,8 @@ func (r *recipe) suspend(job string) {
 	r.Helper()
 	r.slurm("scontrol", "suspend", job)
 	node := r.slurm("squeue", "-h", "-j", job, "-o", "%N")
-	r.shell(fmt.Sprintf(`pids=$(SLURMD_NODENAME=%s scontrol listpids %s | grep -Eo '^ *[0-9]+') || exit
-		while ps -o stat=,comm= $pids | grep -v slurmstepd | grep -q '^[RS]'; do sleep 0.1; done`, node, job)).want(0)
+	r.shell(fmt.Sprintf(`pids=$(scontrol listpids %s %s | grep -Eo '^ *[0-9]+') || exit
+		while ps -o stat=,comm= $pids | grep -v slurmstepd | grep -q '^[RS]'; do sleep 0.1; done`, job, node)).want(0)
 }
 
 func TestASuspendedTaskIsAwaitedOrEnded(t *testing.T) {
