@@ -100,11 +100,7 @@ func (r *recipe) liveJobs() (jobs []string) {
 
 func (r *recipe) write(name, content string) {
 	r.Helper()
-	path := filepath.Join(r.dir, name)
-	if err := os.MkdirAll(filepath.Dir(path), 0o777); err != nil {
-		r.Fatal(err)
-	}
-	if err := os.WriteFile(path, []byte(content), 0o777); err != nil {
+	if err := slurmtest.WriteProgram(filepath.Join(r.dir, name), content); err != nil {
 		r.Fatal(err)
 	}
 }

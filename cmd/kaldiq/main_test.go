@@ -76,7 +76,7 @@ func linkPlainPrograms() error {
 }
 
 // TestScript runs the scripts in testdata/script, on a machine without Slurm.
-// Besides testscript's own commands, they have kaldiq ARGS, and status N PROGRAM ARGS.
+// Besides testscript's own commands, they have kaldiq ARGS, status N PROGRAM ARGS, and executable FILE.
 func TestScript(t *testing.T) {
 	t.Parallel()
 	testscript.Run(t, testscript.Params{
@@ -92,6 +92,11 @@ func TestScript(t *testing.T) {
 				if err := ts.Exec("kaldiq", args...); (err != nil) != wantFailure {
 					ts.Fatalf("kaldiq %s: unexpected result: %v", strings.Join(args, " "), err)
 				}
+			},
+			"executable": func(ts *testscript.TestScript, _ bool, args []string) {
+				content := ts.ReadFile(args[0])
+				ts.Check(os.Remove(ts.MkAbs(args[0])))
+				ts.Check(slurmtest.WriteProgram(ts.MkAbs(args[0]), content))
 			},
 			"status": func(ts *testscript.TestScript, _ bool, args []string) {
 				if got := strconv.Itoa(statusOf(ts.Exec(args[1], args[2:]...))); got != args[0] {

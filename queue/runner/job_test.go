@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -16,6 +15,7 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/process"
+	"kaldiq/queue/slurm/slurmtest"
 )
 
 // patience turns a hang into a failure.
@@ -58,13 +58,9 @@ func (s *submission) must(err error) {
 	}
 }
 
-// write takes the lock that keeps a fork from holding a new program open, which would make it busy.
 func (s *submission) write(name, content string) {
 	s.Helper()
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	s.must(os.MkdirAll(filepath.Dir(s.job.Path(name)), 0o777))
-	s.must(os.WriteFile(s.job.Path(name), []byte(content), 0o777))
+	s.must(slurmtest.WriteProgram(s.job.Path(name), content))
 }
 
 func (s *submission) read(name string) string {

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"kaldiq/queue/slurm/slurmtest"
 )
 
 // stage is a folder with stand-ins for squeue and scontrol. Each notes that it ran, and prints the file of its name.
@@ -26,7 +28,7 @@ func newStage(t *testing.T, release string) stage {
 }
 
 func (s stage) write(name, content string) {
-	if err := os.WriteFile(s.dir+"/"+name, []byte(content), 0o777); err != nil {
+	if err := slurmtest.WriteProgram(s.dir+"/"+name, content); err != nil {
 		s.Fatal(err)
 	}
 }
