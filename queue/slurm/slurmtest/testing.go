@@ -39,7 +39,9 @@ var shared struct {
 func Shared(tb testing.TB) *Cluster {
 	tb.Helper()
 	Need(tb, Programs...)
-	shared.once.Do(func() { shared.cluster, shared.err = Open(withFastScheduling(nil)...) })
+	// Together the tests want more CPUs than there are, and a holder that finds no room leaves its tasks to sbatch.
+	roomy := []string{"PartitionName=shared Nodes=n1,n2 Default=YES OverSubscribe=FORCE:4"}
+	shared.once.Do(func() { shared.cluster, shared.err = Open(withFastScheduling(roomy)...) })
 	if shared.err != nil {
 		tb.Fatal(shared.err)
 	}
