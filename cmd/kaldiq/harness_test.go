@@ -31,6 +31,8 @@ type recipe struct {
 	cluster *slurmtest.Cluster
 	// cmd is what a call starts with, like a recipe's $cmd.
 	cmd []string
+	// extraPatience is for commands that take minutes on a busy machine.
+	extraPatience time.Duration
 }
 
 // newRecipe makes a folder. With a cluster, the test fails if it leaves a job there.
@@ -339,7 +341,7 @@ func (c *invocation) want(status int, patterns ...string) *invocation {
 	c.Helper()
 	select {
 	case <-c.done:
-	case <-time.After(patience):
+	case <-time.After(patience + c.extraPatience):
 		c.Fatalf("%q hangs; its stderr:\n%s", c.process.Args[1:], &c.stderr)
 	}
 	if c.status != status {

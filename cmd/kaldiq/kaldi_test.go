@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 )
 
 // kaldiScript is a path under Kaldi's egs/wsj/s5.
@@ -39,6 +40,7 @@ func (r *recipe) wantModelOfRunPl(size string, launchers ...string) {
 	if err != nil {
 		r.Fatal(err)
 	}
+	r.extraPatience = 5 * time.Minute
 	model := func(dir string, launcher ...string) string {
 		output := r.spawn(slices.Concat([]string{recipeScript}, strings.Fields(size), []string{dir}, launcher)...).want(0, anything).stdout.String()
 		return regexp.MustCompile(`model \w{64}`).FindString(output)
