@@ -100,7 +100,8 @@ func (m *Machine) addHolder(lacking []*caller) {
 			}
 		}
 		t := m.terms[c.Key]
-		if n = min(n, t.widest(c.demand), m.spare(c, n)); n == 0 || m.now.Before(t.noRoomUntil) && n*c.demand.CPUs >= t.noRoomFor {
+		n = min(n, t.widest(c.demand), m.spare(c, n))
+		if n == 0 || m.now.Before(t.noRoomUntil) && n*c.demand.CPUs >= t.noRoomFor {
 			continue
 		}
 		c.awaits = queue.Latest(c.awaits, c.unmetSince.Add(startPatience))
@@ -113,27 +114,25 @@ func (m *Machine) addHolder(lacking []*caller) {
 
 // spare is how many more of a caller's slots its caps allow. Idle holders that are no use to anyone make way.
 func (m *Machine) spare(c *caller, wanted int) int {
-	left := func() int {
-		free := slurm.Amount{CPUs: c.Policy.CPUs, GPUs: c.Policy.GPUs}
-		for _, h := range m.Holders {
-			if h.State != Ended && !h.Foreign {
-				free = plus(free, -1, h.Size)
-			}
-		}
-		return fit(free, slurm.Amount{CPUs: c.demand.CPUs, GPUs: c.demand.GPUs})
-	}
 	for _, h := range m.Holders {
+		before := m.spareWithout(c, nil)
 		// One with no GPUs is in the way only if CPUs are what is lacking.
-		if before := left(); before < wanted && h.State != Ended && !h.Foreign && !m.isWanted(h) {
-			state := h.State
-			h.State = Ended
-			helps := left() > before || before == 0 && (c.demand.GPUs == 0 || h.Size.GPUs > 0)
-			if h.State = state; helps {
-				m.Release(h)
-			}
+		helps := m.spareWithout(c, h) > before || before == 0 && (c.demand.GPUs == 0 || h.Size.GPUs > 0)
+		if before < wanted && helps && !h.Foreign && !m.isWanted(h) {
+			m.Release(h)
 		}
 	}
-	return left()
+	return m.spareWithout(c, nil)
+}
+
+func (m *Machine) spareWithout(c *caller, gone *Holder) int {
+	free := slurm.Amount{CPUs: c.Policy.CPUs, GPUs: c.Policy.GPUs}
+	for _, h := range m.Holders {
+		if h != gone && h.State != Ended && !h.Foreign {
+			free = plus(free, -1, h.Size)
+		}
+	}
+	return fit(free, slurm.Amount{CPUs: c.demand.CPUs, GPUs: c.demand.GPUs})
 }
 
 func (m *Machine) submit(c *caller, t *terms, n int) {

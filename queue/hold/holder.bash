@@ -11,7 +11,7 @@ trap exit TERM
 # The keeper made this file, and removes it if it no longer wants us. A requeued holder finds it written.
 [[ -f $dir/ready && ! -s $dir/ready ]] || exit 0
 {
-  if [[ $with_env ]]; then command -p env -0; fi
+  if [[ $with_env == true ]]; then command -p env -0; fi
   printf 'end\0'
 } >"$dir/ready" || exit
 

@@ -156,23 +156,16 @@ func (m *Machine) inUse(h *Holder) bool {
 }
 
 func (m *Machine) isWanted(h *Holder) bool {
-	for _, c := range m.callers {
-		if c.Slots > 0 && h.serves(c.demand, m.now) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(m.callers, func(c *caller) bool { return c.Slots > 0 && h.serves(c.demand, m.now) })
 }
 
-// observe acts on Slurm's record of a holder that has not started.
-func (m *Machine) observe(h *Holder, record *slurm.Record) {
+// Observed is Slurm's record of a holder that has not started, or nil if it has none.
+func (m *Machine) Observed(h *Holder, record *slurm.Record) {
 	switch t := m.terms[h.Key]; {
 	case !h.waits():
 	case record == nil || record.Status().Phase >= queue.Ending:
 		m.enter(h, Ended)
-		if t.losses++; t.losses >= mostLosses {
-			m.refuse(h.For, "held allocations end as soon as they start")
-		}
+		m.countLoss(h, "held allocations end as soon as they start")
 	case h.State == Paused:
 	case record.Outlook() == slurm.Never && record.Topic() != slurm.AboutAccount:
 		m.shrink(h, record.Topic(), record.Reason)
@@ -180,7 +173,7 @@ func (m *Machine) observe(h *Holder, record *slurm.Record) {
 		h.firstInLine = time.Time{}
 	case h.firstInLine.IsZero():
 		h.firstInLine = m.now
-		m.observe(h, record)
+		m.Observed(h, record)
 	// It needs more room on one node than any of its tasks, and Slurm would keep them waiting behind it.
 	// One that has had to queue for its turn gets as long again.
 	case fit(h.Size, h.For.Amount) > 1 && m.now.Sub(h.firstInLine) >= h.firstInLine.Sub(h.Submitted)-startPatience:

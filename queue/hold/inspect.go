@@ -9,7 +9,6 @@ import (
 
 	"kaldiq/queue/private"
 	"kaldiq/queue/process"
-	"kaldiq/queue/slurm"
 )
 
 // Report is what a keeper has.
@@ -22,22 +21,20 @@ type Report struct {
 
 // HolderReport is one of a keeper's holders.
 type HolderReport struct {
-	Name, Job   string
-	State       State
-	Foreign     bool
-	Size        slurm.Amount
-	Slots, Busy int
+	Name, Job string
+	State     State
+	Foreign   bool
+	Slots     int
 }
 
 func (k *keeper) inspect(order inspection) Report {
 	report := Report{PID: os.Getpid(), Dir: k.recipeDir, Socket: k.stem + ".sock"}
 	k.quitting = k.quitting || order.All
 	for _, h := range k.Holders {
-		slots, busy := k.Busy(h)
 		if order.All || slices.Contains(order.Release, h.Name) {
 			k.Release(h)
 		}
-		report.Holders = append(report.Holders, HolderReport{h.Name, h.Job, h.State, h.Foreign, h.Size, slots, busy})
+		report.Holders = append(report.Holders, HolderReport{h.Name, h.Job, h.State, h.Foreign, len(k.slotsOf(h))})
 	}
 	return report
 }
@@ -47,9 +44,9 @@ func ask(stem string, order inspection) (report Report, answered bool) {
 	if err != nil {
 		return report, false
 	}
-	defer w.file.Close()
+	defer w.Close()
 	send(w, request{Inspect: &order})
-	_ = w.file.SetReadDeadline(time.Now().Add(3 * time.Second)) // it may have been suspended
+	_ = w.SetReadDeadline(time.Now().Add(3 * time.Second)) // it may have been suspended
 	var r reply
 	if w.decoder.Decode(&r) != nil || r.Report == nil {
 		return report, false

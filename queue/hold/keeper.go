@@ -3,6 +3,7 @@ package hold
 import (
 	"context"
 	"errors"
+	"net"
 	"os"
 	"os/signal"
 	"path/filepath"
@@ -53,26 +54,27 @@ type peer struct {
 	leaving bool
 }
 
-// Descriptors that a keeper is started with.
-const (
-	listenerFD = 3
-	lockFD     = 4
-)
+// lockFD is the lock that a keeper is started with.
+const lockFD = 3
 
 // Keep is the keeper's main function. It returns when nothing is held, open or wanted.
 func Keep(stem, recipeDir string) {
 	closeInherited()
+	stale, _ := filepath.Glob(stem + ".slot.*")
+	for _, path := range append(stale, stem+".sock") { // a killed keeper's
+		_ = os.Remove(path)
+	}
+	listener, err := atSocket(stem, net.Listen)
+	if err != nil {
+		return // the call finds no socket, and says so
+	}
 	k := &keeper{
 		Machine: Machine{NewName: newName}, stem: stem, recipeDir: recipeDir, posted: make(chan func(), 256),
 		peers: map[int]*peer{}, jobs: map[*Holder]*job{}, steps: map[*Slot]*step{}, lingerUntil: time.Now().Add(time.Second),
 	}
-	stale, _ := filepath.Glob(stem + ".slot.*")
-	for _, path := range stale {
-		_ = os.Remove(path)
-	}
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
-	go k.accept()
+	go k.accept(listener)
 	timer := time.NewTimer(time.Hour)
 	for {
 		due := k.decide()
@@ -108,7 +110,6 @@ func closeInherited() {
 			_ = syscall.Close(fd)
 		}
 	}
-	syscall.CloseOnExec(listenerFD)
 	syscall.CloseOnExec(lockFD)
 }
 
@@ -124,15 +125,14 @@ func (k *keeper) do(work func(context.Context) (finish func())) {
 	}()
 }
 
-func (k *keeper) accept() {
+func (k *keeper) accept(listener net.Listener) {
 	for id := 1; ; id++ {
-		fd, _, err := syscall.Accept(listenerFD)
+		conn, err := listener.Accept()
 		if err != nil {
-			time.Sleep(10 * time.Millisecond) // a signal, or a shortage of descriptors
+			time.Sleep(10 * time.Millisecond) // a shortage of descriptors
 			continue
 		}
-		syscall.CloseOnExec(fd)
-		p := &peer{wire: newWire(fd), id: id, uses: map[*Holder]State{}}
+		p := &peer{wire: newWire(conn), id: id, uses: map[*Holder]State{}}
 		k.posted <- func() { k.peers[p.id] = p }
 		go func() {
 			for {
@@ -151,7 +151,7 @@ func (k *keeper) drop(p *peer) {
 	k.Left(p.id, false)
 	p.wish = nil
 	delete(k.peers, p.id)
-	_ = p.file.Close()
+	_ = p.Close()
 }
 
 func (k *keeper) hear(p *peer, r request) {
@@ -205,7 +205,8 @@ func (k *keeper) learnSite(client *slurm.Client) {
 	k.do(func(ctx context.Context) func() {
 		site, err := client.Site(ctx, "")
 		return func() {
-			if k.learning = false; err == nil {
+			k.learning = false
+			if err == nil {
 				k.site = &site
 			}
 			for _, p := range k.peers {
@@ -243,7 +244,8 @@ func (k *keeper) decide() time.Time {
 			k.lend(action)
 		case Tell:
 			p := k.peers[action.Caller]
-			if send(p.wire, reply{Outlook: &action.Outlook}); action.Prospect == slot.Never && action.Reason != "" && p.wish.Allocation == "" {
+			send(p.wire, reply{Outlook: &action.Outlook})
+			if action.Prospect == slot.Never && action.Reason != "" && p.wish.Allocation == "" {
 				k.lingerUntil = time.Now().Add(p.wish.Policy.Idle)
 			}
 		}

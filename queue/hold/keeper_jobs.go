@@ -50,7 +50,8 @@ func (k *keeper) submit(s Submit) {
 		where.noteJob(Job{id.ID, s.Request.GPUs})
 		return func() {
 			k.jobs[h] = j
-			if k.Submitted(h, id.ID); h.State != Ended {
+			k.Submitted(h, id.ID)
+			if h.State != Ended {
 				k.announce(k.peers[s.Caller], h)
 				k.watch(h, j)
 			}
@@ -80,7 +81,8 @@ func (k *keeper) watch(h *Holder, j *job) {
 		for due := began.Add(time.Second); queue.Sleep(ctx, time.Until(due)); {
 			poll.After, poll.Urgent = queue.Latest(began, time.Now().Add(-time.Second)), time.Since(began) < startPatience
 			answer := j.slurm.Poll(ctx, poll)
-			if due = answer.RetryAt; !due.IsZero() {
+			due = answer.RetryAt
+			if !due.IsZero() {
 				continue
 			}
 			due = time.Now().Add(min(max(time.Since(began)/10, time.Second), 10*time.Second))
@@ -150,7 +152,8 @@ func (j *job) requeued(ctx context.Context, id string) bool {
 
 func (k *keeper) end(e End) {
 	h, j := e.Holder, k.jobs[e.Holder]
-	if delete(k.jobs, h); j == nil || h.Foreign {
+	delete(k.jobs, h)
+	if j == nil || h.Foreign {
 		return
 	}
 	if j.stop != nil {

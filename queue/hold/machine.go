@@ -194,7 +194,8 @@ func (m *Machine) Returned(caller, id int, spent, broken bool) {
 	}
 	s := m.slots[i]
 	s.Holder.LastUsed = m.now
-	if s.state, s.borrower = idle, nil; spent || s.Holder.State != Running {
+	s.state, s.borrower = idle, nil
+	if spent || s.Holder.State != Running {
 		m.close(s)
 	}
 	if broken && !s.Holder.Foreign {
@@ -211,7 +212,8 @@ func (m *Machine) close(s *Slot) {
 
 // Submitted says that Slurm has accepted a holder.
 func (m *Machine) Submitted(h *Holder, job string) {
-	if h.Job = job; h.State == Ended {
+	h.Job = job
+	if h.State == Ended {
 		m.act(End{Holder: h, Cancel: true})
 	} else if h.State == Submitting {
 		m.enter(h, Pending)
@@ -240,9 +242,6 @@ func (m *Machine) failForeign(h *Holder, away bool, said string) {
 	}
 	m.terms[h.Key].refusals = append(m.terms[h.Key].refusals, r)
 }
-
-// Observed is Slurm's record of a holder that has not started, or nil if it has none.
-func (m *Machine) Observed(h *Holder, record *slurm.Record) { m.observe(h, record) }
 
 // Started says that a holder runs, and what it was given.
 func (m *Machine) Started(h *Holder, allocation slurm.Allocation) {
@@ -274,15 +273,14 @@ func (m *Machine) Started(h *Holder, allocation slurm.Allocation) {
 // Lost says that a holder has ended, or is of no more use.
 func (m *Machine) Lost(h *Holder) {
 	if h.waits() {
-		m.observe(h, nil)
+		m.Observed(h, nil)
 		return
 	}
 	h.urgent = true
 	m.enter(h, Draining)
-	if t := m.terms[h.Key]; !h.proven() && h.steps > 0 && !h.full {
-		if h.full, t.losses = true, t.losses+1; t.losses >= mostLosses {
-			m.refuse(h.For, "steps do not start in held allocations")
-		}
+	if !h.proven() && h.steps > 0 && !h.full {
+		h.full = true
+		m.countLoss(h, "steps do not start in held allocations")
 	}
 }
 
@@ -333,16 +331,6 @@ func (m *Machine) slotsOf(h *Holder) (slots []*Slot) {
 		}
 	}
 	return slots
-}
-
-// Busy counts a holder's slots, and those of them that a call is using.
-func (m *Machine) Busy(h *Holder) (slots, busy int) {
-	for _, s := range m.slotsOf(h) {
-		if slots++; s.state == lent {
-			busy++
-		}
-	}
-	return slots, busy
 }
 
 // Empty reports whether nothing is held, open or wanted.

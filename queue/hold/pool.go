@@ -135,12 +135,14 @@ func (p *Pool) Supply(need slot.Need) slot.Supply {
 	} else if need.Request != p.wish.Request || wish.Turn == 0 {
 		plan := p.Call.Plan(need.Request)
 		wish.Turn, wish.Key, wish.CPUs, message.Plan = wish.Turn+1, p.key(plan), cpusPerTask(plan, need.Request), &plan
-		if p.unholdable = Unholdable(p.Call.Job, plan, need.Request, p.Policy); p.Allocation != "" {
+		p.unholdable = Unholdable(p.Call.Job, plan, need.Request, p.Policy)
+		if p.Allocation != "" {
 			p.unholdable = p.cannotStep(plan, need.Request)
 		}
 		p.outlook, p.asked = nil, time.Now()
 	}
-	if wish.Slots = min(wish.Slots, mostSlots, cmp.Or(p.Policy.CPUs, mostSlots)+1); p.unholdable != "" || p.broken != nil {
+	wish.Slots = min(wish.Slots, mostSlots, cmp.Or(p.Policy.CPUs, mostSlots)+1)
+	if p.unholdable != "" || p.broken != nil {
 		wish.Slots = 0
 	}
 	if p.line == nil && (wish.Slots > 0 || wish.Blocked && !p.wish.Blocked) && p.broken == nil {
@@ -179,7 +181,8 @@ func (p *Pool) connect(orStart bool) *hello {
 	}
 	stem, err := stemOf(p.recipeDir, p.Slurm.Env)
 	var w *wire
-	switch p.connections++; {
+	p.connections++
+	switch {
 	case err != nil:
 	case p.connections > mostConnections:
 		err = errors.New("the process that keeps slots open keeps ending")
@@ -247,5 +250,5 @@ func (p *Pool) Close() {
 	case <-p.line.bye:
 	case <-time.After(byePatience):
 	}
-	_ = p.line.file.Close()
+	_ = p.line.Close()
 }

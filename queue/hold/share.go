@@ -41,7 +41,8 @@ func (m *Machine) rooms() (rooms []*room) {
 				if s.Holder != h || s.Node != node.Name {
 					continue
 				}
-				switch r.free = plus(r.free, -1, s.Size); s.state {
+				r.free = plus(r.free, -1, s.Size)
+				switch s.state {
 				case closing:
 					r.freeing = plus(r.freeing, 1, s.Size)
 				case idle, opening:
@@ -66,7 +67,8 @@ func (m *Machine) share() {
 	}
 	for _, s := range m.slots {
 		if c := s.borrower; c != nil {
-			if c.cpus += s.Size.CPUs; s.lentFor == c.Request {
+			c.cpus += s.Size.CPUs
+			if s.lentFor == c.Request {
 				c.has++
 			}
 		}
@@ -81,8 +83,10 @@ func (m *Machine) share() {
 		if poorest == nil {
 			return
 		}
-		if poorest.passed = !m.serve(poorest, rooms); !poorest.passed {
+		if m.serve(poorest, rooms) {
 			poorest.cpus += poorest.demand.CPUs
+		} else {
+			poorest.passed = true
 		}
 	}
 }
@@ -203,7 +207,8 @@ func (m *Machine) abandonSlowSlots() {
 		if s.state != opening || h.Foreign || !m.after(queue.Latest(s.since, h.lastOpened).Add(openPatience)) {
 			continue
 		}
-		if m.close(s); h.proven() {
+		m.close(s)
+		if h.proven() {
 			h.full = true
 		} else {
 			m.forbid(h, "one has not started in "+queue.Clock(openPatience))

@@ -65,8 +65,8 @@ func (p place) create() (err error) {
 }
 
 func (p place) script(idle time.Duration, withEnv bool) string {
-	return fmt.Sprintf("#!%s -p\ndir=%s idle=%d with_env=%s\n%s",
-		runner.Bash, runner.Quote(string(p)), (idle+time.Second-1)/time.Second, map[bool]string{true: "1"}[withEnv], holderScript)
+	return fmt.Sprintf("#!%s -p\ndir=%s idle=%d with_env=%t\n%s",
+		runner.Bash, runner.Quote(string(p)), (idle+time.Second-1)/time.Second, withEnv, holderScript)
 }
 
 // ready reports whether the holder runs, with its environment if that was asked for. An error means that it has ended.

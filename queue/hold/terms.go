@@ -149,6 +149,14 @@ func (m *Machine) shrink(h *Holder, topic slurm.Topic, said string) {
 	}
 }
 
+// countLoss refuses a demand whose holders keep failing.
+func (m *Machine) countLoss(h *Holder, reason string) {
+	m.terms[h.Key].losses++
+	if m.terms[h.Key].losses >= mostLosses {
+		m.refuse(h.For, reason)
+	}
+}
+
 func (m *Machine) refuse(d demand, reason string) {
 	t := m.terms[d.key]
 	t.refusals, t.losses = append(t.refusals, &refusal{demand: d, prospect: slot.Never, reason: reason, until: m.now.Add(remembered)}), 0

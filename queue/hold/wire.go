@@ -1,9 +1,11 @@
 package hold
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -77,62 +79,46 @@ type offer struct {
 	Limits          slurm.Config
 }
 
+// wire is one connection, from either end.
 type wire struct {
-	file    *os.File
+	net.Conn
 	decoder *json.Decoder
 }
 
-func newWire(fd int) *wire {
-	_ = syscall.SetNonblock(fd, true) // it cannot fail on a socket that is open
-	file := os.NewFile(uintptr(fd), "keeper")
-	return &wire{file, json.NewDecoder(file)}
-}
+func newWire(conn net.Conn) *wire { return &wire{conn, json.NewDecoder(conn)} }
 
 // send gives up on a peer that has stopped reading, which then finds the line closed.
 func send[Message request | reply](w *wire, message Message) {
-	_ = w.file.SetWriteDeadline(time.Now().Add(2 * time.Second))
-	if json.NewEncoder(w.file).Encode(message) != nil {
-		_ = w.file.Close()
+	_ = w.SetWriteDeadline(time.Now().Add(2 * time.Second))
+	if json.NewEncoder(w).Encode(message) != nil {
+		_ = w.Close()
 	}
-}
-
-func socket() (int, error) {
-	syscall.ForkLock.RLock()
-	defer syscall.ForkLock.RUnlock()
-	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
-	if err == nil {
-		syscall.CloseOnExec(fd)
-	}
-	return fd, err
 }
 
 // longestSocketPath is what fits in a socket's address on every system.
 const longestSocketPath = 103
 
-// atSocket binds or connects to a keeper's socket. A path that is too long goes by way of its open folder.
-func atSocket(stem string, fd int, act func(int, syscall.Sockaddr) error) error {
+// atSocket dials or listens at a keeper's socket. A path that is too long goes by way of its open folder.
+func atSocket[Socket any](stem string, open func(network, address string) (Socket, error)) (none Socket, _ error) {
 	path := stem + ".sock"
 	if len(path) > longestSocketPath {
 		dir, err := os.Open(filepath.Dir(path))
 		if err != nil {
-			return err
+			return none, err
 		}
 		defer dir.Close()
 		path = fmt.Sprintf("/proc/self/fd/%d/%s", dir.Fd(), filepath.Base(path))
 	}
-	return act(fd, &syscall.SockaddrUnix{Name: path})
+	return open("unix", path)
 }
 
 // dial reaches the keeper whose files start with stem.
 func dial(stem string) (*wire, error) {
-	fd, err := socket()
+	conn, err := atSocket(stem, net.Dial)
 	if err != nil {
 		return nil, err
 	}
-	if err := atSocket(stem, fd, syscall.Connect); err != nil {
-		return nil, errors.Join(err, syscall.Close(fd))
-	}
-	return newWire(fd), nil
+	return newWire(conn), nil
 }
 
 const keeperPrefix = "keeper."
@@ -150,15 +136,16 @@ func stemOf(recipeDir string, env []string) (string, error) {
 // KeepFlag starts the program as a keeper: it is followed by the keeper's stem and the recipe's folder.
 const KeepFlag = "--keep-slots"
 
-// dialOrStart starts a keeper if there is none. Whoever gets its lock does, and hands it the lock and the socket.
+// dialOrStart starts a keeper if there is none. Whoever gets its lock does, and hands it the lock.
 func dialOrStart(stem, recipeDir string) (*wire, error) {
 	for began := time.Now(); ; time.Sleep(2 * time.Millisecond) {
-		w, err := dial(stem)
-		if err == nil {
+		w, errDial := dial(stem)
+		if errDial == nil {
 			return w, nil
 		}
-		if err = start(stem, recipeDir); err != nil && !errors.Is(err, syscall.EWOULDBLOCK) || time.Since(began) > 3*time.Second {
-			return nil, fmt.Errorf("cannot start the process that keeps slots open: %w", err)
+		err := start(stem, recipeDir)
+		if err != nil && !errors.Is(err, syscall.EWOULDBLOCK) || time.Since(began) > 3*time.Second {
+			return nil, fmt.Errorf("cannot start the process that keeps slots open: %w", cmp.Or(err, errDial))
 		}
 	}
 }
@@ -176,20 +163,13 @@ func start(stem, recipeDir string) error {
 	if current, _ := os.Stat(lock.Name()); !os.SameFile(opened, current) {
 		return syscall.EWOULDBLOCK // the last keeper has just removed it
 	}
-	self, errSelf := os.Executable()
-	fd, errSocket := socket()
-	if err := errors.Join(errSelf, errSocket); err != nil {
-		return err
-	}
-	listener := os.NewFile(uintptr(fd), "listener")
-	defer listener.Close()
-	_ = os.Remove(stem + ".sock") // a killed keeper's
-	if err := errors.Join(atSocket(stem, fd, syscall.Bind), syscall.Listen(fd, syscall.SOMAXCONN)); err != nil {
+	self, err := os.Executable()
+	if err != nil {
 		return err
 	}
 	keeper := exec.Command(self, KeepFlag, stem, recipeDir)
-	keeper.Dir, keeper.ExtraFiles, keeper.SysProcAttr = "/", []*os.File{listener, lock}, &syscall.SysProcAttr{Setsid: true}
-	keeper.Env = unmarked(os.Environ())
+	keeper.Dir, keeper.Env = "/", unmarked(os.Environ())
+	keeper.ExtraFiles, keeper.SysProcAttr = []*os.File{lock}, &syscall.SysProcAttr{Setsid: true}
 	if err := keeper.Start(); err != nil {
 		return err
 	}
@@ -199,5 +179,8 @@ func start(stem, recipeDir string) error {
 
 // unmarked keeps a keeper and its sruns from being taken for what a task has left behind.
 func unmarked(env []string) []string {
-	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool { return strings.Contains(pair[:min(len(pair), 17)], "KALDIQ_RUN=") })
+	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
+		name, _, _ := strings.Cut(pair, "=")
+		return strings.HasSuffix(name, "KALDIQ_RUN")
+	})
 }
