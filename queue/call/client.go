@@ -77,7 +77,7 @@ func (c *client) newBackend() backend.Backend {
 	options := hold.Options{Call: c.Call, Work: c.work, Slurm: c.slurm, Policy: holdPolicy(c.settings)}
 	switch c.call.Backend {
 	case journal.OnLocal:
-		return c.slots(local.New(c.Job, c.work, c.recorder.Stash, func(message string) { c.Notice("local", message) }), c.work)
+		return c.slots(local.New(c.Job, c.work, func(message string) { c.Notice("local", message) }), c.work)
 	case journal.OnStep:
 		options.Allocation, options.Policy = c.allocation, hold.Policy{Idle: cmp.Or(c.settings.Hold, stepIdle)}
 		return c.slots(hold.New(options), c.work)

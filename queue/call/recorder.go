@@ -28,8 +28,6 @@ type Listener struct {
 	Finished func(queue.Outcome)
 	// More brings a growing call's tasks, until it is closed.
 	More <-chan Batch
-	// Stash, if set, may take the stdout of local tasks in place of their files.
-	Stash *folder.Stash
 }
 
 // count adds a task's last attempt to a summary.

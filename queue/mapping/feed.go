@@ -161,8 +161,6 @@ type pruner struct {
 	order  *order
 	kept   []printedTask
 	bytes  int64
-	// logsAreRead says that someone may be about to open the log of a task that has been printed.
-	logsAreRead bool
 }
 
 type printedTask struct {
@@ -171,9 +169,6 @@ type printedTask struct {
 }
 
 func (p *pruner) printed(task queue.Task, size int64) {
-	if !p.logsAreRead {
-		p.folder.stash.TakeBeside(p.folder.log(task), p.folder.output(task))
-	}
 	if _, inputOpen, _ := p.order.status(); !inputOpen || !p.folder.temporary {
 		return
 	}

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"kaldiq/queue"
-	"kaldiq/queue/folder"
 	"kaldiq/queue/text"
 )
 
@@ -23,9 +22,7 @@ type workFolder struct {
 	// variable stands for a task's number, and is not part of any path.
 	variable string
 	// temporary says that we chose the folder, and remove it unless something fails.
-	temporary bool
-	// stash is set only then.
-	stash           *folder.Stash
+	temporary       bool
 	commands, items queue.Table
 }
 
@@ -35,7 +32,6 @@ func newFolder(named string) *workFolder {
 	f := &workFolder{dir: strings.TrimSuffix(named, "/"), variable: "TASK", temporary: named == ""}
 	if f.temporary {
 		f.dir = "kaldiq-map-" + randomName()
-		f.stash = folder.NewStash(f.dir)
 	}
 	here, _ := os.Getwd()
 	for strings.Contains(here+"/"+f.dir, f.variable) {
@@ -118,6 +114,6 @@ func (f *workFolder) flush() error { return errors.Join(f.commands.Flush(), f.it
 
 // forget removes a task's output and log. If that fails, they go with the folder.
 func (f *workFolder) forget(task queue.Task) {
-	f.stash.Remove(f.log(task))
-	f.stash.Remove(f.output(task))
+	_ = os.Remove(f.log(task))
+	_ = os.Remove(f.output(task))
 }

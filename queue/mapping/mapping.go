@@ -72,9 +72,6 @@ func (m *Map) Run(ctx context.Context) (result Result, err error) {
 	}
 	if keep {
 		result.Kept = r.folder.dir
-		if failed := r.folder.stash.Save(); failed != nil {
-			m.Display.Say("warning: some finished items will run again if you resume: " + failed.Error())
-		}
 	} else if r.folder.temporary {
 		if failed := os.RemoveAll(r.folder.dir); failed != nil {
 			m.Display.Say("warning: cannot remove the work folder: " + failed.Error())

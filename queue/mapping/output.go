@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"time"
 
@@ -126,10 +127,10 @@ func (p *printer) openOutput(ctx context.Context, path string, e ending) (io.Rea
 	} else if p.remote {
 		folder.Freshen(path)
 	}
-	file, err := p.folder.stash.Open(path)
+	file, err := folder.OpenPlain(path, os.O_RDONLY)
 	for began := time.Now(); ok && p.remote && errors.Is(err, fs.ErrNotExist) && time.Since(began) < visiblePatience && queue.Sleep(ctx, 200*time.Millisecond); {
 		folder.FreshenFolder(filepath.Dir(path))
-		file, err = p.folder.stash.Open(path)
+		file, err = folder.OpenPlain(path, os.O_RDONLY)
 	}
 	return file, err
 }

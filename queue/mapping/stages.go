@@ -42,7 +42,7 @@ func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary
 		}
 	}
 	f.pace = paceFor(&r.Tasks)
-	out, old := r.newPrinter(&r.Tasks, f.first.layout, to), &pruner{folder: r.folder, order: f.order, logsAreRead: r.JSON || r.Tasks.Follow}
+	out, old := r.newPrinter(&r.Tasks, f.first.layout, to), &pruner{folder: r.folder, order: f.order}
 	awaitPrinter := inBackground(ctx, func() { r.outputEnded(out.printAll(ctx, f.order, old.printed)) })
 	defer awaitPrinter()
 	defer f.order.end()
@@ -80,7 +80,6 @@ func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
 		return ui.Summary{}, err
 	}
 	listener := ListenerOf(job, r.Display)
-	listener.Stash = r.folder.stash
 	listener.Finished = func(o queue.Outcome) { f.order.finished(o.Task, endingOf(o)) }
 	r.Tasks.Pick = queue.PickAll // the feeder has picked
 	if !job.Growing {

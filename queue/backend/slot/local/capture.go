@@ -26,8 +26,8 @@ type capture struct {
 	over atomic.Bool
 }
 
-func newCapture(stash *folder.Stash, path string) (*capture, error) {
-	file, err := stash.Create(path)
+func newCapture(path string) (*capture, error) {
+	file, err := folder.OpenPlain(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return nil, err
 	}

@@ -19,7 +19,6 @@ import (
 type Pool struct {
 	job    *queue.Job
 	work   *folder.Work
-	stash  *folder.Stash
 	notice func(string)
 	// lent counts the slots that are out, in all and by request.
 	out  int
@@ -36,8 +35,8 @@ type Pool struct {
 }
 
 // New returns the pool of one call.
-func New(job *queue.Job, work *folder.Work, stash *folder.Stash, notice func(string)) *Pool {
-	p := &Pool{job: job, work: work, stash: stash, notice: notice, lent: map[queue.Resources]int{}, commands: job.Commands()}
+func New(job *queue.Job, work *folder.Work, notice func(string)) *Pool {
+	p := &Pool{job: job, work: work, notice: notice, lent: map[queue.Resources]int{}, commands: job.Commands()}
 	p.host, _ = os.Hostname()
 	p.env = append(slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		// The caller's options would make "a; b" stop at a, say, which they do not on Slurm.

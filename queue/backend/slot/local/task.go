@@ -148,7 +148,7 @@ func (t *task) openFiles() (stdout *capture, err error) {
 	if job.Stdout == "" {
 		return nil, nil
 	}
-	return newCapture(t.pool.stash, queue.FileOf(job.Stdout, t.id.Task))
+	return newCapture(queue.FileOf(job.Stdout, t.id.Task))
 }
 
 // longestArgument is less than Linux allows.
