@@ -35,6 +35,9 @@ const standIn = "%KALDIQ_TYPED_VALUE%"
 
 func fill(body, value string) ([]string, error) {
 	body = strings.ReplaceAll(body, "${0}", "$0")
+	if body == "$0" { // the value is the flags themselves
+		return Split(value)
+	}
 	plain := text.Plain(value)
 	switch inSum, inCommand := usesOfValue(body); {
 	case inSum && (!plain || !startsWithDigit(value)): // the shell would take a word for a variable, and so for 0

@@ -126,3 +126,22 @@ func TestSubmitter(t *testing.T) {
 		wantError(t, line, err, "x.conf:2", want)
 	}
 }
+
+func TestValueThatIsTheWholeRuleIsSplit(t *testing.T) {
+	inFolder(t, nil)
+	for _, c := range []struct{ body, value, want string }{
+		{"$0", "'--partition=gpu'", "--partition=gpu"},
+		{"${0}", `-p gpu --comment="a b" -x n[1-2]`, "-p gpu '--comment=a b' -x 'n[1-2]'"},
+		{"$0", "", ""},
+		{`"$0"`, "--comment=a b", "'--comment=a b'"},
+	} {
+		if got, err := apply(c.body, c.value); err != nil || text.QuoteAll(got) != c.want {
+			t.Errorf("%s with %q: got %q, %v; want %s", c.body, c.value, got, err, c.want)
+		}
+	}
+	for _, value := range []string{"-p $(touch y)", "-p a; touch y"} {
+		_, err := apply("$0", value)
+		wantError(t, value, err, "x.conf:7", "quotes")
+	}
+	wantNothingRun(t)
+}

@@ -3,13 +3,13 @@ package call
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
 
 	"kaldiq/conf"
 	"kaldiq/queue"
+	"kaldiq/queue/kaldi"
 	"kaldiq/queue/slurm"
 )
 
@@ -76,9 +76,6 @@ func newPlan(rules *conf.Rules, choices conf.Choices, short, extra []string) (sl
 		}
 		flags = append(flags, given...)
 	}
-	if err := refuseGridEngine(rules, program, flags); err != nil {
-		return slurm.Plan{}, err
-	}
 	byRules := len(flags)
 	flags = append(flags, slurm.ParseFlags(short, "the command line")...)
 	for _, line := range extra {
@@ -93,39 +90,8 @@ func newPlan(rules *conf.Rules, choices conf.Choices, short, extra []string) (sl
 	for i := byRules; i < len(flags); i++ {
 		flags[i].Extra = true
 	}
+	if err := kaldi.RefuseGridEngine(rules, program, flags); err != nil {
+		return slurm.Plan{}, err
+	}
 	return slurm.NewPlan(slices.Concat(submitter.Shell, program), flags, rules.Options, os.Environ())
-}
-
-// refuseGridEngine spots rules that were written for queue.pl.
-func refuseGridEngine(rules *conf.Rules, program []string, flags slurm.Flags) error {
-	if len(program) > 0 && filepath.Base(program[0]) == "qsub" {
-		return fmt.Errorf("%s is for Grid Engine (its command is qsub), and kaldiq submits only to Slurm; kaldiq init writes a conf/slurm.conf to use instead", rules.Path)
-	}
-	for i, flag := range flags {
-		switch {
-		case flag.Words[0] == "-l" && i+1 < len(flags):
-			return fmt.Errorf("%s: -l %s is for Grid Engine; in Slurm that is %s", flag.Source, flags[i+1].Words[0], slurmFor(flags[i+1].Words))
-		case flag.Words[0] == "-pe":
-			return fmt.Errorf("%s: -pe is for Grid Engine; in Slurm that is --cpus-per-task", flag.Source)
-		}
-	}
-	return nil
-}
-
-// slurmFor translates the values of Grid Engine's -l.
-func slurmFor(resources []string) string {
-	var options []string
-	for item := range strings.SplitSeq(strings.Join(resources, ","), ",") {
-		name, value, _ := strings.Cut(item, "=")
-		option := map[string]string{
-			"mem_free": "--mem", "ram_free": "--mem", "h_vmem": "--mem", "gpu": "--gpu", "h_rt": "--time", "hostname": "--nodelist", "arch": "--constraint",
-		}[name]
-		if option += " " + value; option[0] == '-' && !slices.Contains(options, option) {
-			options = append(options, option)
-		}
-	}
-	if options == nil {
-		return "--mem, --gpu or one of sbatch's own flags"
-	}
-	return strings.Join(options, " ")
 }

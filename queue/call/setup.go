@@ -139,7 +139,7 @@ func (s *Setup) applyOptions() error {
 	s.Notices = append(s.Notices, rules.Misspelt(choices)...)
 	if len(options.Resources) > 0 {
 		s.Notices = append(s.Notices, fmt.Sprintf("warning: ignoring -l %s, which only Grid Engine understands; use %s",
-			strings.Join(options.Resources, ","), slurmFor(options.Resources)))
+			strings.Join(options.Resources, ","), kaldi.SlurmFor(options.Resources)))
 	}
 	return nil
 }

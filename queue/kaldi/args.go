@@ -22,7 +22,7 @@ const MaxCommand = 1_000_000
 type Options struct {
 	// Values has the --options, and the Grid Engine habits that mean one of them.
 	Values []conf.Value
-	// Short has the other one-dash options, each followed by its value.
+	// Short has the other one-dash options, each followed by its value if it takes one.
 	Short []string
 	// Resources has the values of -l, which only Grid Engine understands.
 	Resources []string
@@ -76,12 +76,12 @@ func (o *Options) Take(words []string) ([]string, error) {
 		option, rest = option[:2], append([]string{option[2:]}, rest...)
 	}
 	values := 1
-	switch option {
-	case "-V":
+	switch {
+	case qsubFlags[option].bare:
 		values = 0
-	case "-pe":
+	case option == "-pe":
 		values = 2
-	case "-", "--":
+	case option == "-" || option == "--":
 		return nil, fmt.Errorf("%q is not an option; %s", option, usage)
 	}
 	if len(rest) < values {
@@ -98,7 +98,7 @@ func (o *Options) Take(words []string) ([]string, error) {
 	case strings.HasPrefix(option, "--"):
 		o.Values = append(o.Values, conf.Value{Name: conf.Canonical(option[2:]), Text: rest[0]})
 	default:
-		o.Short = append(o.Short, option, rest[0])
+		o.Short = append(append(o.Short, option), rest[:values]...)
 	}
 	return rest[values:], nil
 }
@@ -107,14 +107,13 @@ func (o *Options) Take(words []string) ([]string, error) {
 func hasJoinedValue(option string) bool {
 	const (
 		lettersWithValue = "AaBbCcDdeFGiJLlMmNnopqStwx" // sbatch's, and -l
-		gridEngine       = "ac ar binding ckpt dc dl masterq now pe pty tc wd"
 		sbatch           = "account array begin comment constraint cpus-per-task dependency exclude nodelist nodes ntasks partition qos"
 	)
-	if len(option) < 3 || !strings.Contains(lettersWithValue, option[1:2]) {
+	if _, isQsubs := qsubFlags[option]; isQsubs || len(option) < 3 || !strings.Contains(lettersWithValue, option[1:2]) {
 		return false
 	}
 	name := conf.Canonical(option[1:])
-	return !slices.Contains(strings.Fields(gridEngine+" "+sbatch), name) && !conf.IsSetting(name) && !conf.Builtin().Has(name)
+	return !slices.Contains(strings.Fields(sbatch), name) && !conf.IsSetting(name) && !conf.Builtin().Has(name)
 }
 
 // TakeAll reads words that must all be options.

@@ -263,13 +263,17 @@ func CountGPUs(gres string) int {
 	return total
 }
 
-// ParseTime reads a time limit: M, M:S, H:M:S, D-H, D-H:M or D-H:M:S. No limit is 0.
+// ParseTime reads a time limit: M, M:S, H:M:S, D-, D-H, D-H:M or D-H:M:S. No limit is 0,
+// and so is one of over ten years, which leaves room to multiply the others.
 func ParseTime(value string) (time.Duration, bool) {
 	switch strings.ToUpper(value) {
 	case "UNLIMITED", "INFINITE", "-1":
 		return 0, true
 	}
 	const day = 24 * time.Hour
+	if strings.HasSuffix(value, "-") {
+		value += "0"
+	}
 	fields, units := strings.Split(value, ":"), []time.Duration{time.Minute, time.Second}
 	if days, hours, hasDays := strings.Cut(fields[0], "-"); hasDays {
 		fields, units = append([]string{days, hours}, fields[1:]...), []time.Duration{day, time.Hour, time.Minute, time.Second}
@@ -277,12 +281,18 @@ func ParseTime(value string) (time.Duration, bool) {
 		units = []time.Duration{time.Hour, time.Minute, time.Second}
 	}
 	var total time.Duration
+	endless := false
 	for i, field := range fields {
-		n, err := strconv.ParseInt(field, 10, 32)
-		if err != nil || n < 0 || i >= len(units) || time.Duration(n) > 3650*day/units[i] {
+		n, err := strconv.ParseUint(field, 10, 63)
+		if err != nil || i >= len(units) {
 			return 0, false
 		}
-		total += time.Duration(n) * units[i]
+		count := time.Duration(n) //nolint:gosec // it has 63 bits
+		endless = endless || count > 3650*day/units[i]
+		total += count * units[i]
+	}
+	if endless {
+		return 0, true
 	}
 	return total, true
 }

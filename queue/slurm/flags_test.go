@@ -64,13 +64,13 @@ func TestCountGPUs(t *testing.T) {
 func TestParseTime(t *testing.T) {
 	for value, want := range map[string]string{
 		"30": "30m", "30:15": "30m15s", "4:0:0": "4h", "100:00:00": "100h", "2-3": "51h", "2-3:04": "51h4m", "2-3:04:05": "51h4m5s",
-		"0": "0s", "UNLIMITED": "0s", "infinite": "0s", "-1": "0s",
+		"0": "0s", "UNLIMITED": "0s", "infinite": "0s", "-1": "0s", "1-": "24h", "0-": "0s", "1:99": "2m39s", "9999-0": "0s", "99999999": "0s",
 	} {
 		if got, ok := ParseTime(value); !ok || queue.Clock(got) != want {
 			t.Errorf("%s: got %v, %v; want %s", value, got, ok, want)
 		}
 	}
-	for _, value := range []string{"", "2h", "1.5", "-5", "1:", "1:2:3:4", "1-2:3:4:5", "1-2-3", "1:-2", "999999-0", "N/A"} {
+	for _, value := range []string{"", "2h", "1.5", "-5", "1:", "1:2:3:4", "1-2:3:4:5", "1-2-3", "1:-2", "-", "1--", "1-:", "1:2-", "+5", "N/A"} {
 		if got, ok := ParseTime(value); ok {
 			t.Errorf("%q: got %v", value, got)
 		}
