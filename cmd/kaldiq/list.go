@@ -8,6 +8,7 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
 )
@@ -35,7 +36,7 @@ func listCommand() *cli.Command {
 		if err := printList(list.Experiments, list.All, c.Bool("json")); err != nil {
 			return err
 		}
-		orphans := slices.DeleteFunc(list.Unfinished, func(path string) bool { return verified || call.ClientLives(c.Context, path) })
+		orphans := slices.DeleteFunc(list.Unfinished, func(path string) bool { return verified || call.ClientOf(c.Context, path) == folder.Present })
 		if len(orphans) > 0 {
 			say("warning: pending and running counts may be stale: no client is left for %s; --verify asks Slurm, and `%s` takes over",
 				report.Count(len(orphans), "call"), sameSelection(c, "attach"))

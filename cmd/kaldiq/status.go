@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -14,6 +15,7 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
@@ -56,7 +58,7 @@ type statusLine struct {
 	Step        string          `json:"step"`
 	Log         string          `json:"log"`
 	Backend     journal.Backend `json:"backend"`
-	ClientAlive bool            `json:"client_alive"`
+	ClientAlive *bool           `json:"client_alive"`
 	Host        string          `json:"host"`
 	PID         int             `json:"pid"`
 	Jobs        []string        `json:"slurm_jobs"`
@@ -72,7 +74,7 @@ type statusLine struct {
 func newStatusLine(experiment string, s call.Status) statusLine {
 	n := s.Counts
 	line := statusLine{
-		Experiment: experiment, Step: report.StepOf(s.Log, s.Var), Log: s.Log, Backend: s.Backend, ClientAlive: s.ClientAlive, Host: s.Host, PID: s.PID,
+		Experiment: experiment, Step: report.StepOf(s.Log, s.Var), Log: s.Log, Backend: s.Backend, Host: s.Host, PID: s.PID,
 		Jobs: append([]string{}, s.Jobs...), Nodes: append([]string{}, s.Nodes...), Elapsed: int(time.Since(s.Began).Seconds()),
 		Counts: report.Counts{
 			Staged: n[queue.Staged], Pending: n[queue.Pending], Running: n[queue.Running],
@@ -81,6 +83,9 @@ func newStatusLine(experiment string, s call.Status) statusLine {
 	}
 	for _, count := range n {
 		line.Total += count
+	}
+	if s.Client != folder.Unknown {
+		line.ClientAlive = new(s.Client == folder.Present)
 	}
 	if s.Reason != "" {
 		line.Reason = &s.Reason
@@ -166,8 +171,10 @@ func printCallStatus(out *screen.Screen, line statusLine, s call.Status) {
 	out.Prose(screen.Plain, "  time:    ", times)
 	client := fmt.Sprintf("process %d on %s", s.PID, s.Host)
 	switch {
-	case s.ClientAlive:
+	case s.Client == folder.Present:
 		out.Prose(screen.Plain, "  client:  ", "alive, "+client)
+	case s.Client == folder.Unknown:
+		out.Prose(screen.Yellow, "  client:  ", client+" gives no sign of life; "+cmp.Or(s.Attach, "kaldiq attach")+" takes over if it has gone")
 	case s.Attach != "":
 		out.Prose(screen.Red, "  client:  ", "gone; to take over: "+s.Attach)
 	default:

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/slurm"
 	"kaldiq/queue/text"
@@ -80,7 +81,7 @@ func (c Canceller) CancelAll(ctx context.Context, paths []string) error {
 	}
 	// A client that lost its holder before it had stopped would ask for another.
 	for began := time.Now(); time.Since(began) < clientPatience; queue.Sleep(ctx, 50*time.Millisecond) {
-		if !slices.ContainsFunc(calls, func(s *stored) bool { return s != nil && ClientLives(ctx, s.work.Journal()) }) {
+		if !slices.ContainsFunc(calls, func(s *stored) bool { return s != nil && ClientOf(ctx, s.work.Journal()) != folder.Gone }) {
 			break
 		}
 	}

@@ -174,7 +174,7 @@ func AttachCommand(queueDir string) string {
 }
 
 // leave lets go of a call that has not ended.
-func (c *client) leave() error { return errors.Join(c.journal.Close(), c.owner.Release()) }
+func (c *client) leave() error { return errors.Join(c.journal.Close(), c.owner.Leave()) }
 
 // end leaves the journal, and nothing else. The results stay if that could not be written.
 func (c *client) end() error {

@@ -81,6 +81,11 @@ func (l *loop) run(ctx context.Context) error {
 		if l.Done() {
 			return l.failure
 		}
+		if l.blind && l.isAway() {
+			l.Notice("storage", folder.ErrAway.Error()+"; still waiting, and its jobs run on")
+			queue.Sleep(ctx, l.Job.Poll)
+			continue
+		}
 		if l.Stopping() && l.giveUpAt.IsZero() {
 			l.giveUpAt = time.Now().Add(l.stopPatience)
 			_ = l.files.Stop() // the backend cancels them in any case
@@ -91,7 +96,7 @@ func (l *loop) run(ctx context.Context) error {
 			l.fail(err)
 			continue
 		}
-		if err := l.Commit(); err != nil && !errors.Is(err, folder.ErrReplaced) {
+		if err := l.Commit(); err != nil && !errors.Is(err, folder.ErrReplaced) && !errors.Is(err, folder.ErrAway) {
 			l.Notice("journal", err.Error()+"; still waiting for the tasks, and will try again")
 		}
 		l.audience.Idle(l.Engine)
@@ -121,6 +126,9 @@ func (l *loop) heed(ctx context.Context) error {
 	}
 	return nil
 }
+
+// isAway reports whether we are to wait for the storage, because what seems to be missing from it may not be.
+func (l *loop) isAway() bool { return !l.Stopping() && errors.Is(l.owned(), folder.ErrAway) }
 
 func (l *loop) fail(err error) {
 	l.failure = err

@@ -28,7 +28,7 @@ func (l *loop) Commit() error {
 	if !l.journal.Pending() {
 		return nil
 	}
-	if err := l.owned(); errors.Is(err, folder.ErrReplaced) {
+	if err := l.owned(); errors.Is(err, folder.ErrReplaced) || errors.Is(err, folder.ErrAway) && !l.Stopping() {
 		return err
 	}
 	if err := l.journal.Flush(); err != nil {

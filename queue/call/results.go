@@ -28,6 +28,8 @@ type results struct {
 	// scanned is when the last scan began. A burst of results must not keep us scanning a large folder before rested.
 	scanned, rested time.Time
 	woken           bool
+	// blind says that the last scan failed.
+	blind bool
 	// batch is how many runs a scan reads before it judges and forgets them.
 	// Many jobs can write results faster than we read them, and the backlog must not all be in memory.
 	batch int
@@ -68,24 +70,40 @@ func (l *loop) judge(patience engine.Patience) {
 		l.heedCancel()
 		l.Tell(engine.Tick{Patience: patience})
 		l.drain()
-		seals, cuts := l.seals, l.cuts
-		again = len(seals)+len(cuts) > 0 || l.changed && patience != engine.Patient
-		l.seals, l.cuts, l.changed = nil, nil, false
-		if len(seals)+len(cuts) > 0 {
-			l.refresh() // a pack may have gone on further than a seal looks, and a pool's jobs further than we have seen
-		}
-		for _, cut := range cuts {
-			l.Tell(engine.PoolCut{Launch: cut.Launch, Position: l.files.CutPool(cut.Launch.Number, cut.From)})
-		}
-		for _, seal := range seals {
-			for _, id := range seal.Runs {
-				if !l.files.Revoke(id) {
-					l.read(id, true)
-				}
-			}
-			l.Tell(engine.Sealed{Unit: seal.Unit})
+		again = l.changed && patience != engine.Patient
+		l.changed = false
+		if len(l.seals)+len(l.cuts) > 0 {
+			again = l.sealAndCut()
 		}
 	}
+}
+
+// sealAndCut does what the engine has asked for. It reports false, and leaves that for later, if the storage is away.
+func (l *loop) sealAndCut() bool {
+	l.refresh() // a pack may have gone on further than a seal looks, and a pool's jobs further than we have seen
+	if l.blind && l.isAway() {
+		return false
+	}
+	var answers []engine.Event
+	for _, cut := range l.cuts {
+		answers = append(answers, engine.PoolCut{Launch: cut.Launch, Position: l.files.CutPool(cut.Launch.Number, cut.From)})
+	}
+	for _, seal := range l.seals {
+		for _, id := range seal.Runs {
+			if !l.files.Revoke(id) {
+				l.read(id, true)
+			}
+		}
+		answers = append(answers, engine.Sealed{Unit: seal.Unit})
+	}
+	if l.isAway() {
+		return false
+	}
+	l.seals, l.cuts = nil, nil
+	for _, answer := range answers {
+		l.Tell(answer)
+	}
+	return true
 }
 
 // heedCancel comes before any verdict. Runners hear of a cancel as soon as we can, so what we have just seen may be its doing.
@@ -107,7 +125,8 @@ func (l *loop) scan() {
 	if len(l.Launches()) == 0 {
 		return
 	}
-	runs, _ := l.files.Scan() // the owner notices a folder that has gone
+	runs, err := l.files.Scan()
+	l.blind = err != nil
 	read := 0
 	for _, run := range runs {
 		id := run.RunID

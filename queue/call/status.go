@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/hold"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/slurm"
@@ -24,9 +25,9 @@ type Status struct {
 	Backend  journal.Backend
 	Began    time.Time
 
-	ClientAlive bool
-	Host        string
-	PID         int
+	Client folder.Presence
+	Host   string
+	PID    int
 	// Attach is what takes it over, if the user may.
 	Attach string
 
@@ -76,13 +77,12 @@ func StatusOf(ctx context.Context, cluster *slurm.Client, paths []string, dir st
 		if s == nil {
 			continue
 		}
-		client, lives := s.client(ctx, false)
 		view, err := s.view(cluster, controller)
 		if err != nil || view.Done() && !exists(s.work.Dir) {
 			continue // it has just ended
 		}
-		status := Status{Journal: i, ClientAlive: lives, Host: client.Host, PID: client.PID}
-		if s.ours && !lives {
+		status := Status{Journal: i}
+		if s.ours {
 			status.Attach = AttachCommand(s.queueDir())
 		}
 		views, calls, recipes = append(views, view), append(calls, status), append(recipes, s.call.Dir)
@@ -98,7 +98,9 @@ func StatusOf(ctx context.Context, cluster *slurm.Client, paths []string, dir st
 	controller.after = time.Now()
 	var first sync.Once
 	_ = eachAtOnce(len(views), func(i int) error {
-		if failed := views[i].look(ctx, calls[i].ClientAlive); failed != nil {
+		client, presence := views[i].from.client(ctx, folder.UntilItBeats)
+		calls[i].Client, calls[i].Host, calls[i].PID = presence, client.Host, client.PID
+		if failed := views[i].look(ctx, presence == folder.Present); failed != nil {
 			first.Do(func() { err = failed })
 		}
 		views[i].describe(&calls[i])

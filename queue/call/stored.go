@@ -77,29 +77,40 @@ func (s *stored) queueDir() string {
 // canGoOn reports whether more may be started for the call. Any other can only be waited for, or ended.
 func (s *stored) canGoOn() bool { return s.ours && s.atHome && s.setup != nil }
 
-// client returns the call's latest owner, and whether that is still there.
-func (s *stored) client(ctx context.Context, patient bool) (folder.Client, bool) {
+// client returns the call's latest owner, and what so long a watch shows of it.
+func (s *stored) client(ctx context.Context, watch time.Duration) (folder.Client, folder.Presence) {
 	client := s.work.Client(folder.Client{Host: s.call.Host, PID: s.call.PID})
-	return client, s.work.Lives(ctx, client, patient)
+	return client, s.work.Presence(ctx, client, watch)
 }
 
-// driver is client, once anyone who is only settling the call has let go.
-func (s *stored) driver(ctx context.Context) (folder.Client, bool) {
+// driver is client, once anyone who is only settling the call has let go. It may live unless it is known to have gone.
+func (s *stored) driver(ctx context.Context) (client folder.Client, mayLive bool) {
 	for {
-		if client, lives := s.client(ctx, true); !lives || !client.Passing || !queue.Sleep(ctx, 50*time.Millisecond) {
-			return client, lives
+		client, presence := s.client(ctx, folder.UntilSure)
+		if presence != folder.Present || !client.Passing || !queue.Sleep(ctx, 50*time.Millisecond) {
+			return client, presence != folder.Gone
 		}
 	}
 }
 
-// ClientLives reports whether the call of a journal has a client. One that died on another host counts as alive for up to 30 s.
+// ClientOf says what can be known at once of the client of a journal's call.
+func ClientOf(ctx context.Context, path string) folder.Presence {
+	s, _ := openUnended(path)
+	if s == nil {
+		return folder.Gone
+	}
+	_, presence := s.client(ctx, folder.NoWait)
+	return presence
+}
+
+// ClientLives reports whether the call of a journal may have a client. It may take 30 s to be sure.
 func ClientLives(ctx context.Context, path string) bool {
 	s, _ := openUnended(path)
 	if s == nil {
 		return false
 	}
-	_, lives := s.client(ctx, false)
-	return lives
+	_, mayLive := s.driver(ctx)
+	return mayLive
 }
 
 func (s *stored) settings() conf.Settings {

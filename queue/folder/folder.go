@@ -26,6 +26,9 @@ const (
 	WorkSuffix    = ".work" // a folder that exists until the call has ended
 )
 
+// OwnersAlone is the mode of a file that says what is to run. Whatever the umask, nobody else may write it.
+const OwnersAlone = 0o644
+
 // Work is a call's work folder. A run's files are TASK.LAUNCH.RESTART.start
 // and .end; slurm/ has what belongs to batch jobs. None of it outlives the call.
 type Work struct {
@@ -178,7 +181,7 @@ func (w *Work) Runner() string { return w.Dir + "/runner.sh" }
 // Install writes that script. It appears whole, because jobs may be reading an earlier copy.
 func (w *Work) Install(script string) error {
 	draft := w.Runner() + ".new"
-	err := errors.Join(mkdir(w.Dir+"/slurm"), os.WriteFile(draft, []byte(script), 0o777), os.Rename(draft, w.Runner()))
+	err := errors.Join(mkdir(w.Dir+"/slurm"), os.WriteFile(draft, []byte(script), 0o755), os.Rename(draft, w.Runner()))
 	if err != nil {
 		return fmt.Errorf("cannot write the task script: %w", err)
 	}

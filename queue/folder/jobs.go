@@ -24,7 +24,7 @@ func (w *Work) Stem(launch int) string { return fmt.Sprintf("%s/slurm/%d", w.Dir
 
 // Permit lets a submission's jobs run.
 func (w *Work) Permit(launch int, text string, isPool bool) error {
-	err := os.WriteFile(w.Stem(launch)+".permit", []byte(text), 0o666)
+	err := os.WriteFile(w.Stem(launch)+".permit", []byte(text), OwnersAlone)
 	if err == nil && isPool {
 		err = mkdir(w.Stem(launch) + ".pool")
 	}

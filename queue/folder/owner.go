@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
@@ -26,8 +27,22 @@ import (
 const (
 	pulseFile  = "/pulse"
 	beatEvery  = 5 * time.Second
-	staleAfter = 30 * time.Second
+	// movedAfter is how long a folder that was not removed must be missing from its own storage.
+	movedAfter = 15 * time.Second
 )
+
+// How long to watch a client on another host, whose clock says nothing to us.
+const (
+	NoWait       time.Duration = 0
+	UntilItBeats               = beatEvery + 2*time.Second
+	UntilSure                  = 30 * time.Second
+)
+
+// released is the time on the file of an owner that has let go.
+var released = time.Unix(1, 0)
+
+// ErrAway says that the call's files cannot be asked about just now. That proves nothing.
+var ErrAway = errors.New("the call's folder cannot be reached")
 
 // Why an owner must stop.
 var (
@@ -53,9 +68,11 @@ type Owner struct {
 	file       *os.File
 	generation int
 
-	mu      sync.Mutex
-	checked time.Time
-	lost    error
+	mu sync.Mutex
+	// device is the storage on which the file was last seen, and missed is since when that has lacked it.
+	device       uint64
+	beat, missed time.Time
+	lost         error
 }
 
 func (w *Work) ownerFile(generation int) string {
@@ -83,7 +100,7 @@ func (w *Work) TakeOver(dead Client, passing bool) (*Owner, error) {
 }
 
 func (w *Work) own(generation int, content string) (*Owner, error) {
-	file, err := os.OpenFile(w.ownerFile(generation), os.O_RDWR|os.O_CREATE|os.O_EXCL, 0o666)
+	file, err := os.OpenFile(w.ownerFile(generation), os.O_RDWR|os.O_CREATE|os.O_EXCL, OwnersAlone)
 	if errors.Is(err, fs.ErrExist) || generation > 0 && isGone(err) { // an owner that has ended the call is removing its folder
 		return nil, ErrOwned
 	} else if err != nil {
@@ -98,23 +115,47 @@ func (w *Work) own(generation int, content string) (*Owner, error) {
 			return nil, errors.Join(fmt.Errorf("cannot write in %s; is the disk full?", w.Dir), file.Close(), os.Remove(file.Name()))
 		}
 	}
-	return &Owner{work: w, file: file, generation: generation, checked: time.Now()}, nil
+	info, err := file.Stat()
+	if err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return &Owner{work: w, file: file, generation: generation, device: deviceOf(info), beat: time.Now()}, nil
 }
 
-// Release lets go of the call.
+func statOf(info fs.FileInfo) *syscall.Stat_t {
+	stat, _ := info.Sys().(*syscall.Stat_t)
+	return stat
+}
+
+func deviceOf(info fs.FileInfo) uint64 { return uint64(statOf(info).Dev) } //nolint:unconvert // Dev is narrower on macOS
+
+// Release lets go of a call that has ended.
 func (o *Owner) Release() error { return o.file.Close() }
 
-// Check returns ErrRemoved or ErrReplaced once the call's files are no longer ours to touch.
+// Leave lets go of one that has not, and spares other hosts the wait for a beat.
+func (o *Owner) Leave() error {
+	_ = os.Chtimes(o.file.Name(), released, released) // or they wait
+	return o.Release()
+}
+
+// Check returns ErrRemoved or ErrReplaced once the call's files are no longer ours to touch, and ErrAway while that is unknown.
 func (o *Owner) Check() error {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	if o.lost != nil {
 		return o.lost
 	}
-	if _, err := os.Stat(o.file.Name()); isGone(err) {
+	info, err := os.Stat(o.file.Name())
+	if err != nil {
+		if !o.isRemoved(err) {
+			return ErrAway
+		}
 		o.lost = ErrRemoved
-	} else if now := time.Now(); now.Round(0).Sub(o.checked) >= beatEvery { // we may have been suspended, and taken for dead
-		o.checked = now.Round(0)
+		return o.lost
+	}
+	o.device, o.missed = deviceOf(info), time.Time{}
+	if now := time.Now().Round(0); now.Sub(o.beat) >= beatEvery { // we may have been suspended, and taken for dead
+		o.beat = now
 		_ = os.Chtimes(o.file.Name(), now, now) // the next beat tries again
 		if o.work.generation() > o.generation {
 			o.lost = ErrReplaced
@@ -123,13 +164,32 @@ func (o *Owner) Check() error {
 	return o.lost
 }
 
+// isRemoved looks for proof. Storage that is being mounted again also says that nothing exists.
+func (o *Owner) isRemoved(failure error) bool {
+	if open, err := o.file.Stat(); err == nil && statOf(open).Nlink == 0 {
+		return true
+	}
+	var above fs.FileInfo
+	for dir := o.work.Dir; isGone(failure) && dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+		above, failure = os.Stat(dir)
+	}
+	switch {
+	case above == nil || deviceOf(above) != o.device:
+		o.missed = time.Time{}
+		return false
+	case o.missed.IsZero():
+		o.missed = time.Now()
+	}
+	return time.Since(o.missed) >= movedAfter
+}
+
 // Beat shows that we live until ctx ends, and calls stop if the call is cancelled or no longer ours.
 func (o *Owner) Beat(ctx context.Context, stop func(error)) {
 	for queue.Sleep(ctx, time.Second) {
 		if o.work.Stopped() {
 			stop(ErrCancelled)
 		}
-		if err := o.Check(); err != nil {
+		if err := o.Check(); err != nil && !errors.Is(err, ErrAway) {
 			stop(err)
 			return
 		}
@@ -178,44 +238,66 @@ func (w *Work) Client(first Client) Client {
 	return client
 }
 
-// Lives reports whether a client is still there. Of one on another host that has only just
-// died, it takes up to staleAfter to be sure; unless patient, it counts as alive until then.
-func (w *Work) Lives(ctx context.Context, client Client, patient bool) bool {
+// Presence is what is known of a client.
+type Presence int
+
+// Nothing may be cancelled or taken over unless it is Gone.
+const (
+	Unknown Presence = iota
+	Present
+	Gone
+)
+
+// Presence looks for a client. One on another host, which may not share its locks with us, is watched for so long.
+func (w *Work) Presence(ctx context.Context, client Client, watch time.Duration) Presence {
 	path := w.ownerFile(client.generation)
 	file, err := OpenPlain(path, os.O_RDONLY)
 	if err != nil {
-		return errors.Is(err, os.ErrPermission)
+		return w.presenceWithout()
 	}
 	err = syscall.Flock(int(file.Fd()), syscall.LOCK_SH|syscall.LOCK_NB)
 	_ = file.Close() // and with it the lock
-	switch host, _ := os.Hostname(); {
-	case errors.Is(err, syscall.EWOULDBLOCK):
-		return true
+	host, _ := os.Hostname()
+	switch {
+	case errors.Is(err, syscall.EWOULDBLOCK), host == client.Host && err != nil && process.Alive(client.PID):
+		return Present
 	case host == client.Host:
-		return err != nil && process.Alive(client.PID)
+		return Gone
 	}
-	// A change proves life whatever the two clocks say.
-	first, began := lastBeat(path), time.Now()
-	for time.Since(first) < staleAfter && time.Since(began) < staleAfter {
-		if !patient || !queue.Sleep(ctx, beatEvery/10) {
-			return true
-		}
-		if beat := lastBeat(path); !beat.Equal(first) {
-			return !beat.IsZero()
+	first, _ := lastBeat(path)
+	for began := time.Now(); ; {
+		beat, err := lastBeat(path)
+		switch {
+		case err != nil:
+			return w.presenceWithout()
+		case beat.Equal(released), time.Since(began) >= UntilSure && beat.Equal(first):
+			return Gone
+		case !beat.Equal(first):
+			return Present
+		case time.Since(began) >= watch || !queue.Sleep(ctx, beatEvery/10):
+			return Unknown
 		}
 	}
-	return false
 }
 
-func lastBeat(path string) time.Time {
+// presenceWithout is for an owner's file that cannot be read. It is gone if the storage answers, and lacks it.
+func (w *Work) presenceWithout() Presence {
+	_, errFile := os.Stat(w.ownerFile(w.generation()))
+	if _, err := os.Stat(filepath.Dir(w.Dir)); err == nil && errors.Is(errFile, fs.ErrNotExist) {
+		return Gone
+	}
+	return Unknown
+}
+
+func lastBeat(path string) (time.Time, error) {
 	file, err := OpenPlain(path, os.O_RDONLY)
 	if err != nil {
-		return time.Time{}
+		return time.Time{}, err
 	}
 	defer file.Close()
 	info, err := file.Stat()
 	if err != nil {
-		return time.Time{}
+		return time.Time{}, err
 	}
-	return info.ModTime()
+	return info.ModTime(), nil
 }

@@ -24,10 +24,10 @@ func TestEachDeathHasOneHeir(t *testing.T) {
 	host, _ := os.Hostname()
 	client := Client{Host: host, PID: os.Getpid()}
 	for generation := range 3 {
-		if client = work.Client(client); client.generation != generation || !work.Lives(t.Context(), client, true) {
+		if client = work.Client(client); client.generation != generation || work.Presence(t.Context(), client, UntilSure) != Present {
 			t.Fatalf("owner %d seems to be %+v, or dead", generation, client)
 		}
-		if _ = owner.Release(); work.Lives(t.Context(), client, true) {
+		if _ = owner.Release(); work.Presence(t.Context(), client, UntilSure) != Gone {
 			t.Fatalf("owner %d lives on", generation)
 		}
 		var err error
@@ -45,15 +45,16 @@ func TestEachDeathHasOneHeir(t *testing.T) {
 func TestAClientOnAnotherHostLivesWhileItBeats(t *testing.T) {
 	for name, c := range map[string]struct {
 		// ahead is its clock's lead over ours.
-		ahead          time.Duration
-		beats, patient bool
-		want           bool
+		ahead, watch  time.Duration
+		beats, leaves bool
+		want          Presence
 	}{
-		"it beats":                        {beats: true, patient: true, want: true},
-		"it has just died":                {patient: true},
-		"the same, with no time to learn": {want: true},
-		"it died long ago":                {ahead: -time.Hour},
-		"it died, and its clock is fast":  {ahead: time.Hour, patient: true},
+		"it beats":                        {beats: true, watch: UntilItBeats, want: Present},
+		"it beats, and its clock is slow": {ahead: -time.Hour, beats: true, watch: UntilSure, want: Present},
+		"it has died":                     {watch: UntilSure, want: Gone},
+		"it died, and its clock is fast":  {ahead: time.Hour, watch: UntilSure, want: Gone},
+		"there is no time to learn":       {ahead: -time.Hour, watch: UntilItBeats, want: Unknown},
+		"it has let go":                   {leaves: true, want: Gone},
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
@@ -63,12 +64,16 @@ func TestAClientOnAnotherHostLivesWhileItBeats(t *testing.T) {
 						t.Error("cannot beat")
 					}
 				}
-				_ = owner.Release()
-				if beat(); c.beats {
+				beat()
+				if c.beats {
 					time.AfterFunc(beatEvery, beat)
 				}
-				if got := work.Lives(t.Context(), Client{Host: "elsewhere", PID: 1}, c.patient); got != c.want {
-					t.Errorf("Lives is %t", got)
+				if c.leaves {
+					_ = owner.Leave()
+				}
+				_ = owner.Release()
+				if got := work.Presence(t.Context(), Client{Host: "elsewhere", PID: 1}, c.watch); got != c.want {
+					t.Errorf("its presence is %d, want %d", got, c.want)
 				}
 			})
 		})
@@ -78,7 +83,7 @@ func TestAClientOnAnotherHostLivesWhileItBeats(t *testing.T) {
 func TestAnOwnerLearnsThatTheCallIsNoLongerItsOwn(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		work, suspended := created(t)
-		time.Sleep(staleAfter)
+		time.Sleep(UntilSure)
 		heir, err := work.TakeOver(Client{}, false)
 		if err != nil {
 			t.Fatal(err)
@@ -90,5 +95,26 @@ func TestAnOwnerLearnsThatTheCallIsNoLongerItsOwn(t *testing.T) {
 		if err := errors.Join(os.RemoveAll(work.Dir), heir.Check()); !errors.Is(err, ErrRemoved) {
 			t.Errorf("without its folder, the heir has %v", err)
 		}
+	})
+}
+
+func TestAFolderThatIsMissingForAMomentIsStillOurs(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		work, owner := created(t)
+		move := func(from, to string, wait time.Duration, want error) {
+			t.Helper()
+			err := os.Rename(from, to)
+			_ = owner.Check()
+			time.Sleep(wait)
+			if got := owner.Check(); err != nil || !errors.Is(got, want) {
+				t.Errorf("%v after a move to %s: %v, want %v", wait, to, errors.Join(err, got), want)
+			}
+		}
+		move(work.Dir, work.Dir+".away", movedAfter/2, ErrAway)
+		move(work.Dir+".away", work.Dir, movedAfter, nil)
+		owner.device++ // what is left at the path is a bare mount point
+		move(work.Dir, work.Dir+".away", time.Hour, ErrAway)
+		move(work.Dir+".away", work.Dir, 0, nil)
+		move(work.Dir, work.Dir+".away", movedAfter, ErrRemoved)
 	})
 }

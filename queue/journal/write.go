@@ -31,9 +31,18 @@ func NewWriter(file io.WriteCloser, tasks queue.TaskSet) *Writer {
 // sentFile has each write reach the file server, where other hosts see it and it outlives this one.
 type sentFile struct{ *os.File }
 
-func (f sentFile) Write(p []byte) (int, error) {
+const appending = os.O_WRONLY | os.O_APPEND | syscall.O_NOFOLLOW
+
+func (f *sentFile) Write(p []byte) (int, error) {
 	n, err := f.File.Write(p)
-	return n, cmp.Or(err, folder.Send(f.File))
+	if err = cmp.Or(err, folder.Send(f.File)); err != nil {
+		// A descriptor does not outlive its mount. The next write gets a new one.
+		if again, failed := folder.OpenPlain(f.Name(), appending); failed == nil {
+			_ = f.Close()
+			f.File = again
+		}
+	}
+	return n, err
 }
 
 // Create starts a journal at path, which must not exist.
@@ -42,7 +51,7 @@ func Create(path string, call Call, first ...Record) (*Writer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot write the journal: %w", err)
 	}
-	w := NewWriter(sentFile{file}, call.Tasks)
+	w := NewWriter(&sentFile{file}, call.Tasks)
 	encode(&w.pending, header{Version: Version, Call: &call})
 	for _, record := range first {
 		w.Append(record)
@@ -55,11 +64,11 @@ func Create(path string, call Call, first ...Record) (*Writer, error) {
 
 // Resume continues the journal of a call whose client has died.
 func Resume(r *Reader) (*Writer, error) {
-	file, err := folder.OpenPlain(r.file.Name(), os.O_WRONLY|os.O_APPEND|syscall.O_NOFOLLOW)
+	file, err := folder.OpenPlain(r.file.Name(), appending)
 	if err != nil {
 		return nil, fmt.Errorf("cannot write the journal: %w", err)
 	}
-	w := NewWriter(sentFile{file}, r.Call.Tasks)
+	w := NewWriter(&sentFile{file}, r.Call.Tasks)
 	// The client may have died in the middle of a line. One that lacks only its newline must not come to count.
 	last := []byte{'\n'}
 	if info, err := r.file.Stat(); err == nil {

@@ -3,11 +3,13 @@ package array
 import (
 	"cmp"
 	"context"
+	"errors"
 	"time"
 
 	"kaldiq/queue"
 	"kaldiq/queue/backend"
 	"kaldiq/queue/engine"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/runner"
 	"kaldiq/queue/slurm"
@@ -99,6 +101,10 @@ func (b *Backend) submit(c *backend.Call) time.Time {
 	b.arrays = append(b.arrays, a)
 	if err := cmp.Or(c.Commit(), b.Files.Permit(a.Number, a.permit().Text(), a.IsPool())); err != nil {
 		b.drop(c, a)
+		if errors.Is(err, folder.ErrAway) {
+			s.notBefore = time.Now().Add(c.Job.Poll)
+			return s.notBefore
+		}
 		s.failure = err
 		return time.Now()
 	}
