@@ -155,7 +155,7 @@ func TestCallsThatStartTogetherHoldWhatTheyNeed(t *testing.T) {
 	r.wantEqual("CPUs held", strconv.Itoa(held), "6")
 }
 
-func TestNoHolderStartsAfterTheLastCall(t *testing.T) {
+func TestNoHolderStartsAfterACallIsStopped(t *testing.T) {
 	for _, signal := range []syscall.Signal{syscall.SIGINT, syscall.SIGKILL} {
 		t.Run(signal.String(), func(t *testing.T) {
 			r := onOwnCluster(t).holding()

@@ -105,25 +105,27 @@ func TestWideCallsAreNotSlowedByTheCap(t *testing.T) {
 	r.holderOf("log/x.1.log")
 }
 
-func TestCallsShareAHolderFairly(t *testing.T) {
-	r := onOwnCluster(t).holding().with("--hold-cpus", "4")
-	r.holderFor("--num-threads", "4")
-	// Each task of the first call ends when told to; the second call must get the CPU that it frees.
-	r.script("job", `: >at.$1; until [[ -e end.$1 || -e open ]]; do sleep 0.05; done`)
-	first := r.start("JOB=1:8", "log/a.JOB.log", "job", "JOB")
-	r.awaitFiles("at.1", "at.2", "at.3", "at.4")
-	second := r.start("log/b.log", "job", "99")
-	r.await("the second call to wait", func() bool { return len(r.glob("q/*.work/runner.sh")) == 2 })
-	// Nothing shows when the keeper has heard of it, so it may get only a later task's.
-	for task := 1; task <= 3 && len(r.glob("at.99")) == 0; task++ {
-		r.write(fmt.Sprint("end.", task), "")
-		r.await("the next task", func() bool { return len(r.glob("at.*")) == 4+task })
-	}
-	r.awaitFiles("at.99")
-	r.holderOf("log/b.log")
+func TestACallBehindAnothersLongTasksGoesToSbatch(t *testing.T) {
+	r := onOwnCluster(t).holding().with("--hold-cpus", "2")
+	first := r.start("JOB=1:2", "log/a.JOB.log", r.gate(), "JOB")
+	r.awaitFiles("at.1", "at.2")
+	r.start("log/b.log", "true").want(0)
+	r.wantLog("log/b.log", 0, `Slurm job \d+$`)
 	r.write("open", "")
 	first.want(0)
-	second.want(0)
+}
+
+// delayJobs has every job wait in the queue.
+func (r *recipe) delayJobs(seconds int) {
+	r.script("sbatch", fmt.Sprintf(`echo >>$here/submitted; exec $real --begin=now+%d "$@"`, seconds))
+}
+
+func TestTheWaitForAHolderIsOneJobAndCountsAsQueueTime(t *testing.T) {
+	r := onSharedCluster(t).holding()
+	r.delayJobs(12)
+	r.holderFor()
+	r.wantEqual("submissions", r.read("submitted"), "\n")
+	r.match("usage", r.kaldiq("usage", "--json").want(0, anything).stdout.String(), `"queue_seconds":\d\d`)
 }
 
 func TestHolderEndsByItself(t *testing.T) {

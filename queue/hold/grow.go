@@ -13,11 +13,23 @@ import (
 
 // This file asks for holders when the slots do not suffice, and tells each caller what to expect.
 
-// growAfter keeps tasks that wait for only a moment from costing a holder.
-const growAfter = 100 * time.Millisecond
+const (
+	// growAfter keeps tasks that wait for only a moment from costing a holder.
+	growAfter = 100 * time.Millisecond
+	// mostWaiting leaves room for batch jobs, where a user may have only so many in the queue.
+	mostWaiting = 8
+)
+
+func (m *Machine) count(which func(*Holder) bool) (n int) {
+	for _, h := range m.Holders {
+		if which(h) {
+			n++
+		}
+	}
+	return n
+}
 
 func (m *Machine) grow() {
-	wanted := map[*Holder]bool{}
 	unpromised := map[*Holder]slurm.Amount{}
 	for _, h := range m.Holders {
 		if h.full && !m.inUse(h) { // its idle slots suit nobody, and it can have no others
@@ -40,17 +52,13 @@ func (m *Machine) grow() {
 			if !h.Foreign {
 				n = min(n, fit(unpromised[h], size))
 			}
-			unpromised[h], c.expected, wanted[h] = plus(unpromised[h], -n, size), c.expected+n, wanted[h] || n > 0
-			if h.firstInLine.IsZero() { // even if others come first, its slots will be shared
-				c.awaits = queue.Latest(c.awaits, h.Submitted.Add(startPatience))
-			}
+			unpromised[h] = plus(unpromised[h], -n, size)
+			c.expected += n
+			c.awaits = queue.Latest(c.awaits, h.awaitedUntil)
 		}
 		if c.lacks() > c.expected && m.refusalOf(c.demand) == nil {
 			lacking = append(lacking, c)
 		}
-	}
-	for _, h := range m.Holders {
-		m.keepIfWanted(h, wanted[h])
 	}
 	if len(lacking) > 0 {
 		m.addHolder(lacking)
@@ -62,21 +70,6 @@ func (m *Machine) grow() {
 				m.Release(h)
 			}
 		}
-	}
-}
-
-// keepIfWanted makes sure that no holder starts for nobody.
-func (m *Machine) keepIfWanted(h *Holder, wanted bool) {
-	if h.State == Pending && h.wanted {
-		h.changed = m.now
-	}
-	switch h.wanted = wanted; {
-	case h.Foreign || h.State != Pending && h.State != Paused:
-	case wanted:
-		m.enter(h, Pending)
-	case h.State == Pending && (len(m.callers) == 0 || m.after(h.changed.Add(unwantedPatience))):
-		m.enter(h, Paused)
-		m.age(h)
 	}
 }
 
@@ -101,7 +94,10 @@ func (m *Machine) addHolder(lacking []*caller) {
 		}
 		t := m.terms[c.Key]
 		n = min(n, t.widest(c.demand), m.spare(c, n))
-		if n == 0 || m.now.Before(t.noRoomUntil) && n*c.demand.CPUs >= t.noRoomFor {
+		if m.now.Before(t.crampedUntil) {
+			n = min(n, 1)
+		}
+		if n == 0 || m.count((*Holder).waits) >= mostWaiting {
 			continue
 		}
 		c.awaits = queue.Latest(c.awaits, c.unmetSince.Add(startPatience))
@@ -138,7 +134,7 @@ func (m *Machine) spareWithout(c *caller, gone *Holder) int {
 func (m *Machine) submit(c *caller, t *terms, n int) {
 	h := &Holder{
 		Name: m.NewName(), Key: c.Key, State: Submitting, Size: plus(slurm.Amount{}, n, c.demand.Amount),
-		Policy: c.Policy, For: c.demand, Submitted: m.now, changed: m.now,
+		Policy: c.Policy, For: c.demand, Submitted: m.now, LastUsed: m.now, awaitedUntil: m.now.Add(startPatience),
 	}
 	if c.demand.time > 0 {
 		h.Limit = queue.WholeMinutes(c.Policy.Open + c.demand.time)
@@ -149,7 +145,7 @@ func (m *Machine) submit(c *caller, t *terms, n int) {
 	m.Holders = append(m.Holders, h)
 	for _, other := range m.callers {
 		if h.serves(other.demand, m.now) {
-			other.awaits = queue.Latest(other.awaits, m.now.Add(startPatience))
+			other.awaits = queue.Latest(other.awaits, h.awaitedUntil)
 		}
 	}
 	m.act(Submit{h, c.id, t.request(h)})
@@ -159,10 +155,7 @@ func (m *Machine) submit(c *caller, t *terms, n int) {
 func (m *Machine) answer() {
 	for _, c := range m.callers {
 		outlook := m.outlook(c)
-		outlook.Turn = c.Turn
-		outlook.Yield = slices.ContainsFunc(m.callers, func(other *caller) bool {
-			return other.lacks() > 0 && !other.Patient && other.cpus < c.cpus && other.Key == c.Key
-		})
+		outlook.Turn, outlook.QueueTime = c.Turn, m.terms[c.Key].queueTime
 		if c.told != nil && *c.told == outlook {
 			continue
 		}

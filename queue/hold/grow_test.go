@@ -40,21 +40,61 @@ func TestCallsThatFillTheCapTogetherAllWaitForTheirHolder(t *testing.T) {
 	}
 }
 
-func TestAHolderIsPausedOnlyOnceItHasBeenUnwantedForAWhile(t *testing.T) {
-	t.Parallel()
+// queued returns a machine whose one caller waits for a holder of four tasks.
+func queued() (*Machine, *Holder) {
 	m := newMachine()
-	m.Wished(1, wishFor(1, 0))
+	m.Wished(1, wishFor(4, 0))
 	m.Decide()
 	h := m.Holders[0]
 	m.Submitted(h, "5")
 	m.Decide()
+	return m, h
+}
 
-	lastWanted := dawn.Add(2 * unwantedPatience)
-	m.At(lastWanted).Wished(1, wishFor(0, 0))
-	if _, due := m.Decide(); h.State != Pending || !due.Equal(lastWanted.Add(unwantedPatience)) {
-		t.Fatalf("the holder is %s, and is looked at again after %v", h.State, due.Sub(lastWanted))
+func TestAQueuedHolderKeepsItsPlaceOnlyBetweenCalls(t *testing.T) {
+	t.Parallel()
+	for how, kept := range map[Parting]bool{Finished: true, Stopped: false, Vanished: false} {
+		m, h := queued()
+		m.Left(1, how)
+		m.Decide()
+		if h.waits() != kept {
+			t.Errorf("after parting %d the holder is %s", how, h.State)
+		}
+		m.At(dawn.Add(betweenCalls)).Decide()
+		if h.State != Ended {
+			t.Errorf("with no next call the holder is %s", h.State)
+		}
 	}
-	if m.At(lastWanted.Add(unwantedPatience)).Decide(); h.State != Paused {
-		t.Errorf("the holder is %s", h.State)
+}
+
+func TestTasksWaitForAHolderThatWaitsItsTurn(t *testing.T) {
+	t.Parallel()
+	for _, c := range []struct {
+		after  time.Duration
+		record slurm.Record
+		want   slot.Prospect
+	}{
+		{30 * time.Second, slurm.Record{Reason: "Priority"}, slot.Coming},
+		{queuePatience, slurm.Record{Reason: "Priority"}, slot.Never},
+		{startPatience, slurm.Record{Reason: "Priority", Start: dawn.Add(time.Hour)}, slot.Never},
+		{startPatience, slurm.Record{Reason: "ReqNodeNotAvail"}, slot.Never},
+	} {
+		m, h := queued()
+		c.record.State = "PENDING"
+		m.At(dawn.Add(c.after)).Observed(h, &c.record)
+		m.Decide()
+		if got := m.callers[0].told.Prospect; got != c.want || h.State != Pending {
+			t.Errorf("%+v after %v: the prospect is %d, and the holder %s", c.record, c.after, got, h.State)
+		}
+	}
+}
+
+func TestAHolderWithNoRoomGivesWayToHoldersOfOneTask(t *testing.T) {
+	t.Parallel()
+	m, h := queued()
+	m.At(dawn.Add(time.Second)).Observed(h, &slurm.Record{State: "PENDING", Reason: "Resources"})
+	m.Decide()
+	if h.State != Ended || len(m.Holders) != 1 || m.Holders[0].Size.CPUs != 1 {
+		t.Errorf("the wide holder is %s, and the others are %+v", h.State, m.Holders)
 	}
 }

@@ -5,7 +5,9 @@
 package hold
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	"kaldiq/queue"
@@ -15,11 +17,10 @@ import (
 // State is where a holder is in its life.
 type State string
 
-// A holder goes down this list. It may go back from Paused to Pending, and from any state to Ended.
+// A holder goes down this list. It may go from any state to Ended.
 const (
 	Submitting State = "submitting"
 	Pending    State = "pending"
-	Paused     State = "paused" // kept from starting, while no call wants it
 	Running    State = "running"
 	Draining   State = "draining" // it takes no more tasks, and ends after those that it has
 	Ended      State = "ended"
@@ -45,10 +46,8 @@ type Holder struct {
 	// For is the demand that it was sized for.
 	For                          demand
 	Submitted, Started, LastUsed time.Time
-	// changed is when it entered its state, or was last wanted; firstInLine is since when only room has been lacking.
-	changed, firstInLine time.Time
-	// wanted says that the last pass promised its room to a caller.
-	wanted bool
+	// awaitedUntil is how long tasks wait for it to start, and firstInLine since when only room has been lacking.
+	awaitedUntil, firstInLine time.Time
 	// steps counts the slots that it has ever had, and lastOpened is when one last came up.
 	steps      int
 	lastOpened time.Time
@@ -71,22 +70,21 @@ func (m *Machine) enter(h *Holder, state State) {
 	if was == state || was == Ended || state == Draining && was != Running {
 		return
 	}
-	h.State, h.changed = state, m.now
-	switch {
-	case state == Paused, state == Pending && was == Paused:
-		m.act(Pause{h, state == Paused})
-	case state == Running:
+	h.State = state
+	switch state {
+	case Running:
 		h.Started, h.LastUsed = m.now, m.now
-	case state == Ended:
+	case Ended:
 		for _, s := range m.slotsOf(h) {
 			m.close(s)
 		}
 		m.act(End{Holder: h, Cancel: was != Running && was != Draining || h.urgent})
+	default:
 	}
 }
 
 func (h *Holder) waits() bool {
-	return h.State == Submitting || h.State == Pending || h.State == Paused
+	return h.State == Submitting || h.State == Pending
 }
 
 // proven reports whether a step has run in it.
@@ -116,38 +114,27 @@ func (h *Holder) lasts(limit time.Duration, now time.Time) bool {
 	return limit > 0 && left >= limit
 }
 
-// How long a holder that does not run is kept.
 const (
 	// A stock scheduler starts a job within 3 s if it has room.
 	startPatience = 8 * time.Second
-	// unwantedPatience bridges the moments in which a recipe's tasks do not wait, and pausePatience those between its calls.
-	unwantedPatience = time.Second
-	pausePatience    = 2 * time.Second
+	// queuePatience is for a holder that waits its turn, as batch jobs would. Past that, their shorter limits may get them in first.
+	queuePatience = time.Minute
+	// betweenCalls keeps a holder's place in the queue from one of a recipe's calls to the next.
+	betweenCalls = 3 * time.Second
 )
 
 // age moves a holder on as time passes.
 func (m *Machine) age(h *Holder) {
-	inUse := m.inUse(h)
-	if inUse {
-		h.LastUsed = m.now
+	if h.State == Running && !h.Foreign && (m.after(h.Started.Add(h.Policy.Open)) || h.Limit > 0 && m.after(h.Started.Add(h.Limit))) {
+		m.enter(h, Draining)
 	}
-	switch h.State {
-	case Paused:
-		if m.after(h.changed.Add(pausePatience)) {
-			m.enter(h, Ended)
-		}
-	case Running:
-		if !h.Foreign && (m.after(h.Started.Add(h.Policy.Open)) || h.Limit > 0 && m.after(h.Started.Add(h.Limit))) {
-			m.enter(h, Draining)
-			m.age(h)
-		} else if !inUse && m.after(h.LastUsed.Add(h.Policy.Idle)) && !m.isWanted(h) {
-			m.enter(h, Ended)
-		}
-	case Draining:
-		if !inUse {
-			m.enter(h, Ended)
-		}
-	default:
+	if m.inUse(h) || m.isWanted(h) {
+		h.LastUsed = m.now
+		return
+	}
+	cameTooLate := h.steps == 0 && len(m.callers) == 0 && m.after(m.nextCallBy)
+	if h.State == Draining || cameTooLate || m.after(h.LastUsed.Add(h.Policy.Idle)) {
+		m.enter(h, Ended)
 	}
 }
 
@@ -161,23 +148,28 @@ func (m *Machine) isWanted(h *Holder) bool {
 
 // Observed is Slurm's record of a holder that has not started, or nil if it has none.
 func (m *Machine) Observed(h *Holder, record *slurm.Record) {
-	switch t := m.terms[h.Key]; {
+	switch {
 	case !h.waits():
 	case record == nil || record.Status().Phase >= queue.Ending:
 		m.enter(h, Ended)
 		m.countLoss(h, "held allocations end as soon as they start")
-	case h.State == Paused:
 	case record.Outlook() == slurm.Never && record.Topic() != slurm.AboutAccount:
 		m.shrink(h, record.Topic(), record.Reason)
-	case !record.Status().LacksRoom || record.Reason == "Priority":
+	case record.Status().LacksRoom && record.Reason != "Priority" && !strings.Contains(record.Reason, "Jobs") && fit(h.Size, h.For.Amount) > 1:
+		m.awaitRoom(h)
+	case record.Outlook() > slurm.Ordinary || record.Start.After(h.awaitedUntil):
+		h.awaitedUntil, h.firstInLine = m.now, time.Time{}
+	default:
 		h.firstInLine = time.Time{}
-	case h.firstInLine.IsZero():
-		h.firstInLine = m.now
-		m.Observed(h, record)
-	// It needs more room on one node than any of its tasks, and Slurm would keep them waiting behind it.
-	// One that has had to queue for its turn gets as long again.
-	case fit(h.Size, h.For.Amount) > 1 && m.now.Sub(h.firstInLine) >= h.firstInLine.Sub(h.Submitted)-startPatience:
-		t.noRoomFor, t.noRoomUntil = h.Size.CPUs, m.now.Add(remembered)
+	}
+}
+
+// awaitRoom gives up a holder that needs more room on one node than any of its tasks, since Slurm would keep
+// smaller jobs waiting behind it. One that has had to queue for its turn gets as long again.
+func (m *Machine) awaitRoom(h *Holder) {
+	h.firstInLine = cmp.Or(h.firstInLine, m.now)
+	if m.now.Sub(h.firstInLine) >= h.firstInLine.Sub(h.Submitted)-startPatience {
+		m.terms[h.Key].crampedUntil = m.now.Add(remembered)
 		m.enter(h, Ended)
 	}
 }

@@ -7,7 +7,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"slices"
 	"strconv"
 	"syscall"
 	"time"
@@ -34,6 +33,8 @@ type keeper struct {
 	steps map[*Slot]*step
 	// working counts the Slurm commands that are under way, and that we should not exit before.
 	working int
+	// queueing counts those of them that put a holder in the queue, or take one out.
+	queueing int
 	// lingerUntil keeps us for a recipe that has been refused a holder, so that it is not told again.
 	lingerUntil time.Time
 	quitting    bool
@@ -148,7 +149,7 @@ func (k *keeper) accept(listener net.Listener) {
 }
 
 func (k *keeper) drop(p *peer) {
-	k.Left(p.id, false)
+	k.Left(p.id, Vanished)
 	p.wish = nil
 	delete(k.peers, p.id)
 	_ = p.Close()
@@ -170,8 +171,8 @@ func (k *keeper) hear(p *peer, r request) {
 		k.passOnWish(p)
 	case r.Return != nil:
 		k.Returned(p.id, r.Return.Slot, r.Return.Spent, r.Return.Broken)
-	case r.Bye:
-		k.Left(p.id, true)
+	case r.Bye != nil:
+		k.Left(p.id, *r.Bye)
 		p.wish, p.leaving = nil, true
 	case r.Inspect != nil:
 		report := k.inspect(*r.Inspect)
@@ -232,8 +233,6 @@ func (k *keeper) decide() time.Time {
 		case Survey:
 			k.jobs[action.Holder] = &job{slurm: k.peers[action.Caller].slurm}
 			k.survey(action.Holder)
-		case Pause:
-			k.pause(action.Holder)
 		case End:
 			k.end(action)
 		case Open:
@@ -250,8 +249,7 @@ func (k *keeper) decide() time.Time {
 			}
 		}
 	}
-	// A call may end once no holder could start after it, unless another call wants that.
-	unsettled := len(k.callers) == 0 && slices.ContainsFunc(k.Holders, func(h *Holder) bool { return h.State == Submitting || k.jobs[h].pausing })
+	unsettled := len(k.callers) == 0 && k.queueing > 0
 	for _, p := range k.peers {
 		if p.leaving && !unsettled {
 			p.leaving = false

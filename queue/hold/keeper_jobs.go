@@ -17,8 +17,6 @@ type job struct {
 	slurm    *slurm.Client
 	queueDir string
 	stop     context.CancelFunc
-	// paused is what Slurm has last been told, and pausing says that it is being.
-	paused, pausing bool
 }
 
 func (k *keeper) place(h *Holder) place { return placeOf(k.recipeDir, h.Name) }
@@ -32,6 +30,7 @@ func (k *keeper) submit(s Submit) {
 	if plan.Flags.Value("comment") != "" { // the token then has no other place
 		order.Output = string(where) + "/holder"
 	}
+	k.queueing++
 	k.do(func(ctx context.Context) func() {
 		id, err := slurm.JobID{}, where.create()
 		if err == nil {
@@ -45,10 +44,14 @@ func (k *keeper) submit(s Submit) {
 			}
 		}
 		if err != nil {
-			return func() { k.Refused(h, asError(err)) }
+			return func() {
+				k.queueing--
+				k.Refused(h, asError(err))
+			}
 		}
 		where.noteJob(Job{id.ID, s.Request.GPUs})
 		return func() {
+			k.queueing--
 			k.jobs[h] = j
 			k.Submitted(h, id.ID)
 			if h.State != Ended {
@@ -123,24 +126,6 @@ func (k *keeper) checkHolders() {
 	}
 }
 
-// pause brings Slurm level with the holder's state, one command at a time.
-func (k *keeper) pause(h *Holder) {
-	j, paused, id := k.jobs[h], h.State == Paused, h.Job
-	if j == nil || j.pausing || j.paused == paused || !h.waits() {
-		return
-	}
-	j.pausing = true
-	k.do(func(ctx context.Context) func() {
-		err := j.slurm.Pause(ctx, id, paused)
-		return func() {
-			if j.pausing, j.paused = false, paused; err != nil && h.waits() {
-				k.Release(h)
-			}
-			k.pause(h)
-		}
-	})
-}
-
 // dismissPatience is how long a holder has to end by itself, once its tasks have had their grace.
 const dismissPatience = 5 * time.Second
 
@@ -168,6 +153,9 @@ func (k *keeper) end(e End) {
 			grace = max(grace, st.grace)
 		}
 	}
+	if !ran {
+		k.queueing++
+	}
 	k.do(func(ctx context.Context) func() {
 		if ran {
 			_ = os.WriteFile(EndFile(j.queueDir, name), fmt.Appendln(nil, time.Now().Unix()), 0o666) // or else its end is estimated
@@ -182,6 +170,10 @@ func (k *keeper) end(e End) {
 			}
 		}
 		where.remove()
-		return func() {}
+		return func() {
+			if !ran {
+				k.queueing--
+			}
+		}
 	})
 }

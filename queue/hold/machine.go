@@ -21,6 +21,8 @@ type Machine struct {
 	callers []*caller
 	terms   map[string]*terms // by key
 	lastID  int
+	// nextCallBy is until when a recipe's next call is expected, after the last has left.
+	nextCallBy time.Time
 
 	now, due time.Time
 	actions  []Action
@@ -66,7 +68,8 @@ type Outlook struct {
 	Turn     int
 	Prospect slot.Prospect
 	Reason   string
-	Yield    bool
+	// QueueTime is how long the latest holder waited to start.
+	QueueTime time.Duration
 	// Forbidden says that the site does not let this host start steps.
 	Forbidden bool
 }
@@ -74,15 +77,12 @@ type Outlook struct {
 type caller struct {
 	id int
 	Wish
-	demand demand
-	// lastServed orders callers that have as much as each other.
-	lastServed, unmetSince time.Time
-	told                   *Outlook
+	demand     demand
+	unmetSince time.Time
+	told       *Outlook
 
 	// These are of the pass that is under way: the slots that it has, that are opening for it and that a holder will bring.
 	has, coming, expected int
-	cpus                  int
-	passed                bool
 	awaits                time.Time
 }
 
@@ -101,11 +101,6 @@ type (
 	Survey struct {
 		Holder *Holder
 		Caller int
-	}
-	// Pause keeps a holder from starting, or lets it again.
-	Pause struct {
-		Holder *Holder
-		Paused bool
 	}
 	// End lets a holder go. Without Cancel it first gets time to end by itself, once its slots have.
 	End struct {
@@ -135,7 +130,6 @@ type (
 
 func (Submit) isAction() {}
 func (Survey) isAction() {}
-func (Pause) isAction()  {}
 func (End) isAction()    {}
 func (Open) isAction()   {}
 func (Close) isAction()  {}
@@ -172,18 +166,34 @@ func (m *Machine) Learn(key string, site slurm.Site, partition string) {
 func (m *Machine) Wished(id int, wish Wish) {
 	i := slices.IndexFunc(m.callers, func(c *caller) bool { return c.id == id })
 	if i < 0 {
-		i, m.callers = len(m.callers), append(m.callers, &caller{id: id, lastServed: m.now})
+		i, m.callers = len(m.callers), append(m.callers, &caller{id: id})
 	}
 	m.callers[i].Wish = wish
 }
 
-// Left says that a caller has gone. If it said so, a slot that it has not returned is one whose
-// offer crossed its goodbye. Otherwise that may have a task running.
-func (m *Machine) Left(id int, saidSo bool) {
-	for _, s := range m.slots {
-		m.Returned(id, s.ID, !saidSo, false)
+// Parting is how a caller has gone.
+type Parting int
+
+// A slot that a caller has not returned is one whose offer crossed its goodbye. Only after Vanished may it have a task running.
+const (
+	Finished Parting = iota
+	Stopped
+	Vanished
+)
+
+// Left says that a caller has gone.
+func (m *Machine) Left(id int, how Parting) {
+	i := slices.IndexFunc(m.callers, func(c *caller) bool { return c.id == id })
+	if i < 0 {
+		return
 	}
-	m.callers = slices.DeleteFunc(m.callers, func(c *caller) bool { return c.id == id })
+	m.callers = slices.Delete(m.callers, i, i+1)
+	for _, s := range m.slots {
+		m.Returned(id, s.ID, how == Vanished, false)
+	}
+	if how == Finished {
+		m.nextCallBy = m.now.Add(betweenCalls)
+	}
 }
 
 // Returned gives a slot back. One that is spent has ended, or will; with broken, so has its holder's use.
@@ -217,6 +227,7 @@ func (m *Machine) Submitted(h *Holder, job string) {
 		m.act(End{Holder: h, Cancel: true})
 	} else if h.State == Submitting {
 		m.enter(h, Pending)
+		h.awaitedUntil = m.now.Add(queuePatience)
 	}
 }
 
@@ -262,6 +273,7 @@ func (m *Machine) Started(h *Holder, allocation slurm.Allocation) {
 	}
 	h.Started = m.now.Add(-allocation.RunTime)
 	t := m.terms[h.Key]
+	t.queueTime = m.now.Sub(h.Submitted)
 	if h.For.asked.Memory == 0 && h.Size.Memory < asked.Memory && h.Size.CPUs > 0 { // the default is not what the site showed
 		t.memory = slurm.DefaultMemory{PerCPU: h.Size.Memory / queue.MiB / queue.Size(h.Size.CPUs) * queue.MiB}
 	} else if !h.serves(h.For, m.now) {

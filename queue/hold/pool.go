@@ -165,7 +165,7 @@ func (p *Pool) supply() (s slot.Supply) {
 	case p.unholdable != "":
 		s.Prospect = slot.Never
 	case p.outlook != nil:
-		s.Prospect, s.Reason, s.Yield = p.outlook.Prospect, p.outlook.Reason, p.outlook.Yield
+		s.Prospect, s.Reason, s.QueueTime = p.outlook.Prospect, p.outlook.Reason, p.outlook.QueueTime
 	case p.Allocation == "" && time.Since(p.asked) > answerPatience:
 		s.Prospect = slot.Never
 	}
@@ -245,7 +245,11 @@ func (p *Pool) Close() {
 	if p.line == nil {
 		return
 	}
-	send(p.line.wire, request{Bye: true})
+	parting := Finished
+	if p.Call.Stopping() {
+		parting = Stopped
+	}
+	send(p.line.wire, request{Bye: &parting})
 	select {
 	case <-p.line.bye:
 	case <-time.After(byePatience):

@@ -29,8 +29,6 @@ type room struct {
 	free, freeing slurm.Amount
 	// slots are those that are idle or opening, and that nobody has been promised.
 	slots []*Slot
-	// kept says that it is being emptied for a caller that has nothing.
-	kept bool
 }
 
 func (m *Machine) rooms() (rooms []*room) {
@@ -60,42 +58,22 @@ func (m *Machine) rooms() (rooms []*room) {
 
 func (c *caller) lacks() int { return c.Slots - c.has - c.coming }
 
-// share serves the caller that has least, again and again, so that all end up with equal shares.
+// share serves the callers in the order in which they came.
 func (m *Machine) share() {
 	for _, c := range m.callers {
-		c.has, c.coming, c.expected, c.cpus, c.passed, c.awaits = 0, 0, 0, 0, false, time.Time{}
+		c.has, c.coming, c.expected, c.awaits = 0, 0, 0, time.Time{}
 	}
 	for _, s := range m.slots {
-		if c := s.borrower; c != nil {
-			c.cpus += s.Size.CPUs
-			if s.lentFor == c.Request {
-				c.has++
-			}
+		if c := s.borrower; c != nil && s.lentFor == c.Request {
+			c.has++
 		}
 	}
-	for rooms := m.rooms(); ; {
-		var poorest *caller
-		for _, c := range m.callers {
-			if c.lacks() > 0 && !c.passed && (poorest == nil || goesBefore(c, poorest)) {
-				poorest = c
-			}
-		}
-		if poorest == nil {
-			return
-		}
-		if m.serve(poorest, rooms) {
-			poorest.cpus += poorest.demand.CPUs
-		} else {
-			poorest.passed = true
+	rooms := m.rooms()
+	for _, c := range m.callers {
+		for served := true; served && c.lacks() > 0; {
+			served = m.serve(c, m.usable(c, rooms))
 		}
 	}
-}
-
-func goesBefore(a, b *caller) bool {
-	if a.Patient != b.Patient {
-		return b.Patient
-	}
-	return cmp.Or(cmp.Compare(a.cpus, b.cpus), a.lastServed.Compare(b.lastServed)) < 0
 }
 
 // usable lists the rooms that could have one of a caller's slots, the best first.
@@ -114,9 +92,7 @@ func (m *Machine) usable(c *caller, rooms []*room) []*room {
 }
 
 // serve finds one more slot for a caller, now or soon.
-func (m *Machine) serve(c *caller, all []*room) bool {
-	usable := m.usable(c, all)
-	rooms := slices.DeleteFunc(slices.Clone(usable), func(r *room) bool { return r.kept })
+func (m *Machine) serve(c *caller, rooms []*room) bool {
 	for _, state := range []slotState{idle, opening} {
 		for _, r := range rooms {
 			if i := slices.IndexFunc(r.slots, func(s *Slot) bool { return s.state == state && s.Size == c.demand.in(r.Amount) }); i >= 0 {
@@ -138,10 +114,6 @@ func (m *Machine) serve(c *caller, all []*room) bool {
 			}
 		}
 	}
-	// Or small tasks could starve a large one.
-	if c.cpus == 0 && !c.Patient && len(rooms) > 0 {
-		rooms[0].kept = true
-	}
 	return false
 }
 
@@ -154,7 +126,7 @@ func (m *Machine) give(c *caller, s *Slot) {
 	}
 	s.state, s.borrower, s.lentFor = lent, c, c.Request
 	c.has++
-	c.lastServed, h.LastUsed, h.Policy.Idle = m.now, m.now, c.Policy.Idle
+	h.LastUsed, h.Policy.Idle = m.now, c.Policy.Idle
 	limit := c.demand.time
 	if h.Foreign {
 		limit = c.Request.Time
@@ -191,6 +163,8 @@ func (m *Machine) open(c *caller, r *room, size slurm.Amount) {
 		s := &Slot{ID: m.lastID, Holder: h, Node: r.Name, Size: size, since: m.now}
 		m.slots = append(m.slots, s)
 		m.act(Open{s, c.id})
+		m.due = queue.Earliest(m.due, m.now.Add(openPatience))
+		c.awaits = queue.Latest(c.awaits, m.now.Add(startPatience))
 		h.steps++
 		most := m.terms[h.Key].site.MaxSteps
 		h.full = most > 0 && h.steps >= most-stepsSpare

@@ -16,8 +16,8 @@ type fakeCall struct {
 	taskTime         time.Duration
 	outlook          Outlook
 	// unanswered is since when it has had no slot and been told only to wait.
-	unanswered time.Time
-	gone       bool
+	unanswered    time.Time
+	gone, spilled bool
 	// These are when the last line each way arrives, so that none overtakes it.
 	toKeeper, fromKeeper time.Time
 }
@@ -41,7 +41,7 @@ func (w *world) addCall(id int, wish Wish, foreign bool) {
 		w.advance(c)
 		w.keepWatch(c)
 		if w.goesWrong() {
-			w.in(w.upTo(pick(w, 100*time.Millisecond, 10*time.Second)), func() { w.leave(c, w.chance(0.5)) })
+			w.in(w.upTo(pick(w, 100*time.Millisecond, 10*time.Second)), func() { w.leave(c, pick(w, Stopped, Vanished)) })
 		}
 	})
 }
@@ -56,10 +56,11 @@ func (w *world) advance(c *fakeCall) {
 	if c.gone {
 		return
 	} else if c.waiting+c.running == 0 {
-		w.leave(c, true)
+		w.leave(c, Finished)
 		return
 	}
-	if c.wish.Slots = 0; c.waiting > 0 {
+	c.wish.Slots = 0
+	if c.waiting > 0 && !c.spilled {
 		c.wish.Slots = c.waiting + c.running
 	}
 	wish := c.wish
@@ -74,7 +75,7 @@ func (w *world) advance(c *fakeCall) {
 		}
 		w.mostWanted = max(w.mostWanted, wanted)
 		w.Learn(wish.Key, w.site, "")
-		w.event("call %d wants %d of %s %+v, patient %t, blocked %t", c.id, wish.Slots, wish.Key, wish.Request, wish.Patient, wish.Blocked).Wished(c.id, wish)
+		w.event("call %d wants %d of %s %+v, blocked %t", c.id, wish.Slots, wish.Key, wish.Request, wish.Blocked).Wished(c.id, wish)
 	})
 }
 
@@ -87,7 +88,7 @@ func (w *world) lentTo(id int) (n int) {
 	return n
 }
 
-func (w *world) leave(c *fakeCall, saysSo bool) {
+func (w *world) leave(c *fakeCall, how Parting) {
 	if c.gone {
 		return
 	}
@@ -101,14 +102,14 @@ func (w *world) leave(c *fakeCall, saysSo bool) {
 		delete(w.wishes, c.id)
 		delete(w.calls, c.id)
 		w.lastLeft = w.clock
-		w.event("call %d leaves, saying so: %t", c.id, saysSo).Left(c.id, saysSo)
+		w.event("call %d leaves, parting %d", c.id, how).Left(c.id, how)
 	})
 }
 
 // Bounds on how long a call with no slot may wait.
 const (
 	// silence is until it is told to look elsewhere. Each holder that fails may add some.
-	silence = 10 * startPatience
+	silence = 4 * queuePatience
 	// starvation is longer than all the tasks together take.
 	starvation = time.Hour
 )
@@ -118,7 +119,7 @@ func (w *world) keepWatch(c *fakeCall) {
 		if c.gone {
 			return
 		}
-		if c.running == 0 && c.outlook.Prospect == slot.Coming && c.wish.Allocation == "" {
+		if c.running == 0 && !c.spilled && c.outlook.Prospect == slot.Coming && c.wish.Allocation == "" {
 			w.require(w.clock.Sub(c.unanswered) < silence, "call %d is neither served nor told", c.id)
 		}
 		w.require(w.clock.Sub(dawn) < starvation, "call %d starves", c.id)
@@ -137,14 +138,14 @@ func (w *world) tell(t Tell) {
 	})
 }
 
-// spill has tasks go to sbatch, from where they are taken back if a slot comes first.
+// spill has tasks go to sbatch.
 func (w *world) spill(c *fakeCall) {
-	if c.gone || c.running > 0 || c.wish.Patient || c.outlook.Prospect != slot.Never && c.outlook.Prospect != slot.Away {
+	if c.gone || c.running > 0 || c.spilled || c.outlook.Prospect != slot.Never && c.outlook.Prospect != slot.Away {
 		return
 	}
 	alone := w.alike && w.faults == 0 && c.wish.Allocation == "" && w.site.Partitions != nil && w.policy.Open > time.Hour && w.site.MaxSteps > 1000
 	w.require(!alone, "call %d is turned away, though Slurm does all that it is asked", c.id)
-	c.wish.Patient, c.wish.Blocked = c.wish.Allocation == "", c.wish.Allocation == "" && w.goesWrong()
+	c.spilled, c.wish.Blocked = true, c.wish.Allocation == "" && w.goesWrong()
 	w.advance(c)
 	w.in(w.upTo(20*time.Second), func() {
 		c.waiting = 0
@@ -169,7 +170,7 @@ func (w *world) use(c *fakeCall, s *Slot, st *fakeStep) {
 	switch {
 	case c.gone:
 		return
-	case c.waiting == 0:
+	case c.waiting == 0 || c.spilled:
 		w.giveBack(c, s, st, false)
 		return
 	}
@@ -180,7 +181,7 @@ func (w *world) use(c *fakeCall, s *Slot, st *fakeStep) {
 		if c.running, c.unanswered = c.running-1, w.clock; neverBegan {
 			c.waiting++
 		}
-		if st.dead || c.outlook.Yield || slices.Contains([]State{Draining, Ended}, s.Holder.State) {
+		if st.dead || slices.Contains([]State{Draining, Ended}, s.Holder.State) {
 			w.giveBack(c, s, st, neverBegan)
 		} else {
 			w.use(c, s, st)

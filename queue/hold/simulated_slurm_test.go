@@ -13,12 +13,12 @@ import (
 var node = slurm.Amount{CPUs: 16, Memory: 16 * queue.GiB, GPUs: 2}
 
 type fakeJob struct {
-	size                 slurm.Amount
-	rooms                []slurm.Node
-	queued, paused, runs bool
-	started              time.Time
-	limit                time.Duration
-	steps                int
+	size         slurm.Amount
+	rooms        []slurm.Node
+	queued, runs bool
+	started      time.Time
+	limit        time.Duration
+	steps        int
 }
 
 type fakeStep struct {
@@ -77,7 +77,7 @@ func (w *world) pend(h *Holder, j *fakeJob, start time.Time, reason string) {
 		case w.chance(w.faults / 4):
 			j.queued = false
 			w.event("%s has vanished", h.Name).Observed(h, nil)
-		case j.paused || w.clock.Before(start):
+		case w.clock.Before(start):
 			w.event("%s waits: %s", h.Name, reason).Observed(h, &slurm.Record{State: "PENDING", Reason: reason})
 			w.pend(h, j, start, reason)
 		default:

@@ -35,7 +35,7 @@ func TestSimulation(t *testing.T) {
 			t.Fatalf("-seed %d: %s", seed, w.broken)
 		}
 	}
-	for _, kind := range []string{"Submit", "Survey", "Pause", "End", "Open", "Close", "Lend", "Tell"} {
+	for _, kind := range []string{"Submit", "Survey", "End", "Open", "Close", "Lend", "Tell"} {
 		if seen["hold."+kind] == 0 && *onlySeed < 0 {
 			t.Errorf("no seed led to %s", kind)
 		}
@@ -180,10 +180,6 @@ func (w *world) carryOut(action Action) {
 	case Survey:
 		w.note("    survey %s", a.Holder.Name)
 		w.survey(a.Holder)
-	case Pause:
-		w.note("    pause %s: %t", a.Holder.Name, a.Paused)
-		w.require(a.Holder.Job != "", "a holder with no id is paused")
-		w.jobs[a.Holder].paused = a.Paused
 	case End:
 		w.note("    end %s, cancel %t", a.Holder.Name, a.Cancel)
 		w.endJob(a)
@@ -209,7 +205,7 @@ func (w *world) checkHolders() {
 			held = plus(held, 1, j.size)
 		}
 		if len(w.wishes) == 0 {
-			w.require(!j.queued || j.paused, "%s could start after the last call has left", h.Name)
+			w.require(!j.queued || w.clock.Sub(w.lastLeft) < betweenCalls, "%s could start long after the last call has left", h.Name)
 			w.require(!j.runs || w.clock.Sub(queue.Latest(w.lastLeft, j.started)) <= w.policy.Idle+openPatience, "%s stays though it is idle", h.Name)
 		}
 	}

@@ -24,11 +24,12 @@ type terms struct {
 	grain int
 
 	// mostCPUs is for one holder.
-	mostCPUs    int
-	noRoomFor   int
-	noRoomUntil time.Time
-	losses      int
-	refusals    []*refusal
+	mostCPUs int
+	// crampedUntil is until when each holder is for one task, since a wider one has found no room.
+	crampedUntil time.Time
+	queueTime    time.Duration
+	losses       int
+	refusals     []*refusal
 	// told says that a call has been given a refusal's reason.
 	told bool
 }

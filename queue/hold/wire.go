@@ -24,7 +24,7 @@ import (
 // a task: a call that has borrowed a slot talks to the srun itself, through two named pipes.
 
 // protocol is part of a keeper's name, so that one release never talks to another's.
-const protocol = "1"
+const protocol = "2"
 
 // request is a line to the keeper.
 type request struct {
@@ -33,8 +33,8 @@ type request struct {
 	Plan   *slurm.Plan `json:",omitempty"`
 	Wish   *Wish       `json:",omitempty"`
 	Return *giveBack   `json:",omitempty"`
-	// Bye is answered once no holder could start for nobody.
-	Bye bool `json:",omitempty"`
+	// Bye is answered once the holders that the call has left behind in the queue are cancelled.
+	Bye *Parting `json:",omitempty"`
 	// Inspect ends the holders that it names, and is answered with a Report.
 	Inspect *inspection `json:",omitempty"`
 }

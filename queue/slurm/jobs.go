@@ -119,9 +119,3 @@ func (c *Client) Throttle(ctx context.Context, job JobID, limit int) error {
 	_, err := c.ask(ctx, job.Cluster, "scontrol", "update", "JobId="+job.ID, "ArrayTaskThrottle="+strconv.Itoa(limit))
 	return unlessNoSuchJob(err) // which is said of each finished element
 }
-
-// Pause keeps a pending job from starting, or lets it again.
-func (c *Client) Pause(ctx context.Context, job string, paused bool) error {
-	_, err := c.ask(ctx, "", "scontrol", map[bool]string{true: "uhold", false: "release"}[paused], job)
-	return unlessNoSuchJob(err)
-}

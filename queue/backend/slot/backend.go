@@ -29,8 +29,8 @@ type Options struct {
 // Backend implements backend.Backend.
 type Backend struct {
 	Options
-	// free slots may take another task, and yielded ones are for another call.
-	free, yielded []Slot
+	// free slots may take another task.
+	free []Slot
 	// running has the launches that are in a slot or being awaited, by number.
 	running map[int]*task
 	supply  Supply
@@ -103,51 +103,32 @@ func (b *Backend) room(c *backend.Call) int {
 	return max(room, 0)
 }
 
-// need also returns the units that have spilled, and could be taken back.
-func (b *Backend) need(c *backend.Call) (need Need, spilled []*engine.Unit) {
+func (b *Backend) need(c *backend.Call) Need {
 	staged := c.Staged()
-	need.Request = staged.Request
-	if b.Overflow != nil && !c.Stopping() {
-		need.Blocked = b.Overflow.Blocked()
-		if staged.All == 0 && !b.direct {
-			spilled = b.Overflow.Withdrawable()
-		}
-	}
-	switch {
-	case len(spilled) > 0:
-		need.Request, need.Patient, need.Slots = spilled[0].Launch.Request, true, min(len(spilled), b.room(c))
-	case !b.direct:
-		need.Slots = min(staged.Alike, b.room(c))
-	}
-	if need.Slots == 0 {
-		return Need{Blocked: need.Blocked}, nil
+	blocked := b.Overflow != nil && !c.Stopping() && b.Overflow.Blocked()
+	need := Need{Request: staged.Request, Slots: min(staged.Alike, b.room(c)), Blocked: blocked}
+	if need.Slots == 0 || b.direct {
+		return Need{Blocked: blocked}
 	}
 	for _, t := range b.running {
 		if t.slot != nil && t.slot.Request() == need.Request {
 			need.Slots++
 		}
 	}
-	return need, spilled
+	return need
 }
 
 // fill gives tasks to the slots that are free, and gives back those that it cannot use.
 func (b *Backend) fill(c *backend.Call) time.Time {
 	b.launch(c)
-	release(c, b.yielded)
-	b.yielded = nil
-	need, spilled := b.need(c)
-	unused := b.free
+	need, unused := b.need(c), b.free
 	b.supply = b.Pool.Supply(need)
 	b.free = b.supply.Slots
-	if len(spilled) > 0 {
-		b.free, unused = append(b.free, unused...), nil
-		b.Overflow.Withdraw(c, spilled[:min(len(spilled), len(b.free), b.room(c))])
-	}
 	b.launch(c)
 	release(c, append(unused, b.free...))
 	b.free = nil
 	// Tasks of another kind may now be first, or the slots just given back may serve them.
-	if after, _ := b.need(c); after.Slots > 0 && (after.Request != need.Request || len(unused) > 0) {
+	if after := b.need(c); after.Slots > 0 && (after.Request != need.Request || len(unused) > 0) {
 		return time.Now()
 	}
 	return b.supply.Next
@@ -177,7 +158,8 @@ func (b *Backend) launch(c *backend.Call) {
 		t := &task{unit: c.Launch(next.Number).Units[0], slot: s, started: time.Now()}
 		b.running[next.Number], launched = t, append(launched, t)
 	}
-	if b.free = unused; len(launched) == 0 {
+	b.free = unused
+	if len(launched) == 0 {
 		return
 	}
 	_ = c.Commit() // a full disk is no reason to stop tasks that end with us in any case
@@ -201,12 +183,9 @@ func (b *Backend) ended(c *backend.Call, t *task, id queue.RunID, report Report)
 	used := t.slot
 	t.slot = nil
 	neverBegan := t.unit.Done() || !report.Result.Began && b.Files.Revoke(id)
-	switch {
-	case report.Spent:
+	if report.Spent {
 		used.Release(neverBegan && !c.Stopping())
-	case b.supply.Yield:
-		b.yielded = append(b.yielded, used)
-	default:
+	} else {
 		b.free = append(b.free, used)
 	}
 	switch {
@@ -234,7 +213,8 @@ func (b *Backend) over(c *backend.Call, t *task, id queue.RunID, result queue.Re
 }
 
 func (b *Backend) setback(c *backend.Call, status queue.JobStatus) {
-	switch b.setbacks++; {
+	b.setbacks++
+	switch {
 	case c.Stopping():
 	case b.Overflow != nil:
 		// sbatch knows what to say of a folder that the node cannot use.
@@ -340,7 +320,7 @@ func (b *Backend) Close(c *backend.Call) error {
 			b.free = append(b.free, t.slot)
 		}
 	}
-	for _, s := range append(b.free, b.yielded...) {
+	for _, s := range b.free {
 		s.Release(false)
 	}
 	b.Pool.Close()

@@ -22,9 +22,7 @@ type Need struct {
 	Request queue.Resources
 	// Slots is how many it could use, counting those that it has.
 	Slots int
-	// Patient says that the tasks are in Slurm's queue meanwhile, so nobody should make way for them.
-	Patient bool
-	// Blocked says that those wait for CPUs, which idle slots may be holding.
+	// Blocked says that its batch jobs wait for CPUs, which idle slots may be holding.
 	Blocked bool
 }
 
@@ -45,8 +43,8 @@ type Supply struct {
 	Prospect Prospect
 	// Reason is why there will be none, if the user should be told.
 	Reason string
-	// Yield asks for each slot back as its task ends, for a call that has fewer.
-	Yield bool
+	// QueueTime is how long Slurm has lately taken to start a job, if the pool knows.
+	QueueTime time.Duration
 	// Next is when to ask again, if the pool cannot wake the call.
 	Next time.Time
 }

@@ -10,8 +10,8 @@ import (
 // This file decides when held tasks go to sbatch instead, so that holding never costs a long stage much.
 
 const (
-	// roomPatience is about how long sbatch would take to start a task.
-	roomPatience = 3 * time.Second
+	// leastQueueTime is about how long sbatch takes to start a task on an empty cluster.
+	leastQueueTime = 3 * time.Second
 	// A task that is shorter than worthAJob is done sooner by waiting for a slot.
 	worthAJob = time.Second
 )
@@ -41,6 +41,9 @@ func (s *spill) noteEnd(took time.Duration) {
 	s.lastEnd, s.usual = time.Now(), (15*cmp.Or(s.usual, took)+took)/16
 }
 
+// queueTime is how long a task waits for a slot, since it would wait as long for a job.
+func (b *Backend) queueTime() time.Duration { return max(b.supply.QueueTime, leastQueueTime) }
+
 func (b *Backend) spills(c *backend.Call) bool {
 	staged := c.Staged()
 	switch prospect := b.supply.Prospect; {
@@ -56,13 +59,13 @@ func (b *Backend) spills(c *backend.Call) bool {
 		}
 	}
 	b.waitingSince = cmp.Or(b.waitingSince, time.Now())
-	stalled := time.Since(b.lastEnd) >= roomPatience
-	slow := b.usual >= worthAJob && b.usual*time.Duration(staged.Alike)/time.Duration(max(len(b.running), 1)) > roomPatience
-	return time.Since(b.waitingSince) >= roomPatience && (stalled || slow)
+	stalled := time.Since(b.lastEnd) >= b.queueTime()
+	slow := b.usual >= worthAJob && b.usual*time.Duration(staged.Alike)/time.Duration(max(len(b.running), 1)) > b.queueTime()
+	return time.Since(b.waitingSince) >= b.queueTime() && (stalled || slow)
 }
 
 func (b *Backend) spillDue() time.Time {
-	if due := b.waitingSince.Add(roomPatience); time.Now().Before(due) {
+	if due := b.waitingSince.Add(b.queueTime()); time.Now().Before(due) {
 		return due
 	}
 	return time.Time{}
