@@ -20,6 +20,8 @@ type Table struct {
 	// Len is how many entries it has. To add to a table that exists, call Count first.
 	Len     int
 	pending []byte
+	// replaced has the new entries that are yet to be written, by block.
+	replaced map[int]map[Task]string
 
 	mu sync.Mutex
 	// cached has the entries of one block, since neighbours are read together.
@@ -38,8 +40,55 @@ func (t *Table) Add(entry string) error {
 	return nil
 }
 
-// Flush writes what has been added.
+// Replace changes an entry that is on disk.
+func (t *Table) Replace(task Task, entry string) error {
+	const mostBlocksWaiting = 64
+	block := int(task-1) / TableBlock
+	if t.replaced == nil {
+		t.replaced = map[int]map[Task]string{}
+	}
+	if t.replaced[block] == nil {
+		t.replaced[block] = map[Task]string{}
+	}
+	t.replaced[block][task] = entry
+	if len(t.replaced) > mostBlocksWaiting {
+		return t.Flush()
+	}
+	return nil
+}
+
+// rewrite publishes a block by rename, since tasks that run may be reading it.
+func (t *Table) rewrite(block int, changes map[Task]string) error {
+	content, err := os.ReadFile(t.file(block))
+	if err != nil {
+		return err
+	}
+	entries := strings.Split(string(content), "\x00")
+	for task, entry := range changes {
+		if i := int(task-1) % TableBlock; i < len(entries)-1 {
+			entries[i] = entry
+		} else {
+			return fmt.Errorf("%s has lost the entry of task %d", t.file(block), task)
+		}
+	}
+	draft := t.file(block) + ".new"
+	if err := os.WriteFile(draft, []byte(strings.Join(entries, "\x00")), 0o666); err != nil {
+		return err
+	}
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.cached = nil
+	return os.Rename(draft, t.file(block))
+}
+
+// Flush writes what has been added or replaced.
 func (t *Table) Flush() error {
+	for block, changes := range t.replaced {
+		if err := t.rewrite(block, changes); err != nil {
+			return err
+		}
+		delete(t.replaced, block)
+	}
 	if len(t.pending) == 0 {
 		return nil
 	}
@@ -92,11 +141,11 @@ func (t *Table) Count(most int) error {
 
 // Commands returns a function that gives the exact command of each of the job's tasks.
 func (j *Job) Commands() func(Task) string {
-	table := &Table{Dir: j.CommandTable}
 	return func(task Task) string {
 		if j.CommandTable == "" {
 			return Fill(j.Command, j.Var, task)
 		}
+		table := Table{Dir: j.CommandTable} // afresh, since a map may have replaced an entry
 		command, _ := table.Entry(task)
 		return command
 	}

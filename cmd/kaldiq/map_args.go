@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"os"
 	"regexp"
 	"slices"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"sync"
 
 	"github.com/urfave/cli/v2"
+	"golang.org/x/term"
 
 	"kaldiq/conf"
 	"kaldiq/queue"
@@ -43,10 +45,10 @@ func (a *mapArgs) flags() []mapFlag {
 		return func(value string) error { *to = value; return nil }
 	}
 	return []mapFlag{
-		{name: "over", usage: "run for each value in `NAME=A,B`, and read no stdin; repeat it for a grid", set: a.AddAxis, yields: true},
+		{name: "over", usage: "run for each value in `NAME=A,B` or NAME=range(0,3); repeat it for a grid", set: a.AddAxis, yields: true},
 		{name: "csv", usage: "items are rows of CSV, with commas, semicolons or tabs", on: &a.CSV, yields: true},
 		{name: "header", usage: "the first row names the columns", on: &a.Header, yields: true},
-		{name: "colsep", usage: "split each item into columns at `TEXT`; \\t is a tab", set: func(value string) error {
+		{name: "colsep", usage: "split each item into columns at `TEXT`; \\t is a tab, and a space any blanks", set: func(value string) error {
 			a.Separator = strings.ReplaceAll(value, `\t`, "\t")
 			return nil
 		}},
@@ -157,9 +159,14 @@ func parseMapArgs(words []string) (*mapArgs, error) {
 	}
 	if args.Command = rest; len(rest) > 0 && rest[0] == "--" {
 		args.Command = rest[1:]
+		if len(args.Command) == 0 { // as when a variable is unset, and the items must not be run
+			firstErr = cmp.Or(firstErr, errNoCommand)
+		}
 	}
 	return args, cmp.Or(firstErr, args.takeColumnOptions(), args.check())
 }
+
+var errNoCommand = errors.New("the command is missing; write it after --, like: " + mapExample + "; for a file of commands, leave out the --")
 
 func isForXargs(word string) bool {
 	letter := strings.TrimRight(word, "0123456789")
@@ -217,8 +224,8 @@ func (a *mapArgs) takeColumnOptions() (err error) {
 func (a *mapArgs) check() error {
 	hasColumns := a.CSV || a.Separator != ""
 	switch {
-	case len(a.Command) == 0:
-		return errors.New("the command is missing; write it after --, like: " + mapExample)
+	case len(a.Command) == 0 && (hasColumns || a.Over != nil || a.Shards > 0 || a.Placeholder != "" || term.IsTerminal(int(os.Stdin.Fd()))):
+		return errNoCommand
 	case a.Over != nil && (hasColumns || a.Header || a.Nul || a.Shards > 0):
 		return errors.New("--over makes the items and reads no stdin, so it does not go with --csv, --header, --colsep, -0 or --shards")
 	case a.Shards > 0 && (slices.Contains(a.Command, "{}") || hasColumns || a.Header || a.Placeholder != ""):

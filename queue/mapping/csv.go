@@ -29,29 +29,70 @@ func readCSV(input io.Reader, separator string, take func(row) error) error {
 	records := csv.NewReader(source)
 	records.Comma, _ = utf8.DecodeRuneInString(separator)
 	records.FieldsPerRecord = -1
-	// Typed by hand, like "lr, seed". Elsewhere a space is part of its cell.
-	records.TrimLeadingSpace = hasText(separator) && strings.Contains(first, separator) && strings.Count(first, separator) == strings.Count(first, separator+" ")
+	records.TrimLeadingSpace = separator != "\t" // which would be taken for a space
 	for {
 		cells, err := records.Read()
 		if fault, ok := errors.AsType[*csv.ParseError](err); ok {
-			return badRow{source.skipped + fault.StartLine, errors.New(`a quote is out of place, or never closed; put the whole cell in quotes and double those in it, like "5"" disk"`)}
+			return badRow{source.skipped + fault.StartLine, errors.New(`a quote is out of place, or never closed; put the whole cell in quotes and double those in it, like "5"" disk"; ` + strayQuotesHint)}
 		} else if errors.Is(err, io.EOF) {
 			return nil
 		} else if err != nil {
 			return err
 		}
 		line, _ := records.FieldPos(0)
-		if guessed && !strings.Contains(first, separator) && strings.ContainsAny(withoutQuoted(source.record.String()), ";\t") {
+		written := source.record.String()
+		if swallowsRows(written, separator, len(cells), guessed) {
+			err = fmt.Errorf("a quote opens here and closes on a later line, and each line looks like a whole row; %s", rowsOrCellHint(separator))
+		} else if guessed && !strings.Contains(first, separator) && strings.ContainsAny(withoutQuoted(written), ";\t") {
 			err = fmt.Errorf("%s has a separator, where on line %d %s; if that is a title, remove it, and for one column add --colsep ,",
-				show(strings.TrimSpace(source.record.String())), source.skipped+1, describeColumns([]string{strings.TrimSpace(first)}))
+				show(strings.TrimSpace(written)), source.skipped+1, describeColumns([]string{strings.TrimSpace(first)}))
 		} else {
-			err = take(row{number: source.skipped + line, cells: cells})
+			err = take(row{number: source.skipped + line, line: written, cells: trimUnquoted(cells, written, records)})
 		}
 		if err != nil {
 			return badRow{source.skipped + line, err}
 		}
 		source.record.Reset()
 	}
+}
+
+const strayQuotesHint = `if quotes are just text in this file, use --colsep without --csv, like --colsep '\t'`
+
+func rowsOrCellHint(separator string) string {
+	if isSpreadsheets(separator) {
+		return fmt.Sprintf("if they are rows, use --colsep '%s' without --csv, and if they are one cell, use both", separator)
+	}
+	return strayQuotesHint
+}
+
+func isSpreadsheets(separator string) bool { return separator == "," || separator == ";" }
+
+// swallowsRows spots a quotation that opens in one row of a corpus and closes in a later one, which CSV takes for one cell.
+func swallowsRows(record, separator string, width int, guessed bool) bool {
+	lines := strings.Split(strings.TrimRight(record, "\r\n"), "\n")
+	if len(lines) == 1 || width == 1 || isSpreadsheets(separator) && !guessed {
+		return false
+	}
+	isWhole := func(line string) bool {
+		if isSpreadsheets(separator) { // one with a space after it is more likely a sentence's
+			line = strings.ReplaceAll(line, separator+" ", "")
+		}
+		return strings.Count(line, separator) == width-1
+	}
+	return isWhole(lines[0]) && isWhole(lines[len(lines)-1])
+}
+
+// trimUnquoted takes the spaces off the cells of the record that has just been read, unless quotes protect them.
+func trimUnquoted(cells []string, record string, records *csv.Reader) []string {
+	lines := strings.Split(record, "\n")
+	firstLine, _ := records.FieldPos(0)
+	for i, cell := range cells {
+		line, column := records.FieldPos(i)
+		if written := lines[min(line-firstLine, len(lines)-1)]; column > len(written) || written[column-1] != '"' {
+			cells[i] = strings.TrimSpace(cell)
+		}
+	}
+	return cells
 }
 
 // csvSource gives encoding/csv one line at a time, and bounds a record, which a stray quote would make endless.

@@ -42,6 +42,9 @@ type feeder struct {
 	first *item
 	// spared has the tasks whose earlier results stand, by their status.
 	spared map[int]*queue.TaskSet
+	// notices has what is yet to be said, once, when an item comes whose earlier command has this origin.
+	notices map[origin]string
+	say     func(string)
 }
 
 // feed sends the call its tasks, until the input or ctx ends.
@@ -138,15 +141,43 @@ func (f *feeder) enter(it item) (task queue.Task, runs bool, err error) {
 		}
 		return task, true, nil
 	}
-	e, stands := f.past.endingOf(task)
-	if status := e.status(); stands {
-		if f.spared[status] == nil {
-			f.spared[status] = &queue.TaskSet{}
-		}
-		f.spared[status].Add(task)
-		f.order.finished(task, e)
+	e, stands := f.earlierEnding(task)
+	if !stands {
+		return task, true, f.runAgain(task, it)
 	}
-	return task, !stands, nil
+	status := e.status()
+	if f.spared[status] == nil {
+		f.spared[status] = &queue.TaskSet{}
+	}
+	f.spared[status].Add(task)
+	f.order.finished(task, e)
+	return task, false, nil
+}
+
+// earlierEnding is how a task ended that is not to run again. What another command made never stands.
+func (f *feeder) earlierEnding(task queue.Task) (e ending, stands bool) {
+	if f.numbers.isNew(task) || f.past.history == nil {
+		return e, false
+	}
+	from := f.numbers.originOf(task)
+	if from != otherCommand {
+		e, stands = f.past.endingOf(task)
+	}
+	if notice := f.notices[from]; notice != "" && (stands || from == otherCommand) {
+		delete(f.notices, from)
+		f.say(notice)
+	}
+	return e, stands
+}
+
+func (f *feeder) runAgain(task queue.Task, it item) error {
+	if f.numbers.originOf(task) == thisCommand {
+		return nil
+	}
+	if err := f.folder.replace(task, it); err != nil {
+		return fmt.Errorf("cannot write to the work folder: %w", err)
+	}
+	return nil
 }
 
 // What a stream's temporary folder keeps of the tasks that have been printed, for a --pick failed that may follow.

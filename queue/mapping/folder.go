@@ -3,6 +3,7 @@ package mapping
 import (
 	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"strconv"
 	"strings"
@@ -72,8 +73,15 @@ func (f *workFolder) isUsed() bool {
 	return found
 }
 
-// clear removes an earlier map's files. Logs go first: a later --pick must never find them beside other items.
-func (f *workFolder) clear() error {
+// hasShards reports whether the earlier map split its input.
+func (f *workFolder) hasShards() bool {
+	_, err := os.Stat(f.data() + "/in")
+	return err == nil
+}
+
+// clear removes an earlier map's shards, which all run again, and the journals that would go on counting them.
+// Logs go first: a later --pick must never find them beside other parts.
+func (f *workFolder) clear(journals []string) error {
 	entries, _ := os.ReadDir(f.dir + "/log") // a new folder has none
 	for _, entry := range entries {
 		number, err := strconv.Atoi(strings.TrimSuffix(strings.TrimPrefix(entry.Name(), "map."), ".log"))
@@ -83,8 +91,10 @@ func (f *workFolder) clear() error {
 			}
 		}
 	}
-	if _, err := os.Lstat(f.data()); err != nil {
-		return nil
+	for _, path := range journals {
+		if !hasWorkFolder(path) {
+			_ = os.Remove(path) // a colleague's may have to stay
+		}
 	}
 	return os.RemoveAll(f.data())
 }
@@ -108,6 +118,16 @@ func makeFolders(dirs ...string) error {
 
 func (f *workFolder) add(task queue.Task, it item) error {
 	return errors.Join(f.commands.Add(it.command(task)), f.items.Add(it.label))
+}
+
+// replace gives a task another command. Its results go first, so that they can never pass for that one's.
+func (f *workFolder) replace(task queue.Task, it item) error {
+	for _, path := range []string{f.log(task), f.output(task)} {
+		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return err
+		}
+	}
+	return f.commands.Replace(task, it.command(task))
 }
 
 func (f *workFolder) flush() error { return errors.Join(f.commands.Flush(), f.items.Flush()) }

@@ -50,7 +50,7 @@ func newLayout(o *Options, names []string) (*layout, error) {
 func (l *layout) ofLine(line string) item {
 	it := item{label: line, whole: []string{line}, layout: l}
 	if l.format.Separator != "" {
-		it.cells = strings.Split(line, l.format.Separator)
+		it.cells = l.format.split(line)
 	}
 	return it
 }
@@ -91,8 +91,9 @@ func (l *layout) restore(label string) item {
 type row struct {
 	// number counts lines, or with -0 items.
 	number int
-	line   string
-	cells  []string
+	// line is the row as it was written.
+	line  string
+	cells []string
 }
 
 // reader turns rows into items, and refuses those that the command cannot be given.
@@ -103,14 +104,23 @@ type reader struct {
 
 	layout *layout
 	// first is the header, or else the row that the others of a table must be as wide as.
-	first  row
-	count  int
-	warned bool
+	first row
+	count int
+	// warned has the kinds of warning that have been given.
+	warned map[string]bool
+}
+
+// warnOnce names only the first line of a kind.
+func (r *reader) warnOnce(line int, what string) {
+	if !r.warned[what] {
+		r.warned[what] = true
+		r.warn(fmt.Sprintf("warning: line %d of the input %s", line, what))
+	}
 }
 
 // readItems calls each with every item, as soon as it has been read.
 func readItems(o *Options, input io.Reader, warn func(string), each func(item) error) error {
-	r := &reader{Options: o, warn: warn, each: each}
+	r := &reader{Options: o, warn: warn, each: each, warned: map[string]bool{}}
 	var err error
 	switch {
 	case o.Over != nil:
@@ -139,19 +149,34 @@ type badRow struct {
 func (b badRow) Unwrap() error { return b.error }
 
 func (r *reader) takeLine(line row) error {
+	if len(r.Command) == 0 {
+		return r.takeCommand(line)
+	}
 	if r.Separator == "" {
 		return r.take(line)
 	}
-	line.cells = strings.Split(line.line, r.Separator)
-	if isCutQuote(line.cells) {
+	line.cells = r.split(line.line)
+	// Cells do not have tabs in them, but a corpus's sentences do have stray quotes.
+	if r.Separator != "\t" && isCutQuote(line.cells) {
 		return fmt.Errorf("%s has a quoted cell with the separator in it, and to --colsep quotes mean nothing; add --csv", show(line.line))
 	}
-	if !r.warned && slices.ContainsFunc(line.cells, isQuoted) {
-		r.warned = true
-		r.warn(fmt.Sprintf("warning: line %d of the input has a quoted cell, whose quotes --colsep leaves in; --csv takes them off", line.number))
+	if slices.ContainsFunc(line.cells, isQuoted) {
+		r.warnOnce(line.number, "has a quoted cell, whose quotes --colsep leaves in; --csv takes them off")
 	}
 	return r.take(line)
 }
+
+func (r *reader) takeCommand(line row) error {
+	if line.isComment() {
+		return nil
+	}
+	if err := refuseUnfinished(line.line); err != nil {
+		return err
+	}
+	return r.take(line)
+}
+
+func (r row) isComment() bool { return strings.HasPrefix(strings.TrimSpace(r.line), "#") }
 
 func isQuoted(cell string) bool { return len(cell) > 1 && cell[0] == '"' && cell[len(cell)-1] == '"' }
 
@@ -166,6 +191,9 @@ func hasText(cell string) bool { return strings.TrimSpace(cell) != "" }
 func (r *reader) take(next row) (err error) {
 	if next.cells != nil && !slices.ContainsFunc(next.cells, hasText) {
 		return nil // a spreadsheet's empty row
+	}
+	if next.isComment() && !r.Nul && (r.layout != nil || !r.Header) {
+		r.warnOnce(next.number, "starts with #, and is an item like any other; to leave such lines out, pipe them through grep -v '^#'")
 	}
 	if r.layout == nil {
 		if r.first = next; r.Header {
@@ -192,6 +220,9 @@ func (r *reader) take(next row) (err error) {
 			hint = fmt.Sprintf("is --colsep %q right?", r.Separator)
 		}
 		return fmt.Errorf("the command uses {%d}, but %s has no column %[1]d; %[3]s", width, show(it.label), hint)
+	}
+	if err := it.refuseUnquotable(); err != nil {
+		return err
 	}
 	return r.each(it)
 }
@@ -223,7 +254,9 @@ func (r *reader) fit(cells []string) ([]string, error) {
 		return cells[:width], nil
 	}
 	hint := "is a cell missing, or a separator in one not quoted?"
-	if r.count == 0 && width == 1 || r.count == 1 && width == 1 && !r.Header {
+	if r.CSV && slices.ContainsFunc(cells, func(cell string) bool { return strings.Contains(cell, "\n") }) {
+		hint = "a quote joins several lines here; " + strayQuotesHint
+	} else if r.count == 0 && width == 1 || r.count == 1 && width == 1 && !r.Header {
 		hint = fmt.Sprintf("if line %d is a title, remove it", r.first.number)
 	}
 	return nil, fmt.Errorf("%s, where on line %d %s; %s", describeColumns(cells), r.first.number, describeColumns(r.first.cells), hint)

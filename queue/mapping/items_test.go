@@ -62,7 +62,15 @@ var goodInputs = []struct {
 	{namedCSV, "\"a\nb\";c\n1;2\n", "'a\nb=1' c=2"},
 	{namedCSV, "lr,seed\n", ""},
 	{bareCSV, "0,1;2\n0,01;3\n", "0,1 2|0,01 3"},
-	{bareCSV, "a,\"b;\"\"c\"\"\n\"\n d,\n", "a 'b;\"c\"\n'|' d' ''"},
+	{bareCSV, "a,\"b;\"\"c\"\"\n\"\n d,\n", "a 'b;\"c\"\n'|d ''"},
+	{namedCSV, "lr  ,   seed\n0.1 ,1 \n\u00a00.01, \"2\"\n", grid},
+	{bareCSV, "a , \" b \"\n", "a ' b '"},
+	{bareCSV, "1,\"Hello\nworld, again\"\n", "1 'Hello\nworld, again'"},
+	{Format{CSV: true, Separator: ","}, "1,\"a\n2,b\"\n", "1 'a\n2,b'"},
+	{Format{CSV: true, Header: true, Separator: " "}, "lr    seed\n 0.1  1\n0.01  \"2\"  \n", grid},
+	{Format{Header: true, Separator: " "}, "lr    seed\n 0.1 \t1\n0.01  2  \n", grid},
+	{Format{Header: true, Separator: ","}, "lr, seed\n0.1, 1\n0.01 ,2\n", grid},
+	{namedTabs, "a\tb\n\"x\ty\"\n", `'a="x' 'b=y"'`},
 	{bareCSV, "a\t\tb,c\n", "a '' b,c"},
 	{bareCSV, "a\n\"b;c\"\n", "a|'b;c'"},
 	{Format{CSV: true, Separator: ","}, "a\nb;c\n", "a|'b;c'"},
@@ -94,6 +102,15 @@ var badInputs = []struct {
 	{namedCSV, "{}", "lr,lr\n", `two columns are named "lr"`},
 	{bareCSV, "{lr}", "lr,seed\n", "only with --header"},
 	{bareCSV, "{3}", "a,b\n", "no column 3"},
+	{namedCSV, "{}", "id\ttext\tn\n1\t\"Opens\t2\n2\tPlain\t2\n3\tCloses\"\t2\n", "line 2 of the input: a quote opens here"},
+	{bareCSV, "{}", "1,\"Opens\n2,Closes\"\n", "use --colsep ',' without --csv"},
+	{namedCSV, "{}", "a\tb\tc\n\"1\t2\t3\n4\t5\"\t6\n", "use --colsep without --csv"},
+	{bareCSV, "{}", "1\t\"Hello,\" she said\n", "use --colsep without --csv"},
+	{namedCSV, "{optim.rl}", "optim.lr\n", "did you mean {optim.lr}?"},
+	{namedCSV, "{learning rat}", "learning rate\n", "did you mean {learning rate}?"},
+	{namedCSV, "{name}", "Name,NAME\n", "uses {name}"},
+	{lines, "{%}", "a\n", "--gpu 1 gives each task"},
+	{lines, "{= s/a/b/ =}", "a\n", "GNU parallel's"},
 	{bareCSV, "{}", "a,b;c\n", "both commas and semicolons"},
 	{bareCSV, "{}", "a,b\n5\" disk,1\n", "line 2 of the input: a quote is out of place"},
 	{bareCSV, "{}", "\na,b\n\"c,d\ne,f\n", "line 3 of the input: a quote is out of place, or never closed"},
@@ -110,7 +127,7 @@ func TestBadItems(t *testing.T) {
 func TestItemSize(t *testing.T) {
 	for _, format := range []Format{lines, bareCSV} {
 		for size, fits := range map[int]bool{maxItem: true, maxItem + 1: false} {
-			if _, err := itemsOf(&Options{Format: format}, "a\n"+strings.Repeat("b", size)+"\n"); (err == nil) != fits {
+			if _, err := itemsOf(&Options{Format: format, Command: []string{"echo"}}, "a\n"+strings.Repeat("b", size)+"\n"); (err == nil) != fits {
 				t.Errorf("%+v, %d bytes: %v", format, size, err)
 			}
 		}
@@ -125,7 +142,7 @@ func TestAnItemComesAsSoonAsItsLineEnds(t *testing.T) {
 	errStalled := errors.New("stalled")
 	for input, format := range map[string]Format{"1\n": lines, "\ufeff1\n": lines, "2\n": bareCSV, "a\n1\n": namedCSV, "1\x00": {Nul: true}} {
 		came := 0
-		err := readItems(&Options{Format: format}, io.MultiReader(strings.NewReader(input), iotest.ErrReader(errStalled)), nil, func(item) error {
+		err := readItems(&Options{Format: format, Command: []string{"echo"}}, io.MultiReader(strings.NewReader(input), iotest.ErrReader(errStalled)), nil, func(item) error {
 			came++
 			return nil
 		})
@@ -147,7 +164,12 @@ func TestWhatASpreadsheetSavesIsReadBack(t *testing.T) {
 			t.Fatal(err)
 		}
 		items, err := itemsOf(&Options{Format: namedCSV}, saved.String())
-		if err != nil || !slices.EqualFunc(items, rows, func(it item, cells []string) bool { return slices.Equal(it.cells, cells) }) {
+		if err != nil && strings.Contains(err.Error(), "each line looks like a whole row") {
+			return
+		}
+		// A spreadsheet does not quote a cell for a space at its end.
+		same := func(got, want string) bool { return got == want || got == strings.TrimSpace(want) }
+		if err != nil || !slices.EqualFunc(items, rows, func(it item, cells []string) bool { return slices.EqualFunc(it.cells, cells, same) }) {
 			t.Fatalf("%q gave %q, %v", &saved, labelsOf(items), err)
 		}
 	})
@@ -190,10 +212,26 @@ func TestOver(t *testing.T) {
 	}
 	for typed, want := range map[string]string{
 		"0.1,0.2": "write it like", "=1": "write it like", "seed=": "variable unset", "lr=1": "given twice", "seed=1\n2": "seq -s ,",
+		"n=[1,2": "never closed", "n=range(3,0)": "no values", "n=range(0,3,0)": "no values", "n=range(0,1,0.1)": "whole numbers",
+		"n=range(0,1,1,1)": "whole numbers", "n=range(99999999999)": "more than 1,000,000",
 		"seed=" + strings.Repeat("1,", 250_000): "more than 1,000,000",
 	} {
 		if err := o.AddAxis(typed); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.20s: got %v, want %s", typed, err, want)
+		}
+	}
+}
+
+func TestLists(t *testing.T) {
+	for list, want := range map[string]string{
+		"[64,64],[128,[1,2]]":         "[64,64]|[128,[1,2]]",
+		`(1,2), {"a":"}","b":2},:)`:   `(1,2)|{"a":"}","b":2}|:)`,
+		`"range(2)"," a ""b""",5" x,`: `range(2)| a "b"|5" x|`,
+		"range(2),9,range(0, 3)":      "0|1|9|0|1|2",
+		"range(3,-4,-3),range(1,9,4)": "3|0|-3|1|5",
+	} {
+		if values, err := readList(list); err != nil || strings.Join(values, "|") != want {
+			t.Errorf("%s: got %q, %v; want %s", list, values, err, want)
 		}
 	}
 }

@@ -97,7 +97,7 @@ func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 	if r.Shards > 0 {
 		defer func() { _ = os.RemoveAll(parts.dir) }() // unless it has been moved to its place
 	}
-	f := &feeder{source: r.startSource(ctx, parts), folder: r.folder, order: newOrder(), spared: map[int]*queue.TaskSet{}}
+	f := &feeder{source: r.startSource(ctx, parts), folder: r.folder, order: newOrder(), spared: map[int]*queue.TaskSet{}, say: r.Display.Say}
 	// Nothing is made before the first item, or a "find ." that feeds us would list our files.
 	if f.first, _ = f.receive(ctx, nil); f.first == nil {
 		if f.ended && f.err == nil {
@@ -122,18 +122,16 @@ func (r *run) doNothing() error {
 	return makeFolders(r.folder.dir)
 }
 
-// prepare reads what an earlier run left in the folder, or else clears that away.
+// prepare reads what earlier runs left in the folder, and gets it ready for this one.
 func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
-	resumes, err := r.claimFolder(ctx, f, parts)
+	err := r.claimFolder(ctx, f, parts)
 	if err != nil || r.DryRun || ctx.Err() != nil {
 		return err
 	}
-	if !resumes {
-		err = r.folder.clear()
+	if r.Reduce != "" {
+		_ = os.Remove(r.folder.data() + "/reduce.out") // if there is one, it is of other input
 	}
-	if err == nil {
-		err = r.folder.open(int(f.numbers.stored))
-	}
+	err = r.folder.open(int(f.numbers.stored))
 	if err == nil && r.Shards > 0 {
 		err = parts.moveTo(r.folder)
 	}
@@ -141,23 +139,23 @@ func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
 }
 
 // claimFolder makes this the only map in its folder, and tells the feeder what it is to resume.
-func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) (resumes bool, err error) {
+func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 	if r.folder.temporary {
-		return false, nil
+		return nil
 	}
 	// Any other map in this folder, whatever its size, would lose its files.
 	everything, err := r.Tasks.NewJob(r.folder.job(&r.Options, queue.Range(1, queue.MaxTasks)))
 	if err != nil {
-		return false, err
+		return err
 	}
 	pick := r.Tasks.Pick
 	if r.Tasks.Detach && !r.DryRun {
 		if detached := detachedCalls(ctx, everything); len(detached) > 0 {
 			if _, err := r.readEarlierItems(f.first.layout, parts); err != nil {
-				return false, fmt.Errorf("%w; that run is detached, and kaldiq cancel --dir %s ends it", err, text.Quote(r.folder.dir))
+				return fmt.Errorf("%w; that run is detached, and kaldiq cancel --dir %s ends it", err, text.Quote(r.folder.dir))
 			}
 			if err := r.takeOver(ctx, detached); err != nil || ctx.Err() != nil {
-				return false, err
+				return err
 			}
 			if pick == queue.PickAll {
 				pick = queue.PickIncomplete
@@ -167,23 +165,50 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) (resume
 	if !r.DryRun {
 		err = r.Tasks.ClearRivals(ctx, everything, r.Display)
 	}
-	if err != nil || pick == queue.PickAll || !r.folder.isUsed() {
-		return false, err
+	switch {
+	case err != nil || !r.folder.isUsed():
+		return err
+	case pick == queue.PickAll:
+		return r.startAfresh(f, everything)
 	}
 	if f.numbers, err = r.readEarlierItems(f.first.layout, parts); err != nil {
-		return false, fmt.Errorf("%w; its results do not apply, so drop --pick to run everything, or use another --dir", err)
+		return fmt.Errorf("%w; its results do not apply, so drop --pick to run everything, or use another --dir", err)
 	}
 	f.past = r.readPast(everything, pick)
-	return true, nil
+	f.notices = map[origin]string{
+		otherCommand: "some items last ran in " + r.folder.dir + " with another command, and so run again",
+		pastedIn:     "warning: some results in " + r.folder.dir + " are from a release that neither quoted nor trimmed their items; without --pick they run again",
+	}
+	return nil
 }
 
+// startAfresh is for a run that believes no earlier result. It leaves those of other items alone.
+func (r *run) startAfresh(f *feeder, everything *queue.Job) error {
+	switch {
+	case r.folder.hasShards() != (r.Shards > 0):
+		return fmt.Errorf("%s has a map's results, and only one of the two has --shards; use another --dir, or remove it", r.folder.dir)
+	case r.Shards > 0 && r.DryRun:
+		return nil
+	case r.Shards > 0:
+		r.Display.Say(r.folder.dir + " has earlier results, which this run replaces; to resume instead, add --pick failed")
+		return r.folder.clear(journalsOf(everything))
+	}
+	f.numbers = readNumbering(r.folder, &r.Options, f.first.layout)
+	if !r.DryRun {
+		r.Display.Say(r.folder.dir + " has earlier results, and those of items that come again are replaced; to resume instead, add --pick failed")
+	}
+	return nil
+}
+
+// readEarlierItems refuses a folder that this command cannot resume.
 func (r *run) readEarlierItems(l *layout, parts *shards) (numbering, error) {
 	if r.Shards > 0 {
 		if err := parts.checkSame(r.folder); err != nil {
 			return numbering{}, err
 		}
 	}
-	return readNumbering(r.folder, l)
+	numbers := readNumbering(r.folder, &r.Options, l)
+	return numbers, numbers.refuseOtherCommand(r.folder)
 }
 
 // printCommands shows what would run, each as a shell would read it.
@@ -192,10 +217,8 @@ func (r *run) printCommands(ctx context.Context, f *feeder) error {
 	go func() {
 		for it, _ := f.receive(ctx, nil); it != nil; it, _ = f.receive(ctx, nil) {
 			task := f.numbers.taskOf(*it)
-			if !f.numbers.isNew(task) {
-				if _, stands := f.past.endingOf(task); stands {
-					continue
-				}
+			if _, stands := f.earlierEnding(task); stands {
+				continue
 			}
 			if _, err := fmt.Fprintln(r.Output, it.command(task)); err != nil {
 				r.outputEnded(fmt.Errorf("cannot write the output: %w", err))

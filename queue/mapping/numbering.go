@@ -3,6 +3,7 @@ package mapping
 import (
 	"crypto/sha256"
 	"fmt"
+	"slices"
 
 	"kaldiq/queue"
 	"kaldiq/queue/text"
@@ -15,7 +16,19 @@ type numbering struct {
 	// unclaimed has each item's lowest task, and repeat the next task of an item that came several times.
 	unclaimed map[itemKey]queue.Task
 	repeat    map[queue.Task]queue.Task
+	// origins has, for each stored task from the first, how its command came about.
+	origins []origin
 }
+
+// origin compares a stored task's command with the one that its item would get now.
+type origin uint8
+
+const (
+	otherCommand origin = iota
+	thisCommand
+	// pastedIn is this command as earlier releases filled it in. See Format.pasted.
+	pastedIn
+)
 
 // itemKey is a hash, so that long items cost no more memory than short ones.
 type itemKey [16]byte
@@ -25,8 +38,8 @@ func keyOf(it item) itemKey {
 	return itemKey(sum[:])
 }
 
-// readNumbering refuses a folder in which any item was given another command than it would get now.
-func readNumbering(f *workFolder, l *layout) (numbering, error) {
+// readNumbering reads the items that earlier runs left in a folder.
+func readNumbering(f *workFolder, o *Options, l *layout) numbering {
 	n := numbering{unclaimed: map[itemKey]queue.Task{}, repeat: map[queue.Task]queue.Task{}}
 	for ; ; n.last++ {
 		_, hasItem := f.items.Entry(n.last + 1)
@@ -34,10 +47,19 @@ func readNumbering(f *workFolder, l *layout) (numbering, error) {
 			break
 		}
 	}
+	n.stored, n.origins = n.last, make([]origin, n.last)
+	former := formerLayout(o, l)
 	for task := n.last; task > 0; task-- {
-		it := l.restore(f.label(task))
-		if earlier, _ := f.commands.Entry(task); l.width > len(it.cells) || it.command(task) != earlier {
-			return n, fmt.Errorf("the command has changed since the run in %s, where task %d was %s", f.dir, task, text.Shorten(earlier, 200))
+		label := f.label(task)
+		command, _ := f.commands.Entry(task)
+		it := l.restore(label)
+		switch {
+		case it.hasCommand(task, command):
+			n.origins[task-1] = thisCommand
+		case former.restore(label).hasCommand(task, command):
+			n.origins[task-1] = pastedIn
+		case !sameCells(it.label, label): // it had other columns, and so is not an item that can come now
+			continue
 		}
 		key := keyOf(it)
 		if later, found := n.unclaimed[key]; found {
@@ -45,8 +67,35 @@ func readNumbering(f *workFolder, l *layout) (numbering, error) {
 		}
 		n.unclaimed[key] = task
 	}
-	n.stored = n.last
-	return n, nil
+	return n
+}
+
+func formerLayout(o *Options, l *layout) *layout {
+	pasting := *o
+	pasting.pasted = true
+	if former, err := newLayout(&pasting, l.names); err == nil {
+		return former
+	}
+	return l
+}
+
+func (it item) hasCommand(task queue.Task, command string) bool {
+	return it.width <= len(it.cells) && it.command(task) == command
+}
+
+// sameCells compares two labels, whatever the order of their columns.
+func sameCells(a, b string) bool {
+	sorted := func(label string) []string { return slices.Sorted(slices.Values(text.UnquoteAll(label))) }
+	return a == b || slices.Equal(sorted(a), sorted(b))
+}
+
+// refuseOtherCommand is for a run that is to resume: some item in the folder must have had its command.
+func (n *numbering) refuseOtherCommand(f *workFolder) error {
+	if n.stored == 0 || slices.ContainsFunc(n.origins, func(o origin) bool { return o != otherCommand }) {
+		return nil
+	}
+	earlier, _ := f.commands.Entry(n.stored)
+	return fmt.Errorf("the command has changed since the run in %s, where task %d was %s", f.dir, n.stored, text.Shorten(earlier, 200))
 }
 
 func (n *numbering) taskOf(it item) queue.Task {
@@ -64,3 +113,6 @@ func (n *numbering) taskOf(it item) queue.Task {
 }
 
 func (n *numbering) isNew(task queue.Task) bool { return task > n.stored }
+
+// originOf is for a task that is not new.
+func (n *numbering) originOf(task queue.Task) origin { return n.origins[task-1] }

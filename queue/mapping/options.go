@@ -3,6 +3,7 @@ package mapping
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"kaldiq/conf"
 )
@@ -13,13 +14,31 @@ type Format struct {
 	Separator        string
 	Over             []Axis
 	Shards           int
+	// pasted is how earlier releases filled in a command: with cells untrimmed, and nothing quoted
+	// for a script. It serves only to recognise the commands in their folders.
+	pasted bool
 }
 
 func (f *Format) hasColumns() bool { return f.CSV || f.Separator != "" || f.Over != nil }
 
+// split cuts a line at --colsep. A space stands for any run of blanks.
+func (f *Format) split(line string) []string {
+	if f.Separator == " " && !f.pasted {
+		return strings.FieldsFunc(line, func(r rune) bool { return r == ' ' || r == '\t' })
+	}
+	cells := strings.Split(line, f.Separator)
+	if !f.Nul && !f.pasted {
+		for i, cell := range cells {
+			cells[i] = strings.TrimSpace(cell)
+		}
+	}
+	return cells
+}
+
 // Options are map's own.
 type Options struct {
 	Format
+	// Command is empty if each line is one.
 	Command []string
 	// Placeholder, if set, is the only one in Command.
 	Placeholder string

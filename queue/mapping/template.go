@@ -1,7 +1,10 @@
 package mapping
 
 import (
+	"errors"
 	"fmt"
+	"os"
+	"os/exec"
 	"path"
 	"regexp"
 	"slices"
@@ -35,6 +38,7 @@ type part struct {
 	// column counts from 1.
 	column int
 	edit   func(string) string
+	spot   spot
 }
 
 type partKind int
@@ -79,27 +83,42 @@ func dirName(s string) string {
 // grammar says which braces are placeholders.
 type grammar struct {
 	*Options
-	names                     []string
-	braces, number, plainName *regexp.Regexp
+	names []string
 }
+
+var (
+	braces = regexp.MustCompile(`\{[^{}]*\}`)
+	number = regexp.MustCompile(`^[1-9]\d{0,5}$`)
+	// plainName is what looks meant for a column, such as lr or optim.lr, with any path edit after it.
+	plainName = regexp.MustCompile(`^([\pL_][\pL\pN_-]*(?:\.[\pL\pN_-]+)*)[/.]*$`)
+	// parallelOnly has GNU parallel's further placeholders.
+	parallelOnly = regexp.MustCompile(`^(##|=.*=|\+[/.]+|/?\.\.)$`)
+)
 
 const ownBracesHint = "if the braces are the command's own, choose another placeholder with -I"
 
 // newTemplate takes the columns' names, if they have any.
 func newTemplate(o *Options, names []string) (t template, err error) {
-	g := grammar{o, names, regexp.MustCompile(`\{[^{}]*\}`), regexp.MustCompile(`^[1-9]\d{0,5}$`), regexp.MustCompile(`^([\pL_][\pL\pN_-]*)[/.]*$`)}
+	g := grammar{o, names}
 	hint := ownBracesHint
 	if o.Header && len(names) == 1 {
 		hint = "if this line is a title above the header, remove it"
 	} else if o.Header {
 		hint = "the header must be the first row, and " + hint
 	}
-	for _, typed := range o.Command {
+	command := o.spelledOut()
+	scripts := findScripts(command)
+	for i, typed := range command {
+		language, isScript := scripts[i]
+		isScript = isScript && !o.pasted
 		var parsed word
 		if o.Placeholder != "" {
 			parsed = splitAt(typed, o.Placeholder)
-		} else if parsed, err = g.parse(typed); err != nil {
+		} else if parsed, err = g.parse(typed, isScript); err != nil {
 			return t, fmt.Errorf("the command %w; %s", err, hint)
+		}
+		if isScript {
+			parsed.locate(language)
 		}
 		t.words = append(t.words, parsed)
 		t.width = max(t.width, parsed.width())
@@ -108,7 +127,7 @@ func newTemplate(o *Options, names []string) (t template, err error) {
 		t.words = append(t.words, word{{kind: wholeItem, edit: unchanged}})
 	}
 	for _, option := range o.FromColumns {
-		parsed, err := g.parse(option.Text)
+		parsed, err := g.parse(option.Text, false)
 		if err != nil {
 			return t, fmt.Errorf("--%s %w", option.Name, err)
 		}
@@ -116,6 +135,19 @@ func newTemplate(o *Options, names []string) (t template, err error) {
 		t.width = max(t.width, parsed.width())
 	}
 	return t, nil
+}
+
+// spelledOut is the command with the bash that it needs, if it is left out or is an exported function.
+func (o *Options) spelledOut() []string {
+	if len(o.Command) == 0 {
+		return []string{"bash", "-c"} // and the item comes last
+	}
+	if _, isFunction := os.LookupEnv("BASH_FUNC_" + o.Command[0] + "%%"); isFunction && !o.pasted {
+		if _, err := exec.LookPath(o.Command[0]); err != nil {
+			return slices.Concat([]string{"bash", "-c", `"$0" "$@"`}, o.Command)
+		}
+	}
+	return o.Command
 }
 
 func splitAt(typed, placeholder string) (w word) {
@@ -130,12 +162,12 @@ func splitAt(typed, placeholder string) (w word) {
 	return w
 }
 
-func (g grammar) parse(typed string) (w word, err error) {
+func (g grammar) parse(typed string, isScript bool) (w word, err error) {
 	done := 0
-	for _, at := range g.braces.FindAllStringIndex(typed, -1) {
+	for _, at := range braces.FindAllStringIndex(typed, -1) {
 		inside := typed[at[0]+1 : at[1]-1]
-		if strings.HasSuffix(typed[:at[0]], "$") && g.plainName.MatchString(inside) {
-			continue // a shell's ${name}
+		if strings.HasSuffix(typed[:at[0]], "$") && (plainName.MatchString(inside) || isScript && inside != "") {
+			continue // a shell's ${name}, or a script's ${1}
 		}
 		placeholder, err := g.placeholder(inside)
 		if err != nil {
@@ -156,24 +188,36 @@ func (g grammar) parse(typed string) (w word, err error) {
 
 // placeholder reads what is between two braces. Without columns, the {2} of a regular expression stays as it is.
 func (g grammar) placeholder(inside string) (part, error) {
-	if inside == "#" {
+	switch {
+	case inside == "#":
 		return part{kind: taskNumber}, nil
-	} else if g.Shards > 0 {
+	case inside == "%":
+		return part{}, errors.New("uses GNU parallel's job slot, {%}; here --gpu 1 gives each task a GPU of its own, and {#} is its number")
+	case g.Shards > 0:
 		return part{}, nil
 	}
 	for _, candidate := range pathEdits {
-		switch name, found := strings.CutSuffix(inside, candidate.suffix); {
+		name, found := strings.CutSuffix(inside, candidate.suffix)
+		switch column := g.columnNamed(name); {
 		case !found:
 		case name == "":
 			return part{kind: wholeItem, edit: candidate.edit}, nil
-		case slices.Contains(g.names, name):
-			return part{kind: oneColumn, column: slices.Index(g.names, name) + 1, edit: candidate.edit}, nil
-		case g.hasColumns() && g.number.MatchString(name):
-			column, _ := strconv.Atoi(name)
+		case column > 0:
+			return part{kind: oneColumn, column: column, edit: candidate.edit}, nil
+		case g.hasColumns() && number.MatchString(name):
+			column, _ = strconv.Atoi(name)
 			return part{kind: oneColumn, column: column, edit: candidate.edit}, nil
 		}
 	}
-	switch name := g.plainName.FindStringSubmatch(inside); {
+	name := plainName.FindStringSubmatch(inside)
+	if name == nil && slices.ContainsFunc(g.names, func(known string) bool {
+		return !plainName.MatchString(known) && len(known) > 4 && text.Differ(known, inside) <= 2
+	}) {
+		name = []string{inside, inside} // such as {learning rat}
+	}
+	switch {
+	case parallelOnly.MatchString(inside):
+		return part{}, fmt.Errorf("uses {%s}, which is GNU parallel's; here there are {}, {#}, {.}, {/}, {/.}, {//} and columns", inside)
 	case name == nil:
 	case g.names != nil:
 		hint := ""
@@ -185,6 +229,19 @@ func (g grammar) placeholder(inside string) (part, error) {
 		return part{}, fmt.Errorf("uses {%s}, but columns have names only with --header", inside)
 	}
 	return part{}, nil
+}
+
+// columnNamed counts from 1, and is 0 for none. A name may be in any case, unless that fits several.
+func (g grammar) columnNamed(name string) int {
+	if i := slices.Index(g.names, name); i >= 0 {
+		return i + 1
+	}
+	fits := func(known string) bool { return strings.EqualFold(known, name) }
+	first := slices.IndexFunc(g.names, fits)
+	if slices.ContainsFunc(g.names[first+1:], fits) {
+		return 0
+	}
+	return first + 1
 }
 
 func (w word) hasPlaceholder() bool {
@@ -202,18 +259,27 @@ func (w word) width() (width int) {
 func (w word) fill(task queue.Task, it item) string {
 	var out strings.Builder
 	for _, p := range w {
-		switch p.kind {
-		case literal:
-			out.WriteString(p.text)
-		case taskNumber:
-			out.WriteString(strconv.Itoa(int(task)))
-		case oneColumn:
-			out.WriteString(p.edit(it.cells[p.column-1]))
-		case wholeItem:
-			out.WriteString(strings.Join(it.edited(p.edit), " "))
+		for i, value := range p.values(task, it) {
+			if i > 0 {
+				out.WriteByte(' ')
+			}
+			out.WriteString(p.spot.quote(value))
 		}
 	}
 	return out.String()
+}
+
+// values is what a part stands for: one text, or for {} each of a row's cells.
+func (p part) values(task queue.Task, it item) []string {
+	switch p.kind {
+	case taskNumber:
+		return []string{strconv.Itoa(int(task))}
+	case oneColumn:
+		return []string{p.edit(it.cells[p.column-1])}
+	case wholeItem:
+		return it.edited(p.edit)
+	}
+	return []string{p.text}
 }
 
 // commandOf returns a task's argument list, quoted for a shell.

@@ -25,6 +25,7 @@ func TestCommands(t *testing.T) {
 		{Options{Format: bareCSV}, "a.x,b.y", "echo {.} [{}]", "echo a b '[a.x b.y]'"},
 		{Options{Format: namedCSV}, table, "echo {wav/.} {wav//} {2}", "echo 'a b' d '{wav}'"},
 		{Options{Format: namedCSV}, table, "echo ${wav}${HOME}{#} x{2,3}", "echo '${wav}${HOME}7' 'x{2,3}'"},
+		{Options{Format: namedCSV}, "Name,lr,LR\na,1,2\n", "echo {name} {LR} ${a.b} {a..c}", "echo a 2 '${a.b}' '{a..c}'"},
 		{Options{Format: namedCSV, Placeholder: "@"}, table, "awk {print} @", "awk '{print}' 'd/a b.wav' '{wav}'"},
 	} {
 		c.options.Command = strings.Fields(c.command)
@@ -37,7 +38,7 @@ func TestCommands(t *testing.T) {
 }
 
 func TestOptionsFromColumns(t *testing.T) {
-	o := &Options{Format: namedCSV, FromColumns: []conf.Value{{Name: "mem", Text: "{gb}G"}, {Name: "name", Text: "run{#}"}}}
+	o := &Options{Format: namedCSV, Command: []string{"echo"}, FromColumns: []conf.Value{{Name: "mem", Text: "{gb}G"}, {Name: "name", Text: "run{#}"}}}
 	items, err := itemsOf(o, "x,gb\na,4\nb,\n")
 	if err != nil {
 		t.Fatal(err)
