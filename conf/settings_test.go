@@ -22,7 +22,7 @@ func TestDefaults(t *testing.T) {
 		}
 	}
 	want := Settings{
-		Policy: queue.Policy{Pack: 1, Poll: time.Second}, Backend: Auto, ExitStatus: TaskStatus, Progress: ProgressAuto,
+		Policy: queue.Policy{Pack: 1, Detach: queue.Auto, Poll: time.Second}, Backend: Auto, ExitStatus: TaskStatus, Progress: ProgressAuto,
 		StuckAfter: 2 * time.Minute, SubmitPatience: 15 * time.Minute, HoldCPUs: 32, HoldTime: 2 * time.Hour, Pick: queue.PickAll,
 		QueriesPerMinute: 60,
 	}
@@ -162,7 +162,7 @@ func TestSettingsOfALongTraining(t *testing.T) {
 	t.Setenv("IMAGE", "x.sif")
 	warned := queue.Policy{Warn: queue.Warning{Signal: "TERM", Before: 5 * time.Minute}}
 	for content, want := range map[string]queue.Policy{
-		"detach = true\ncontinue = 10":     {Detach: true, Continue: 10},
+		"detach = true\ncontinue = 10":     {Detach: queue.On, Continue: 10},
 		`warn = "TERM@5m"`:                 warned,
 		`warn = "sigterm@0:05:00"`:         warned,
 		`warn = "15@300s"`:                 warned,

@@ -42,6 +42,10 @@ func boolean(to *bool, value string) error {
 	return err
 }
 
+func toggle(to *queue.Toggle, value string) error {
+	return choice(to, strings.ToLower(value), queue.Auto, queue.On, queue.Off)
+}
+
 func count(to *int, value string, least int) error {
 	n, err := strconv.ParseInt(value, 10, 32)
 	if err != nil || int(n) < least {

@@ -4,14 +4,20 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"iter"
 	"os"
 	"strings"
 	"sync"
+
+	"kaldiq/queue/private"
 )
 
 // TableBlock is how many entries share a file. One file for all would make
 // each task read through those before it, and one each would cost an inode.
 const TableBlock = 128
+
+// tableMode lets nobody else write what we will run, whatever the umask.
+const tableMode = 0o644
 
 // Table is a folder with a text for each of the tasks 1, 2, 3... each ended by a NUL.
 // One goroutine may add to it while others read.
@@ -72,7 +78,7 @@ func (t *Table) rewrite(block int, changes map[Task]string) error {
 		}
 	}
 	draft := t.file(block) + ".new"
-	if err := os.WriteFile(draft, []byte(strings.Join(entries, "\x00")), 0o666); err != nil {
+	if err := os.WriteFile(draft, []byte(strings.Join(entries, "\x00")), tableMode); err != nil {
 		return err
 	}
 	t.mu.Lock()
@@ -92,7 +98,7 @@ func (t *Table) Flush() error {
 	if len(t.pending) == 0 {
 		return nil
 	}
-	file, err := os.OpenFile(t.file((t.Len-1)/TableBlock), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666)
+	file, err := os.OpenFile(t.file((t.Len-1)/TableBlock), os.O_WRONLY|os.O_CREATE|os.O_APPEND, tableMode)
 	if err != nil {
 		return err
 	}
@@ -119,6 +125,11 @@ func (t *Table) Entry(task Task) (string, bool) {
 
 // Count sets Len to the number of whole entries on disk, up to most, and removes whatever follows them.
 func (t *Table) Count(most int) error {
+	for block := range t.unguarded() { // the caller compares each command that it is to run
+		if err := t.rewrite(block, nil); err != nil {
+			return err
+		}
+	}
 	size := 0
 	for t.Len = 0; t.Len < most; t.Len++ {
 		entry, found := t.Entry(Task(t.Len + 1))
@@ -139,7 +150,27 @@ func (t *Table) Count(most int) error {
 	}
 }
 
+// unguarded yields the blocks that anyone else could have written.
+func (t *Table) unguarded() iter.Seq[int] {
+	return func(yield func(int) bool) {
+		for block := 0; t.Dir != ""; block++ {
+			if info, err := os.Stat(t.file(block)); err != nil || !private.Guarded(info) && !yield(block) {
+				return
+			}
+		}
+	}
+}
+
+// CheckGuarded refuses a table of commands that has such a block.
+func (t *Table) CheckGuarded() error {
+	for block := range t.unguarded() {
+		return fmt.Errorf("others may write %s, so it may hold any command; run the map again with --pick failed", t.file(block))
+	}
+	return nil
+}
+
 // Commands returns a function that gives the exact command of each of the job's tasks.
+// It is empty if it cannot be read, or anyone else could have written it.
 func (j *Job) Commands() func(Task) string {
 	return func(task Task) string {
 		if j.CommandTable == "" {
@@ -147,6 +178,9 @@ func (j *Job) Commands() func(Task) string {
 		}
 		table := Table{Dir: j.CommandTable} // afresh, since a map may have replaced an entry
 		command, _ := table.Entry(task)
+		if info, err := os.Stat(table.file(int(task-1) / TableBlock)); err != nil || !private.Guarded(info) {
+			return ""
+		}
 		return command
 	}
 }

@@ -167,6 +167,9 @@ var conformance = map[string]func(*recipe){
 	"a signal ends the tasks, also one that exits 0": func(r *recipe) {
 		r.script("job", `trap 'sleep 0.5; echo bye; exit 0' TERM; echo $$ >pid.$1; while :; do sleep 0.1; done`)
 		for signal, status := range map[syscall.Signal]int{syscall.SIGINT: 130, syscall.SIGTERM: 143, syscall.SIGHUP: 129, syscall.SIGQUIT: 131} {
+			if signal == syscall.SIGHUP {
+				r.env = append(r.env, "KALDIQ_DETACH=false")
+			}
 			call := r.start("JOB="+strconv.Itoa(status), "log/x.JOB.log", "job", "JOB")
 			r.pidOf(status)
 			call.signal(signal).want(status, `1 / 1 stopped: interrupted by SIG`)

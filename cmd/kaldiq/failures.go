@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"time"
 
 	"github.com/urfave/cli/v2"
 
@@ -42,8 +43,13 @@ func printFailures(c *cli.Context, tree *report.Tree) error {
 	}
 	say("read %s and %s; printed %s", report.Count(failures.Experiments, "experiment"), report.Count(failures.Tasks, "task"), printed)
 	if failures.CanRerun {
-		say("to run %s again: %s", map[bool]string{true: "it", false: "them"}[tasks == 1], sameSelection(c, "rerun"))
+		them := "them"
+		if tasks == 1 {
+			them = "it"
+		}
+		say("to run %s again: %s", them, sameSelection(c, "rerun"))
 	}
+	warnOfOrphans(c, failures.Unfinished, "tasks that died with no result may be missing", "`kaldiq list --verify`")
 	return nil
 }
 
@@ -62,6 +68,9 @@ func printFailureGroup(out *screen.Screen, group *report.Group) {
 		}
 	}
 	out.Prose(screen.Plain, "  shown:   ", first.Origin())
+	if first.Ended != nil {
+		out.Prose(screen.Plain, "  ended:   ", first.Ended.Time().Format(time.DateTime))
+	}
 	if first.Item != nil {
 		out.Verbatim("  item:    ", *first.Item)
 	}

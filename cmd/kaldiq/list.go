@@ -36,13 +36,20 @@ func listCommand() *cli.Command {
 		if err := printList(list.Experiments, list.All, c.Bool("json")); err != nil {
 			return err
 		}
-		orphans := slices.DeleteFunc(list.Unfinished, func(path string) bool { return verified || call.ClientOf(c.Context, path) == folder.Present })
-		if len(orphans) > 0 {
-			say("warning: pending and running counts may be stale: no client is left for %s; --verify asks Slurm, and `%s` takes over",
-				report.Count(len(orphans), "call"), sameSelection(c, "attach"))
+		if !verified {
+			warnOfOrphans(c, list.Unfinished, "pending and running counts may be stale", "--verify")
 		}
 		return nil
 	})
+}
+
+// warnOfOrphans is for the calls whose jobs may have died with no result, and no client to ask Slurm.
+func warnOfOrphans(c *cli.Context, unfinished []string, doubt, verify string) {
+	orphans := slices.DeleteFunc(unfinished, func(path string) bool { return call.ClientOf(c.Context, path) == folder.Present })
+	if len(orphans) > 0 {
+		say("warning: %s: no client is left for %s; %s asks Slurm, and `%s` takes over",
+			doubt, report.Count(len(orphans), "call"), verify, sameSelection(c, "attach"))
+	}
 }
 
 func printList(experiments []report.Experiment, all report.Counts, asJSON bool) error {

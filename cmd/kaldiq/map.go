@@ -8,7 +8,6 @@ import (
 	"syscall"
 
 	"github.com/urfave/cli/v2"
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"kaldiq/conf"
@@ -61,10 +60,12 @@ func newMap(args *mapArgs) (m mapping.Map, err error) {
 	if _, typed := args.common.Last("pick"); typed && m.Tasks.Pick != queue.PickAll && args.Dir == "" {
 		return m, errors.New("--pick needs --dir, with the folder of the run to resume")
 	}
-	if typed, _ := args.common.Last("detach"); typed == "true" && m.Tasks.Detach && args.Dir == "" {
+	if typed, _ := args.common.Last("detach"); typed == "true" && m.Tasks.Detach == queue.On && args.Dir == "" {
 		return m, errors.New("--detach needs --dir, for the same command to find its tasks again")
 	}
-	m.Tasks.Detach = m.Tasks.Detach && args.Dir != ""
+	if args.Dir == "" {
+		m.Tasks.Detach = queue.Off
+	}
 	if args.Reduce != "" {
 		options, err := args.reducerOptions()
 		if err == nil {
@@ -73,7 +74,7 @@ func newMap(args *mapArgs) (m mapping.Map, err error) {
 		if err != nil {
 			return m, fmt.Errorf("--reduce-opts: %w", err)
 		}
-		m.Reducer.Detach = false // the next run writes its input anew
+		m.Reducer.Detach = queue.Off // the next run writes its input anew
 	}
 	return m, nil
 }
@@ -97,7 +98,8 @@ func runMap(words []string) error {
 	if m.Display = display; term.IsTerminal(int(os.Stdout.Fd())) {
 		m.Output = display.Beside(os.Stdout)
 	}
-	m.ReaderGone = readerGone()
+	ctx, out := watchOutput(ctx, m.Output)
+	m.Output, m.ReaderGone = out, out.readerGone()
 	result, err := m.Run(ctx)
 	if errors.Is(err, mapping.ErrClosed) && result.Kept == "" {
 		return interruption(syscall.SIGPIPE).status(m.Tasks.ExitStatus)
@@ -107,22 +109,4 @@ func runMap(words []string) error {
 		say("the work files are kept in %s; see kaldiq failures --dir %s, and add --dir %[2]s --pick failed to resume", result.Kept, dir)
 	}
 	return status
-}
-
-// readerGone is closed when stdout is a pipe whose reader has gone. Waiting
-// for our next write to fail could leave tasks running for hours.
-func readerGone() <-chan struct{} {
-	gone := make(chan struct{})
-	go func() {
-		stdout := []unix.PollFd{{Fd: int32(syscall.Stdout)}}
-		for {
-			if _, err := unix.Poll(stdout, -1); !errors.Is(err, unix.EINTR) {
-				break
-			}
-		}
-		if stdout[0].Revents&unix.POLLERR != 0 {
-			close(gone)
-		}
-	}()
-	return gone
 }

@@ -22,7 +22,7 @@ func (i interruption) Error() string { return "interrupted by " + unix.SignalNam
 
 // Is says which signals --detach applies to.
 func (i interruption) Is(target error) bool {
-	return target == call.ErrHangUp && (syscall.Signal(i) == syscall.SIGHUP || syscall.Signal(i) == syscall.SIGTERM)
+	return target == call.ErrHangUp && syscall.Signal(i) == syscall.SIGHUP || target == call.ErrTerminated && syscall.Signal(i) == syscall.SIGTERM
 }
 
 func (i interruption) status(style conf.ExitStyle) exitStatus {

@@ -25,6 +25,12 @@ func (r *restored) carryOn(ctx context.Context, dead folder.Client, listener Lis
 	if r.work.Stopped() {
 		r.Tell(engine.Stopped{Why: "its client died while it was being cancelled"})
 	}
+	if err := r.from.whyNotRun(); err != nil {
+		listener.Display.Say(fmt.Sprintf("warning: nothing more will be submitted for %s: %v", nearPath(r.work.Journal()), err))
+	}
+	if r.isSuperseded() {
+		r.Tell(engine.Stopped{Why: "a later run has taken over its logs"})
+	}
 	listener.Display.Say(fmt.Sprintf("taking over the call for %s, whose client (process %d on %s) has gone; %d of %d tasks have no verdict yet",
 		r.Job.Log, dead.PID, dead.Host, r.Unfinished(), r.Progress().Total))
 	defer r.work.Announce(r.Job)()
@@ -48,6 +54,7 @@ func (s *Setup) resume(ctx context.Context, job *queue.Job, listener Listener, s
 	if lives {
 		return nil, errRunning(dead, job.Log)
 	}
+	same.guarded = true // what it runs is what was just typed
 	left = slices.Clone(job.Tasks)
 	for task := range same.call.Tasks.All() {
 		left.Remove(task)
@@ -73,11 +80,11 @@ func (s *Setup) resume(ctx context.Context, job *queue.Job, listener Listener, s
 
 // isSame reports whether a call was made in the same folder, with the same logs, tasks, command and request.
 func (s *Setup) isSame(job *queue.Job, other *stored) bool {
-	if !other.canGoOn() || other.work.Stopped() || job.Growing || other.call.Backend != s.kind() {
+	if !other.isWhole() || other.work.Stopped() || job.Growing || other.call.Backend != s.kind() {
 		return false
 	}
 	theirs := other.job()
-	return sameFile(job.Dir, theirs.Dir) && sameLogs(job, theirs) && job.Whole == theirs.Whole && !theirs.Growing &&
+	return sameFile(job.Dir, theirs.Dir) && sameLogs(job, theirs, folder.Reals{}) && job.Whole == theirs.Whole && !theirs.Growing &&
 		job.Var == theirs.Var && sameCommand(job.Command, theirs.Command) && job.Files == theirs.Files && job.Request == theirs.Request &&
 		slices.Equal(job.Wrapper, theirs.Wrapper) && job.Pipefail == theirs.Pipefail && job.Continue == theirs.Continue &&
 		slices.Equal(s.Plan.WithoutSecrets(s.Slurm.Env).Flags.Words(), other.setup.Plan.Flags.Words())

@@ -105,7 +105,14 @@ func openOwn(path string, notice func(string)) *stored {
 func (s *stored) cancel(ctx context.Context, cluster *slurm.Client) ([]Target, error) {
 	client, lives := s.driver(ctx)
 	if !lives {
-		return s.reap(ctx, cluster, 0, nil)
+		r, err := s.borrow(ctx, cluster)
+		switch {
+		case r == nil:
+			return nil, err
+		case r.outlivesClient(): // for which having none is no mishap
+			return r.reap(ctx, folder.ErrCancelled.Error())
+		}
+		return r.reap(ctx, clientDied)
 	}
 	view, err := s.view(cluster, newWary(cluster))
 	if err == nil {

@@ -8,6 +8,8 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"path/filepath"
+	"syscall"
 	"time"
 
 	"golang.org/x/term"
@@ -39,6 +41,8 @@ type client struct {
 	slurm      *slurm.Client
 	arrays     *array.Backend
 	recorder   *recorder
+	// delivered says that what the tasks wrote for a device has reached it.
+	delivered bool
 }
 
 func newClient(call journal.Call, job *queue.Job, settings conf.Settings, work *folder.Work, cluster *slurm.Client) *client {
@@ -48,6 +52,7 @@ func newClient(call journal.Call, job *queue.Job, settings conf.Settings, work *
 	}
 	c := &client{loop: newLoop(job, call.Began.Time(), work), call: call, settings: settings, work: work, slurm: cluster}
 	c.recorder = &recorder{loop: c.loop, slurm: cluster, summary: &ui.Summary{Job: job}, commands: job.Commands(), logs: folder.Listing{}}
+	c.recorder.items.Dir = filepath.Dir(job.CommandTable) + "/items"
 	c.audience = c.recorder
 	return c
 }
@@ -120,7 +125,7 @@ func (c *client) drive(ctx context.Context) error {
 	display.Begin(c.settings.Progress)
 	err := c.run(owning)
 	err = errors.Join(err, c.close())
-	c.recorder.follower.Close(ctx)
+	undelivered := c.recorder.follower.Close(ctx)
 	display.End()
 	if c.call.Backend != journal.OnLocal {
 		folder.Revalidate(c.Job)
@@ -136,6 +141,14 @@ func (c *client) drive(ctx context.Context) error {
 	case !c.used && (err != nil || c.Stopping()):
 		// No log was touched, so the reports should go on showing the call that wrote them.
 		return errors.Join(err, c.discard())
+	}
+	switch {
+	case undelivered == nil:
+		c.delivered = true
+	case c.Job.Spool != "":
+		err = errors.Join(err, fmt.Errorf("cannot write the output: %w; it is kept in %s", text.WithoutPath(undelivered), nearPath(c.work.Output())))
+	case ctx.Err() == nil && !errors.Is(undelivered, syscall.EIO): // nobody misses a copy for a terminal that has closed
+		err = errors.Join(err, fmt.Errorf("cannot write the output: %w; the logs have it", text.WithoutPath(undelivered)))
 	}
 	if failed := c.end(); failed != nil {
 		display.Say(failed.Error() + "; the verdict stands, but kaldiq's reports may lack this call")
@@ -164,8 +177,11 @@ func (c *client) howToComeBack() string {
 	if c.submitsJobs() {
 		what = "its batch jobs go on"
 	}
-	return fmt.Sprintf("detached from the call for %s, and %s; to come back, run the same command again, or: %s",
-		c.Job.Log, what, AttachCommand(c.Job.QueueDir))
+	again := "run the same command again"
+	if c.Job.Detach != queue.On {
+		again += " with --detach true"
+	}
+	return fmt.Sprintf("detached from the call for %s, and %s; to come back, %s, or: %s", c.Job.Log, what, again, AttachCommand(c.Job.QueueDir))
 }
 
 // AttachCommand is what takes over the calls of a q folder.
@@ -182,13 +198,19 @@ func (c *client) end() error {
 	if err := c.journal.Close(); err != nil {
 		return errors.Join(err, c.owner.Release())
 	}
+	if c.Job.Spool != "" && c.Job.Log != os.DevNull && !c.delivered {
+		if err := os.Rename(c.Job.Spool, c.work.Output()); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return errors.Join(err, c.owner.Release())
+		}
+	}
 	// NFS cannot remove a folder in which a file is open.
 	return errors.Join(c.owner.Release(), c.work.Delete())
 }
 
 // discard leaves nothing.
 func (c *client) discard() error {
-	_ = c.leave() // what it could not write is about to go
+	_ = c.leave()                                        // what it could not write is about to go
+	_ = os.Remove(journal.PrivatePath(c.work.Journal())) // few calls have one
 	if err := os.Remove(c.work.Journal()); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}

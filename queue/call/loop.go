@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"kaldiq/queue"
@@ -18,8 +19,9 @@ import (
 
 // How a client can leave a call that has not ended.
 var (
-	// ErrHangUp is what the cause of a context is, if --detach applies to it.
-	ErrHangUp = errors.New("the client was told to go")
+	// ErrHangUp and ErrTerminated are the causes of a context's end to which --detach may apply.
+	ErrHangUp     = errors.New("the terminal has closed")
+	ErrTerminated = errors.New("the client was told to go")
 	// ErrDetached and ErrLeftRunning mark a call whose jobs were left on purpose, or could not be cancelled.
 	ErrDetached    = errors.New("detached")
 	ErrLeftRunning = errors.New("tasks may still be running")
@@ -119,12 +121,24 @@ func (l *loop) heed(ctx context.Context) error {
 	case errors.Is(cause, folder.ErrReplaced):
 		l.Passive = true
 		return cause
-	case errors.Is(cause, ErrHangUp) && l.Job.Detach && !l.Stopping() && (l.used || len(l.Launches()) > 0):
+	case !l.Stopping() && l.detaches(cause):
+		l.Record(journal.Record{Detached: &journal.Detached{Time: journal.At(time.Now())}})
 		return ErrDetached
 	default:
 		l.Tell(engine.Stopped{Why: cause.Error()})
 	}
 	return nil
+}
+
+func (l *loop) detaches(cause error) bool {
+	switch l.Job.Detach {
+	case queue.On:
+		return (errors.Is(cause, ErrHangUp) || errors.Is(cause, ErrTerminated)) && (l.used || len(l.Launches()) > 0)
+	case queue.Auto: // other tasks end with us, and are better stopped in order
+		return errors.Is(cause, ErrHangUp) && slices.ContainsFunc(l.Launches(), func(l *engine.Launch) bool { return l.Jobs > 0 })
+	default:
+		return false
+	}
 }
 
 // isAway reports whether we are to wait for the storage, because what seems to be missing from it may not be.

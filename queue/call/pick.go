@@ -17,9 +17,11 @@ import (
 // History is how a job's tasks ended in earlier calls.
 type History struct {
 	job *queue.Job
-	// calls has the newest first.
-	calls []*pastCall
-	logs  folder.Listing
+	// calls has the newest first, and unread the journals that are older than all of those.
+	calls  []*pastCall
+	unread []string
+	reals  folder.Reals
+	logs   folder.Listing
 }
 
 // pastCall is what one journal says.
@@ -30,37 +32,63 @@ type pastCall struct {
 	// Of its tasks, those that ran to an end are in succeeded, or in failed with their status.
 	tasks, succeeded queue.TaskSet
 	failed           map[queue.Task]int
+	// replaced has those whose logs were already a later run's when the journal was last written.
+	replaced queue.TaskSet
 }
 
-// ReadHistory reads the journals of the calls that had a job's logs.
+// ReadHistory finds the journals of the calls that may have had a job's logs. They are read as they are needed.
 func ReadHistory(job *queue.Job) *History {
-	h := &History{job: job, logs: folder.Listing{}}
-	for _, path := range folder.Journals(job.QueueDir, func(id string) bool { return strings.HasPrefix(id, job.Name()+".") }) {
-		if past := readPastCall(path, job); past != nil {
-			h.calls = append(h.calls, past)
+	paths := folder.Journals(job.QueueDir, func(id string) bool { return id[:max(strings.LastIndexByte(id, '.'), 0)] == job.Name() })
+	slices.Sort(paths)
+	return &History{job: job, unread: paths, logs: folder.Listing{}, reals: folder.Reals{}}
+}
+
+// lastCallOf returns the newest call that had a task, if any did.
+func (h *History) lastCallOf(task queue.Task) *pastCall {
+	for i := 0; ; i++ {
+		for i == len(h.calls) && len(h.unread) > 0 {
+			h.readNextSecond()
+		}
+		if i == len(h.calls) {
+			return nil
+		} else if h.calls[i].tasks.Has(task) {
+			return h.calls[i]
 		}
 	}
-	slices.SortFunc(h.calls, func(a, b *pastCall) int { return cmp.Compare(b.began, a.began) })
-	return h
 }
 
-func readPastCall(path string, job *queue.Job) *pastCall {
+// readNextSecond reads the newest calls that are left. Their names order them only to the second.
+func (h *History) readNextSecond() {
+	newest, known := h.unread[len(h.unread)-1], len(h.calls)
+	second := newest[:strings.LastIndexByte(newest, '-')+1]
+	for len(h.unread) > 0 && strings.HasPrefix(h.unread[len(h.unread)-1], second) {
+		if past := h.read(h.unread[len(h.unread)-1]); past != nil {
+			h.calls = append(h.calls, past)
+		}
+		h.unread = h.unread[:len(h.unread)-1]
+	}
+	slices.SortFunc(h.calls[known:], func(a, b *pastCall) int { return cmp.Compare(b.began, a.began) })
+}
+
+func (h *History) read(path string) *pastCall {
+	job := h.job
+	if head, err := journal.Head(path); err != nil || !sameLogs(job, jobAt(job.QueueDir, &head), h.reals) {
+		return nil
+	}
 	reader, err := journal.Open(path)
 	if err != nil {
 		return nil // its logs speak for it
 	}
 	defer reader.Close()
-	info, err := os.Stat(path)
-	if err != nil || !sameLogs(job, jobAt(job.QueueDir, &reader.Call)) {
-		return nil
-	}
-	past := &pastCall{began: reader.Call.Began, written: info.ModTime(), command: reader.Call.Command, tasks: reader.Call.Tasks, failed: map[queue.Task]int{}}
+	past := &pastCall{began: reader.Call.Began, written: reader.Written(), command: reader.Call.Command, tasks: reader.Call.Tasks, failed: map[queue.Task]int{}}
 	_ = reader.Scan(func(record journal.Record) { // a task whose end cannot be read runs again
 		switch a := record.Attempt; {
 		case record.Added != nil:
 			for task := range record.Added.Tasks.All() {
 				past.tasks.Add(task)
 			}
+		case record.Replaced != nil:
+			past.replaced = record.Replaced.Tasks
 		case a == nil || a.Again || a.Cause == queue.Stopped || a.NeverStarted:
 		case a.State == queue.Completed:
 			past.succeeded.Add(a.Task)
@@ -83,10 +111,9 @@ func (h *History) of(task queue.Task) (status int, complete bool, by *pastCall) 
 	if h.job.LogIsDevice() || !h.logs.Has(path) {
 		return 0, false, nil
 	}
-	if i := slices.IndexFunc(h.calls, func(past *pastCall) bool { return past.tasks.Has(task) }); i >= 0 {
-		by = h.calls[i]
+	if by = h.lastCallOf(task); by != nil {
 		status, complete = by.failed[task], by.failed[task] != 0 || by.succeeded.Has(task)
-		if info, err := os.Stat(path); err != nil || !info.ModTime().After(by.written) {
+		if info, err := os.Stat(path); err != nil || !info.ModTime().After(by.written) && !by.replaced.Has(task) {
 			return status, complete, by
 		}
 	}

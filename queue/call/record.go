@@ -25,7 +25,7 @@ func handsOver(record journal.Record) bool {
 // Commit implements backend.Host. A result's files go only once its verdict is written.
 func (l *loop) Commit() error {
 	l.drain()
-	if !l.journal.Pending() {
+	if !l.journal.Pending() && len(l.spent) == 0 {
 		return nil
 	}
 	if err := l.owned(); errors.Is(err, folder.ErrReplaced) || errors.Is(err, folder.ErrAway) && !l.Stopping() {

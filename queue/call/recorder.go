@@ -22,8 +22,6 @@ type Listener struct {
 	Display *ui.Display
 	// Describe names a task in a message. If nil, its number does.
 	Describe func(queue.Task) string
-	// Item, if set, is what a task of a map was given.
-	Item func(queue.Task) string
 	// Finished, if set, is told of each task that has succeeded, or failed by itself for good.
 	Finished func(queue.Outcome)
 	// More brings a growing call's tasks, until it is closed.
@@ -47,12 +45,15 @@ type recorder struct {
 	follower *ui.Follower
 	// restored says that the logs' names come from a journal, and so may name anything.
 	restored bool
+	// replaced has the tasks whose logs are now a later run's.
+	replaced queue.TaskSet
 	// quiet is for a call that is only being settled.
 	quiet bool
 	// keeps, if set, picks the last attempts whose logs are moved out of another call's way.
 	keeps func(queue.Outcome) bool
 
 	commands func(queue.Task) string
+	items    queue.Table
 	logs     folder.Listing
 }
 
@@ -80,14 +81,20 @@ func (r *recorder) Idle(state *engine.Engine) {
 	}
 }
 
+// describe adds what only a map's tables say of a task that has failed.
+func (r *recorder) describe(o queue.Outcome, record *journal.Attempt) {
+	if job := r.loop.Job; job.CommandTable != "" && !o.OK {
+		record.Command = r.commands(o.Task)
+		record.Item, _ = r.items.Entry(o.Task)
+	}
+}
+
 // Ended implements audience.
 func (r *recorder) Ended(o queue.Outcome, record *journal.Attempt) {
 	job := r.loop.Job
-	if job.CommandTable != "" && !o.OK {
-		record.Command = r.commands(o.Task)
-	}
-	if r.Item != nil && !o.OK {
-		record.Item = r.Item(o.Task)
+	r.describe(o, record)
+	if o.Ended.IsZero() && !r.restored { // a later client may come days after
+		record.Judged = journal.At(time.Now())
 	}
 	if o.Steps && o.Job != "" {
 		r.measureSteps(o.Job, record)
@@ -127,7 +134,7 @@ func (r *recorder) measureSteps(job string, record *journal.Attempt) {
 func (r *recorder) closeLog(o queue.Outcome) (kept string) {
 	job := r.loop.Job
 	keep := !o.Final() || r.keeps != nil && r.keeps(o)
-	if o.OK && !keep || job.LogIsDevice() && job.Spool == "" || r.loop.owned() != nil {
+	if o.OK && !keep || job.LogIsDevice() && job.Spool == "" || r.replaced.Has(o.Task) || r.loop.owned() != nil {
 		return ""
 	}
 	path := job.LogFile(o.Task)

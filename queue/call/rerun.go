@@ -28,15 +28,12 @@ type Rerun struct {
 // for each kind of request among them.
 func PlanReruns(path string, tasks queue.TaskSet, changes kaldi.Options) (reruns []Rerun, err error) {
 	s, err := openStored(path)
+	if err == nil {
+		err = s.whyNotRun()
+	}
 	switch {
 	case err != nil:
 		return nil, err
-	case !s.ours:
-		return nil, errors.New("it is another user's, and may hold any command")
-	case s.setup == nil:
-		return nil, errors.New("an older kaldiq wrote it, without its options; run the call again with --pick failed")
-	case !s.atHome:
-		return nil, errors.New("it was moved or copied, and its command names the old place; run the call again with --pick failed")
 	case !s.ended && ClientLives(context.Background(), path):
 		return nil, errors.New("its call is still running")
 	}

@@ -24,6 +24,8 @@ type restored struct {
 	from *stored
 	// jobs has Slurm's job for each launch that it accepted.
 	jobs map[int]slurm.JobID
+	// detached says that a client has left its jobs running on purpose.
+	detached bool
 }
 
 // errEnded says that a call had ended by the time that we owned it.
@@ -53,16 +55,16 @@ func (s *stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Clien
 	r := s.newRestored(cluster)
 	r.own(owner, writer)
 	r.useArrays(newWary(cluster), s.work)
-	if err := r.restore(reader, func(journal.Record) {}, earlier); err != nil {
+	if err := cmp.Or(r.restore(reader, func(journal.Record) {}, earlier), r.noteReplaced(reader)); err != nil {
 		return nil, errors.Join(err, r.leave())
 	}
 	r.refresh()
 	for u := range r.Units() {
-		if id, result := u.Run(); s.canGoOn() && !r.Job.LogIsDevice() {
+		if id, result := u.Run(); s.isWhole() && !r.Job.LogIsDevice() {
 			tasklog.Restore(r.Job.LogFile(id.Task), result.Job)
 		}
 	}
-	if !s.canGoOn() {
+	if s.whyNotRun() != nil {
 		r.Tell(engine.Orphaned{})
 		r.backend = r.slots(noSlots{}, s.work)
 	}
@@ -90,6 +92,10 @@ func (r *restored) restore(reader *journal.Reader, visit func(journal.Record), e
 		if queued := record.Queued; queued != nil {
 			r.jobs[queued.Launch] = slurm.JobID{ID: queued.Job, Cluster: queued.Cluster}
 		}
+		if record.Replaced != nil {
+			r.recorder.replaced = record.Replaced.Tasks
+		}
+		r.detached = r.detached || record.Detached != nil
 	}
 	old := firstRelease{pack: max(reader.Call.Pack, 1), runs: map[queue.Task]queue.RunID{}}
 	err := reader.Scan(func(record journal.Record) {

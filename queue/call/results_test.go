@@ -13,7 +13,7 @@ import (
 
 // backlogMeter notes how many results the loop holds at once.
 type backlogMeter struct {
-	nobody
+	onlooker
 	loop         *loop
 	most, judged int
 }
@@ -31,7 +31,7 @@ func TestABacklogOfResultsIsNeverAllInMemory(t *testing.T) {
 	}
 	l := newLoop(job, time.Now(), work)
 	meter := &backlogMeter{loop: l}
-	l.audience, l.journal, l.driving, l.batch = meter, journal.NewWriter(nobody{}, job.Tasks), true, 20
+	l.audience, l.journal, l.driving, l.batch = meter, journal.NewPreview(job.Tasks, func(journal.Record) {}), true, 20
 	l.Tell(engine.Launched{Number: 1, Tasks: job.Tasks, Layout: engine.Layout{Jobs: jobs, Pack: tasks / jobs}})
 	for task := range job.Tasks.All() {
 		if err := os.WriteFile(work.Marker(queue.RunID{Task: task, Launch: 1})+".start", []byte("started=1\n"), 0o666); err != nil {

@@ -23,7 +23,7 @@ func (s *Setup) Run(ctx context.Context, job *queue.Job, listener Listener) (sum
 		return summary, err
 	}
 	left := *job
-	if s.Detach || s.Pick != queue.PickAll {
+	if s.Detach == queue.On || s.Pick != queue.PickAll {
 		// A dead call's tasks may still be writing the logs that --pick is about to trust.
 		if left.Tasks, err = s.resume(ctx, job, listener, &summary); err != nil || summary.Stopped > 0 {
 			return summary, err

@@ -92,11 +92,13 @@ func (s *stored) verify(ctx context.Context, cluster *slurm.Client) error {
 
 // judgeEnded gives the verdicts that need no waiting. Once nothing runs, only a call that was meant to outlive its client is left for another.
 func (r *restored) judgeEnded() {
-	if len(r.live()) == 0 && (!r.Job.Detach || r.work.Stopped()) {
+	if len(r.live()) == 0 && (!r.outlivesClient() || r.work.Stopped()) {
 		r.Tell(engine.Orphaned{})
 	}
 	r.judge(engine.Prompt)
 }
+
+func (r *restored) outlivesClient() bool { return r.detached || r.Job.Detach == queue.On }
 
 // unrecordedJobs finds those that the first release submitted, and died before it wrote down.
 func (r *restored) unrecordedJobs(ctx context.Context) (jobs []Target, err error) {
@@ -135,36 +137,25 @@ func (r *restored) targets() (targets []Target) {
 	return targets
 }
 
+const clientDied = "its client died"
+
 // endPatience covers Slurm's usual KillWait, and an epilog.
 const endPatience = 2 * time.Minute
 
-// reap cancels what a dead client has left, waits until that has ended, and ends the call.
-// patience is for a controller that cannot be reached. keeps picks the logs that are to be moved aside.
-func (s *stored) reap(ctx context.Context, cluster *slurm.Client, patience time.Duration, keeps func(queue.Outcome) bool) ([]Target, error) {
-	r, err := s.borrow(ctx, cluster)
-	for began := time.Now(); slurm.Unreachable(err) && time.Since(began) < patience && queue.Sleep(ctx, 2*time.Second); {
-		r, err = s.borrow(ctx, cluster)
-	}
-	if r == nil {
-		return nil, err
-	}
+// reap cancels what a borrowed call has left, waits until that has ended, and ends the call.
+func (r *restored) reap(ctx context.Context, why string) ([]Target, error) {
 	cancelled, err := r.unrecordedJobs(ctx)
 	if err == nil {
-		err = cancelJobs(ctx, cluster, cancelled)
+		err = cancelJobs(ctx, r.slurm, cancelled)
 	}
 	if err != nil {
 		return nil, errors.Join(err, r.giveBack())
 	}
-	r.recorder.keeps = keeps
 	r.Tell(engine.Orphaned{})
 	r.judge(engine.Prompt)
 	cancelled = append(cancelled, r.targets()...)
 
 	r.Passive = false
-	why := "its client died"
-	if r.Job.Detach && keeps == nil { // for which that is no mishap
-		why = folder.ErrCancelled.Error()
-	}
 	r.Tell(engine.Stopped{Why: why})
 	limit := r.Job.OwnGrace() + endPatience
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("its tasks have not ended in "+queue.Clock(limit)))

@@ -2,6 +2,8 @@ package call
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -11,6 +13,7 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
+	"kaldiq/queue/text"
 )
 
 // stored is a call as its journal's first lines describe it.
@@ -21,6 +24,8 @@ type stored struct {
 	work  *folder.Work
 	// ours says that the user wrote the journal, and atHome that it is where it was written.
 	ours, atHome, ended bool
+	// guarded says that nobody else can have changed what it runs.
+	guarded bool
 }
 
 func openStored(path string) (*stored, error) {
@@ -40,7 +45,7 @@ func openStored(path string) (*stored, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &stored{call: reader.Call, setup: reader.Setup(), ours: reader.Ours(), ended: end != nil}
+	s := &stored{call: reader.Call, setup: reader.Setup(), ours: reader.Ours(), guarded: reader.Guarded(), ended: end != nil}
 	s.work = &folder.Work{Dir: strings.TrimSuffix(path, folder.JournalSuffix) + folder.WorkSuffix}
 	// Tasks know their work folder by the spelling that they were given.
 	if home := folder.Of(s.call.Home, s.call.ID); sameFile(home.Journal(), path) {
@@ -74,8 +79,26 @@ func (s *stored) queueDir() string {
 	return strings.TrimSuffix(dir, "/")
 }
 
-// canGoOn reports whether more may be started for the call. Any other can only be waited for, or ended.
-func (s *stored) canGoOn() bool { return s.ours && s.atHome && s.setup != nil }
+// isWhole reports whether the journal has all that it takes to run the call's tasks, and is the user's own.
+func (s *stored) isWhole() bool { return s.ours && s.atHome && s.setup != nil && !s.setup.Private }
+
+// whyNotRun says why nothing more may be started for the call, which can then only be waited for, or ended.
+func (s *stored) whyNotRun() error {
+	const retype = "run the call again with --pick failed"
+	switch {
+	case !s.ours:
+		return errors.New("it is another user's, and may hold any command")
+	case s.setup == nil:
+		return errors.New("an older kaldiq wrote it, without its options; " + retype)
+	case !s.atHome:
+		return errors.New("it was moved or copied, and its command names the old place; " + retype)
+	case s.setup.Private:
+		return fmt.Errorf("its options were in %s, which is gone or not yours alone; %s", nearPath(journal.PrivatePath(s.work.Journal())), retype)
+	case !s.guarded:
+		return fmt.Errorf("others may write it, so it may hold any command; %s, or look at it and chmod go-w %s", retype, text.Quote(nearPath(s.work.Journal())))
+	}
+	return (&queue.Table{Dir: s.setup.CommandTable}).CheckGuarded()
+}
 
 // client returns the call's latest owner, and what so long a watch shows of it.
 func (s *stored) client(ctx context.Context, watch time.Duration) (folder.Client, folder.Presence) {
@@ -131,7 +154,7 @@ func (s *stored) job() *queue.Job {
 	plan := s.setup.Plan
 	job.Request, job.Whole, job.Growing = s.setup.Request, hull(s.setup.Whole), s.setup.Growing
 	job.Signal, job.JobName = plan.Warning(), plan.Flags.Value("job-name")
-	if s.canGoOn() {
+	if s.ours && s.atHome {
 		job.Dir, job.Log, job.Files = s.call.Dir, s.setup.Log, s.setup.Files
 		if exact := strings.Split(string(s.setup.Exact), "\x00"); len(exact) == 4 {
 			job.Dir, job.Log, job.Command = exact[0], exact[1], exact[2]

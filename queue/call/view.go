@@ -2,7 +2,6 @@ package call
 
 import (
 	"context"
-	"io"
 
 	"kaldiq/queue"
 	"kaldiq/queue/backend/array"
@@ -20,13 +19,40 @@ func (s *stored) view(cluster *slurm.Client, controller array.Controller) (*rest
 		return nil, err
 	}
 	defer reader.Close()
+	return s.viewOf(reader, cluster, controller, func(journal.Record) {})
+}
+
+func (s *stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controller array.Controller, visit func(journal.Record)) (*restored, error) {
 	r := s.newRestored(cluster)
-	r.files, r.audience, r.journal = untouched{s.work}, nobody{}, journal.NewWriter(nobody{}, s.call.Tasks)
+	r.files, r.audience, r.journal = untouched{s.work}, onlooker{r.recorder}, journal.NewPreview(s.call.Tasks, visit)
 	r.useArrays(controller, untouched{s.work})
-	return r, r.restore(reader, func(record journal.Record) {
-		r.journal.Append(record)
-		_ = r.journal.Flush() // to nobody
-	}, nil)
+	return r, r.restore(reader, r.journal.Append, nil)
+}
+
+// Preview visits a journal's records, and then those that its next client will write of the results that are
+// on disk. It returns each task's state by all of them. It writes nothing, and does not ask Slurm.
+func Preview(reader *journal.Reader, visit func(journal.Record)) (map[queue.State]queue.TaskSet, error) {
+	s, _ := openUnended(reader.Path())
+	if s == nil || ClientOf(context.Background(), reader.Path()) == folder.Present { // which may yet hear otherwise from Slurm
+		preview := journal.NewPreview(reader.Call.Tasks, visit)
+		err := reader.Scan(preview.Append)
+		return preview.States(), err
+	}
+	r, err := s.viewOf(reader, nil, nil, visit)
+	defer r.endLife()
+	r.Passive, r.driving = true, true
+	r.scan()
+	r.Tell(engine.CatchUp{})
+	for u := range r.Units() {
+		if _, result := u.Run(); u.Launch.Jobs == 0 && result.Ended && (!result.Unconfirmed || result.Terminated) {
+			r.Report(u, queue.JobStatus{Phase: queue.Over, Cause: queue.ClientDied})
+		}
+	}
+	if r.arrays != nil {
+		r.arrays.ReportFromFiles(r.Call)
+	}
+	r.judge(engine.Prompt)
+	return r.journal.States(), err
 }
 
 // look brings a view up to date. A live client removes results as it judges them, so then only it can judge.
@@ -68,13 +94,9 @@ func (u untouched) Claim(launch int, job string) (claimant, cluster string) {
 	return claimant, cluster
 }
 
-// nobody is the audience and the journal of a view.
-type nobody struct{}
+// onlooker is the audience of a view.
+type onlooker struct{ recorder *recorder }
 
-var _ io.WriteCloser = nobody{}
-
-func (nobody) Ended(queue.Outcome, *journal.Attempt) {}
-func (nobody) Say(string)                            {}
-func (nobody) Idle(*engine.Engine)                   {}
-func (nobody) Write(p []byte) (int, error)           { return len(p), nil }
-func (nobody) Close() error                          { return nil }
+func (l onlooker) Ended(o queue.Outcome, record *journal.Attempt) { l.recorder.describe(o, record) }
+func (onlooker) Say(string)                                       {}
+func (onlooker) Idle(*engine.Engine)                              {}

@@ -36,7 +36,7 @@ func run(ctx context.Context, setup call.Setup, from, log string) (t trial, err 
 	ctx, cancel := context.WithTimeout(ctx, jobPatience)
 	defer cancel()
 	setup.Retries, setup.Pick, setup.SubmitPatience, setup.StuckAfter = 0, queue.PickAll, 0, 10*time.Second
-	setup.Follow, setup.Detach = false, false
+	setup.Follow, setup.Detach = false, queue.Off
 	if t.job, err = setup.NewJob(queue.Job{Tasks: queue.Range(1, 1), Log: log, Command: "true"}); err != nil {
 		return t, err
 	}

@@ -24,6 +24,7 @@ type Engine struct {
 	growing, orphaned bool
 	// stopping is why the call is ending early, or empty.
 	stopping string
+	dropped  []Dropped
 
 	now, due time.Time
 	out      Output
@@ -31,9 +32,10 @@ type Engine struct {
 
 // history is kept only for tasks that run again.
 type history struct {
-	attempts, retries, continuations int
-	last                             queue.Verdict
-	lastTime                         time.Duration
+	Spent
+	attempts int
+	last     queue.Verdict
+	lastTime time.Duration
 }
 
 // New returns the state of a call that began at this time, with all of its tasks staged.
@@ -70,9 +72,13 @@ func (e *Engine) Apply(now time.Time, event Event) {
 	case Shrunk:
 		e.shrink(event.Launch)
 	case Hopeless:
-		e.abandon(e.Staged().Alike, queue.Verdict{Cause: queue.Stuck, Fact: "Slurm says " + event.Reason + "; given up"})
+		if e.Staged().Alike > 0 {
+			e.abandon(e.staged.groups[0].tasks, queue.Verdict{Cause: queue.Stuck, Fact: "Slurm says " + event.Reason + "; given up"})
+		}
 	case Stopped:
 		e.stop(event.Why)
+	case Dropped:
+		e.dropped = append(e.dropped, event)
 	case Orphaned:
 		e.orphaned, e.growing = true, false
 	case InputEnded:
@@ -126,7 +132,7 @@ func (e *Engine) launch(launched Launched) {
 			l.open.Add(task)
 		}
 		l.tasks = append(l.tasks, task)
-		l.Continuations = min(l.Continuations, e.job.Continue-e.history[task].continuations)
+		l.Continuations = min(l.Continuations, e.job.Continue-e.history[task].Continuations)
 	}
 	l.shareOut()
 	if len(e.launches) == cap(e.launches) { // a replay has no Tick to do this
@@ -172,7 +178,7 @@ func (e *Engine) record(o queue.Outcome) {
 		e.progress.Done++
 	default:
 		e.progress.Failed++
-		if e.job.FailFast {
+		if _, dropped := e.verdictIfDropped(o.Task); e.job.FailFast && !dropped {
 			e.stop(fmt.Sprintf("cancelled by --fail-fast (task %d failed)", o.Task))
 		}
 	}
@@ -182,12 +188,13 @@ func (e *Engine) record(o queue.Outcome) {
 func (e *Engine) remember(o queue.Outcome) {
 	past := e.history[o.Task]
 	past.attempts, past.last, past.lastTime = o.Attempt, o.Verdict, o.Request.Time
-	switch o.Again {
-	case queue.Retry:
-		past.retries++
-	case queue.Continuation:
-		past.continuations++
-	default:
+	switch {
+	case o.Again == queue.Retry:
+		past.Retries++
+	case o.Again == queue.Continuation:
+		past.Continuations++
+	case !o.InPlace: // Slurm bounds its own requeues
+		past.Reruns++
 	}
 	e.history[o.Task] = past
 }
@@ -218,14 +225,24 @@ func (e *Engine) shrink(l *Launch) {
 	e.commit(Recalled{Tasks: slices.Clone(l.open)})
 }
 
-// abandon ends the first n staged tasks with a verdict.
-func (e *Engine) abandon(n int, verdict queue.Verdict) {
+// abandon ends some staged tasks with a verdict.
+func (e *Engine) abandon(tasks queue.TaskSet, verdict queue.Verdict) {
 	verdict.Fact += " " + queue.NeverStarted
-	for range n {
-		first := e.staged.groups[0]
-		task := first.tasks[0].First
-		// A task that was waiting for a retry has had its log moved aside, and needs a new one.
-		_, ranBefore := e.history[task]
-		e.judged(queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: ranBefore, Request: first.Request})
+	for _, g := range slices.Clone(e.staged.groups) {
+		for task := range g.tasks.Shared(tasks).All() {
+			// A task that was waiting for a retry has had its log moved aside, and needs a new one.
+			_, ranBefore := e.history[task]
+			e.judged(queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: ranBefore, Request: g.Request})
+		}
 	}
+}
+
+// verdictIfDropped is what a task gets for being Dropped.
+func (e *Engine) verdictIfDropped(task queue.Task) (verdict queue.Verdict, dropped bool) {
+	for _, d := range e.dropped {
+		if d.Tasks.Has(task) {
+			return d.Verdict, true
+		}
+	}
+	return verdict, false
 }

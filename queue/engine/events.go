@@ -115,6 +115,13 @@ type Stopped struct {
 	Why string
 }
 
+// Dropped says that these tasks are not to run again. Those that do not end by themselves get the verdict.
+type Dropped struct {
+	event
+	Tasks   queue.TaskSet
+	Verdict queue.Verdict
+}
+
 // Orphaned says that nobody will start anything more for the call.
 type Orphaned struct{ event }
 

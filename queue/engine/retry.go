@@ -7,18 +7,23 @@ import (
 	"kaldiq/queue"
 )
 
-// Decide says whether a task runs again after an attempt, and what it then asks
-// for. retries and continuations are those that it has had.
-func Decide(o queue.Outcome, retries, continuations int, policy queue.Policy) (next queue.Resources, again queue.Again) {
+// Spent counts the further attempts that a task has had, by whose account they were on.
+type Spent struct{ Retries, Continuations, Reruns int }
+
+// MostReruns is how often a task runs again for free. A fault that looks like a mishap may come every time.
+const MostReruns = 20
+
+// Decide says whether a task runs again after an attempt, and what it then asks for.
+func Decide(o queue.Outcome, spent Spent, policy queue.Policy) (next queue.Resources, again queue.Again) {
 	next = o.Request
 	switch {
 	case o.OK, o.Cause == queue.Cancelled, o.Cause == queue.Stopped, o.Cause == queue.Stuck:
 		return queue.Resources{}, queue.NotAgain
-	case o.Cause == queue.Requeued:
+	case o.Cause == queue.Requeued && spent.Reruns < MostReruns:
 		return next, queue.Rerun
-	case isContinued(o.Cause) && continuations < policy.Continue:
+	case isContinued(o.Cause) && spent.Continuations < policy.Continue:
 		return next, queue.Continuation
-	case retries >= policy.Retries:
+	case spent.Retries >= policy.Retries:
 		return queue.Resources{}, queue.NotAgain
 	}
 	switch o.Cause {

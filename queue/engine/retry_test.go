@@ -17,8 +17,8 @@ func TestWhatIsRetried(t *testing.T) {
 		for _, cause := range causes {
 			failed := queue.Outcome{Verdict: queue.Verdict{Cause: cause}}
 			failed.OK = cause == queue.NoCause
-			_, first := Decide(failed, 1, 0, queue.Policy{Retries: 2})
-			_, last := Decide(failed, 2, 0, queue.Policy{Retries: 2})
+			_, first := Decide(failed, Spent{Retries: 1}, queue.Policy{Retries: 2})
+			_, last := Decide(failed, Spent{Retries: 2}, queue.Policy{Retries: 2})
 			if got := (when{first != queue.NotAgain, last != queue.NotAgain}); got != want {
 				t.Errorf("%q: got %+v, want %+v", cause, got, want)
 			}
@@ -62,7 +62,7 @@ func TestWhatARetryAsksFor(t *testing.T) {
 		{"a plain failure changes nothing", queue.Exited, perCPU(queue.GiB), queue.Grant{Memory: 3 * queue.GiB}, perCPU(queue.GiB)},
 	} {
 		failed := queue.Outcome{Verdict: queue.Verdict{Cause: c.cause}, Node: "n1", Request: c.asked, Granted: c.granted}
-		if got, _ := Decide(failed, 0, 0, queue.Policy{Retries: 1, MaxMemory: 8 * queue.GiB, MaxTime: 3 * hour}); got != c.want {
+		if got, _ := Decide(failed, Spent{}, queue.Policy{Retries: 1, MaxMemory: 8 * queue.GiB, MaxTime: 3 * hour}); got != c.want {
 			t.Errorf("%s: got %+v, want %+v", c.why, got, c.want)
 		}
 	}
@@ -79,7 +79,7 @@ func TestRetryAfterATimeLimitGetsMoreThanItHad(t *testing.T) {
 		"a pack on the default": {0, time.Hour, 5, queue.Resources{Time: 2 * time.Hour, Alone: true}},
 	} {
 		failed := queue.Outcome{Verdict: queue.Verdict{Cause: queue.TimeLimit}, Request: queue.Resources{Time: test.asked}, Granted: queue.Grant{Time: test.granted}}
-		if got, _ := Decide(failed, 0, 0, queue.Policy{Retries: 1, Pack: test.pack}); got != test.want {
+		if got, _ := Decide(failed, Spent{}, queue.Policy{Retries: 1, Pack: test.pack}); got != test.want {
 			t.Errorf("%s: got %+v, want %+v", name, got, test.want)
 		}
 	}
@@ -99,7 +99,7 @@ func TestContinuationsAreCountedApartFromRetries(t *testing.T) {
 		{queue.Exited, 1, 0, queue.NotAgain},
 		{queue.Cancelled, 0, 0, queue.NotAgain},
 	} {
-		if _, got := Decide(queue.Outcome{Verdict: queue.Verdict{Cause: c.cause}}, c.retries, c.continuations, policy); got != c.want {
+		if _, got := Decide(queue.Outcome{Verdict: queue.Verdict{Cause: c.cause}}, Spent{Retries: c.retries, Continuations: c.continuations}, policy); got != c.want {
 			t.Errorf("%+v: got %v", c, got)
 		}
 	}

@@ -2,6 +2,8 @@ package engine
 
 import (
 	"cmp"
+	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -41,8 +43,11 @@ func (e *Engine) settle(patience Patience) {
 		}
 	}
 	e.launches = slices.DeleteFunc(e.launches, (*Launch).Done)
+	for _, d := range e.dropped {
+		e.abandon(d.Tasks, d.Verdict)
+	}
 	if e.Stopping() || e.orphaned {
-		e.abandon(e.staged.size, queue.Verdict{Cause: queue.Stopped, Fact: cmp.Or(e.stopping, clientDied)})
+		e.abandon(queue.Range(0, math.MaxInt32), queue.Verdict{Cause: queue.Stopped, Fact: cmp.Or(e.stopping, clientDied)})
 	}
 }
 
@@ -124,7 +129,7 @@ func (e *Engine) settleUnit(u *Unit, urgency Urgency, force bool) {
 
 // ready reports whether the unit's current task can be judged, and otherwise when that may change.
 func (e *Engine) ready(u *Unit, urgency Urgency) (due time.Time, ready bool) {
-	status, r, goesOn := u.knownStatus(), u.current(), u.goesOn()
+	status, r, goesOn := u.knownStatus(), u.current(), u.GoesOn()
 	switch {
 	case len(u.tasks) == 0: // a pool's job, between tasks
 		return due, status.Phase >= queue.Over || status.Phase == queue.Ending && e.Stopping()
@@ -200,7 +205,7 @@ func (e *Engine) conclude(u *Unit) {
 	}
 	restRunsOn := u.Began() && l.Pack > 1 && status.Cause != queue.Cancelled && status.Cause != queue.Stuck && !e.Stopping()
 	switch {
-	case r.Ended && u.goesOn() && status.Cause != queue.OutOfMemory, r.Passed && l.IsPool() && status.Cause == queue.Exited && status.Signal == 0:
+	case r.Ended && u.GoesOn() && status.Cause != queue.OutOfMemory, r.Passed && l.IsPool() && status.Cause == queue.Exited && status.Signal == 0:
 		e.passOn(u, r) // the job died between two tasks, or could not begin the next
 	case r.Began || !restRunsOn || !u.judgedAny:
 		e.finish(l, e.outcome(u, r, status))
@@ -220,7 +225,13 @@ func (e *Engine) evidence(u *Unit, r run, status queue.JobStatus) Evidence {
 func (e *Engine) outcome(u *Unit, r run, status queue.JobStatus) queue.Outcome {
 	o := e.evidence(u, r, status).outcome()
 	cutShort := r.Terminated || !r.Ended || o.Cause == queue.Cancelled
+	verdict, dropped := e.verdictIfDropped(r.Task)
 	switch {
+	case dropped && cutShort:
+		o.Verdict = verdict
+		if !r.Began {
+			o.Fact += " " + queue.NeverStarted
+		}
 	case e.Stopping() && cutShort && (o.Cause != queue.OutOfMemory || !r.Began), o.Cause == queue.ClientDied && (e.Stopping() || e.orphaned):
 		o.Verdict = queue.Verdict{Cause: queue.Stopped, Fact: cmp.Or(e.stopping, clientDied)}
 		if !r.Began {
@@ -239,13 +250,15 @@ func (e *Engine) outcome(u *Unit, r run, status queue.JobStatus) queue.Outcome {
 // finish records an attempt, with its next one if it gets that.
 func (e *Engine) finish(l *Launch, o queue.Outcome) {
 	past := e.history[o.Task]
-	if !e.Stopping() && !e.orphaned {
-		o.Next, o.Again = Decide(o, past.retries, past.continuations, e.job.Policy)
+	if _, dropped := e.verdictIfDropped(o.Task); !e.Stopping() && !e.orphaned && !dropped {
+		o.Next, o.Again = Decide(o, past.Spent, e.job.Policy)
 	}
 	switch {
+	case o.Cause == queue.Requeued && past.Reruns >= MostReruns:
+		o.Cause, o.Advice = queue.Lost, fmt.Sprintf("it has been cut short over %d times", MostReruns)
 	case o.Again == queue.Continuation:
 		o.Advice = ""
-	case e.job.Continue > 0 && past.continuations >= e.job.Continue && isContinued(o.Cause):
+	case e.job.Continue > 0 && past.Continuations >= e.job.Continue && isContinued(o.Cause):
 		o.Advice = usedUp(e.job.Continue)
 	}
 	o.Launch = l.Number

@@ -55,7 +55,7 @@ func (u *Unit) Began() bool { return len(u.runs) > 0 || u.judgedAny || u.restart
 
 // Occupies reports whether the unit may yet run a command, and so counts against --max-jobs-run.
 func (u *Unit) Occupies() bool {
-	return !u.Done() && (!u.current().Clean() || u.goesOn() || u.Requeued())
+	return !u.Done() && (!u.current().Clean() || u.GoesOn() || u.Requeued())
 }
 
 // Status returns what was last reported of the unit.
@@ -92,8 +92,8 @@ func (u *Unit) current() run {
 // hasMore reports whether other tasks may follow the current one.
 func (u *Unit) hasMore() bool { return len(u.tasks) > 1 || u.Launch.IsPool() && u.Launch.Untaken() > 0 }
 
-// goesOn reports whether the runner is expected to begin another task.
-func (u *Unit) goesOn() bool { return u.hasMore() && !u.current().Terminated }
+// GoesOn reports whether the runner is expected to begin another task.
+func (u *Unit) GoesOn() bool { return u.hasMore() && !u.current().Terminated }
 
 // Requeued reports whether Slurm knows of a later run than the files do.
 func (u *Unit) Requeued() bool { return u.status.Restarts > u.restart }

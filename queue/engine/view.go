@@ -27,6 +27,50 @@ func (e *Engine) Progress() queue.Progress {
 // Unfinished counts the tasks that have no verdict.
 func (e *Engine) Unfinished() int { return e.progress.Unfinished() }
 
+// Open returns those tasks.
+func (e *Engine) Open() queue.TaskSet {
+	var open []queue.Task
+	for _, g := range e.staged.groups {
+		open = slices.AppendSeq(open, g.tasks.All())
+	}
+	for _, l := range e.launches {
+		open = slices.AppendSeq(open, l.open.All())
+	}
+	slices.Sort(open)
+	return queue.SetOf(open...)
+}
+
+// Unended returns those that batch jobs are running, or have yet to, by the last that was heard.
+func (e *Engine) Unended() queue.TaskSet {
+	var tasks []queue.Task
+	for _, l := range e.launches {
+		lives := false
+		for _, u := range l.Units {
+			if l.Jobs == 0 || u.Done() || u.status.Phase >= queue.Over || u.status.Phase == queue.Ending && !u.Requeued() {
+				continue
+			}
+			lives = true
+			tasks = append(tasks, u.unended()...)
+		}
+		if l.IsPool() && lives {
+			tasks = append(tasks, l.tasks[min(l.taken, l.end):l.end]...)
+		}
+	}
+	slices.Sort(tasks)
+	return queue.SetOf(tasks...)
+}
+
+// unended leaves out the tasks whose results are in, unless a requeue may follow.
+func (u *Unit) unended() []queue.Task {
+	var ended queue.TaskSet
+	for _, r := range u.runs {
+		if r.Passed || r.Ended && !r.Terminated && r.Continued == queue.NoCause && r.Restart == u.restart && !u.Requeued() {
+			ended.Add(r.Task)
+		}
+	}
+	return slices.DeleteFunc(slices.Clone(u.tasks), ended.Has)
+}
+
 // Done reports whether the call is over.
 func (e *Engine) Done() bool { return e.Unfinished() == 0 && !e.growing }
 
@@ -125,7 +169,7 @@ func (e *Engine) Urgency() (urgency Urgency, newest time.Time) {
 		r := u.current()
 		switch {
 		case !r.Began && u.Launch.IsPool() && u.Launch.Untaken() == 0:
-		case !r.Ended || u.Requeued() || u.goesOn():
+		case !r.Ended || u.Requeued() || u.GoesOn():
 			allEnded = false
 		default:
 			newest = queue.Latest(newest, r.endSeen)

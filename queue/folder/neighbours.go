@@ -86,28 +86,61 @@ func (w *Work) Announce(job *queue.Job) (withdraw func()) {
 // mostLevels is how far above a log's folder the variable of another call may be.
 const mostLevels = 4
 
-// Neighbours lists the work folders of the calls that have not ended, and may share a log with a job.
-func Neighbours(job *queue.Job) (found []*Work) {
-	searched, known := map[string]bool{}, map[string]bool{}
+// Neighbour is the work folder of a call that has not ended.
+type Neighbour struct {
+	*Work
+	// Beside says that it is where a colleague's call with the job's logs would be. Anyone may have put one further up.
+	Beside bool
+}
+
+// standIns lists the q folders of those who may write a job's logs, but not in its usual one.
+func standIns(job *queue.Job) (dirs []string) {
+	logs, err := os.Stat(sharedLogDir(job))
+	if err != nil || logs.Mode()&0o022 == 0 {
+		return nil
+	}
+	if usual, err := os.Stat(job.UsualQueueDir()); err == nil && logs.Mode()&^usual.Mode()&0o022 == 0 && job.QueueDir == job.UsualQueueDir() {
+		return nil // a log folder can be large
+	}
+	for _, name := range names(sharedLogDir(job)) {
+		if uid, found := strings.CutPrefix(name, "q-"); found && strings.Trim(uid, "0123456789") == "" {
+			dirs = append(dirs, sharedLogDir(job)+name+"/q")
+		}
+	}
+	return dirs
+}
+
+// Neighbours lists those that may share a log with a job.
+func Neighbours(job *queue.Job) (found []Neighbour) {
+	searched, known, beside := map[string]bool{}, map[string]bool{}, true
 	search := func(queueDir string) {
 		if queueDir = Real(queueDir); searched[queueDir] {
 			return
 		}
 		searched[queueDir] = true
-		for _, name := range names(queueDir) {
-			if !strings.HasSuffix(name, WorkSuffix) {
+		for _, entry := range entries(queueDir) {
+			name := entry.Name()
+			if !strings.HasSuffix(name, WorkSuffix) || known[name] {
 				continue
 			}
 			dir := queueDir + "/" + name
-			if target, err := os.Readlink(dir); err == nil {
-				dir = target
+			if !entry.IsDir() {
+				dir, _ = os.Readlink(dir) // Announce left it
 			}
-			if !known[name] && filepath.Base(dir) == name {
-				known[name], found = true, append(found, &Work{Dir: dir})
+			if filepath.Base(dir) == name {
+				known[name] = true
+				found = append(found, Neighbour{&Work{Dir: dir}, beside && entry.IsDir()})
 			}
 		}
 	}
 	search(job.QueueDir)
+	if usual := job.UsualQueueDir(); usual != job.QueueDir {
+		search(usual)
+	}
+	for _, dir := range standIns(job) {
+		search(dir)
+	}
+	beside = false
 	climbed := map[string]bool{}
 	climb := func(dir string) {
 		// No q folder of ours is where we may not write, and asking for one could start an automounter.

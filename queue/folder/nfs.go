@@ -45,6 +45,18 @@ func readAtMost(path string, size int64) ([]byte, error) {
 	return io.ReadAll(io.LimitReader(file, size))
 }
 
+// Start returns a file's first few kilobytes, if it can be read, in three system calls.
+func Start(path string) []byte {
+	fd, err := syscall.Open(path, syscall.O_RDONLY|syscall.O_CLOEXEC|syscall.O_NONBLOCK|syscall.O_NOCTTY, 0)
+	if err != nil {
+		return nil
+	}
+	defer syscall.Close(fd)
+	start := make([]byte, 8<<10)
+	n, _ := syscall.Pread(fd, start, 0)
+	return start[:max(n, 0)]
+}
+
 // Freshen sets a file's access time, which makes the server send its true size.
 func Freshen(path string) {
 	_ = os.Chtimes(path, time.Now(), time.Time{}) // at worst we read what we would have read
@@ -103,14 +115,21 @@ func (l Listing) Has(path string) bool {
 	return l[dir][name]
 }
 
-// names lists a folder. One that is not there has no files.
-func names(dir string) []string {
+// entries lists a folder. One that is not there has no files.
+func entries(dir string) []fs.DirEntry {
 	file, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
 	if err != nil {
 		return nil
 	}
 	defer file.Close()
-	found, _ := file.Readdirnames(-1)
+	found, _ := file.ReadDir(-1)
+	return found
+}
+
+func names(dir string) (found []string) {
+	for _, entry := range entries(dir) {
+		found = append(found, entry.Name())
+	}
 	return found
 }
 

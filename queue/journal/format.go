@@ -91,6 +91,8 @@ type Record struct {
 	Staged      *Staged   `json:"staged,omitempty"`
 	Holder      *Holder   `json:"holder,omitempty"`
 	Attempt     *Attempt  `json:"attempt,omitempty"`
+	Detached    *Detached `json:"detached,omitempty"`
+	Replaced    *Replaced `json:"replaced,omitempty"`
 	End         *End      `json:"end,omitempty"`
 }
 
@@ -118,6 +120,8 @@ type Setup struct {
 type Variant struct {
 	Request queue.Resources `json:"request"`
 	Plan    slurm.Plan      `json:"plan,omitzero"`
+	// Private says that the plan and the options are in another file, which has not been read.
+	Private bool `json:"private,omitempty"`
 }
 
 // Added says that a growing call has more tasks. It has a plan if they are the first of their variant.
@@ -167,6 +171,16 @@ type Staged struct {
 	Tasks queue.TaskSet `json:"tasks"`
 }
 
+// Detached says that a client has left the call's jobs running on purpose.
+type Detached struct {
+	Time Time `json:"time"`
+}
+
+// Replaced says that later runs have written these tasks' logs.
+type Replaced struct {
+	Tasks queue.TaskSet `json:"tasks"`
+}
+
 // Holder says that the call runs steps in this held allocation.
 type Holder struct {
 	Job     string `json:"job"`
@@ -212,6 +226,8 @@ type Attempt struct {
 	Queued  Time `json:"queued,omitempty"`
 	Started Time `json:"started,omitempty"`
 	Ended   Time `json:"ended,omitempty"`
+	// Judged stands in for Ended, by the client's clock, where the attempt left no result.
+	Judged Time `json:"judged,omitempty"`
 
 	CPUSeconds *float64 `json:"cpu_seconds,omitempty"`
 	// The three sizes are in bytes, for the whole task.

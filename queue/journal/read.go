@@ -9,8 +9,10 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/private"
 )
 
@@ -32,6 +34,8 @@ type Reader struct {
 
 	file *os.File
 	body int64 // where the records start
+	// private has the records that the journal withholds, by their variant.
+	private map[int]Record
 }
 
 // Open reads a journal's first line.
@@ -49,6 +53,20 @@ func Open(path string) (*Reader, error) {
 		return nil, errors.Join(err, file.Close())
 	}
 	return r, nil
+}
+
+// Head reads only the first line, as cheaply as it can: q/ may hold thousands.
+func Head(path string) (Call, error) {
+	var first header
+	line, _, _ := bytes.Cut(folder.Start(path), []byte("\n"))
+	if json.Unmarshal(line, &first) == nil && first.Version == Version && first.Call != nil {
+		return *first.Call, nil
+	}
+	reader, err := Open(path) // the line is long, or something is wrong
+	if err != nil {
+		return Call{}, err
+	}
+	return reader.Call, reader.Close()
 }
 
 func (r *Reader) readHeader() error {
@@ -72,6 +90,9 @@ func (r *Reader) readHeader() error {
 	return ErrNotJournal
 }
 
+// Path is the one that was opened.
+func (r *Reader) Path() string { return r.file.Name() }
+
 // Close closes the file.
 func (r *Reader) Close() error { return r.file.Close() }
 
@@ -82,6 +103,21 @@ func (r *Reader) Ours() bool {
 	return err == nil && os.SameFile(named, opened) && private.Ours(opened)
 }
 
+// Guarded reports whether nobody else can have edited it.
+func (r *Reader) Guarded() bool {
+	info, err := r.file.Stat()
+	return err == nil && private.Guarded(info)
+}
+
+// Written is when the journal last changed, by its storage's clock.
+func (r *Reader) Written() time.Time {
+	info, err := r.file.Stat()
+	if err != nil {
+		return time.Time{}
+	}
+	return info.ModTime()
+}
+
 // Setup returns the second line, or nil if the journal has none.
 func (r *Reader) Setup() *Setup {
 	line, _ := bufio.NewReader(io.NewSectionReader(r.file, r.body, maxLine)).ReadBytes('\n')
@@ -89,7 +125,7 @@ func (r *Reader) Setup() *Setup {
 	if json.Unmarshal(line, &record) != nil {
 		return nil
 	}
-	return record.Setup
+	return r.reveal(record).Setup
 }
 
 // LogOf is the path of a task's log, given the folder that holds the journal.
@@ -110,7 +146,7 @@ func (r *Reader) Scan(visit func(Record)) error {
 	for lines.Scan() {
 		var record Record
 		if json.Unmarshal(lines.Bytes(), &record) == nil {
-			visit(record)
+			visit(r.reveal(record))
 		} else if len(lines.Bytes()) > 0 {
 			r.Damaged++
 		}

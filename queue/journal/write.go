@@ -21,11 +21,21 @@ type Writer struct {
 	file    io.WriteCloser
 	tally   *tally
 	pending bytes.Buffer
+	// path is the journal's, and secret has the records that are to be kept from it.
+	path   string
+	secret bytes.Buffer
+	// visit, if set, gets each record in place of a file.
+	visit func(Record)
 }
 
 // NewWriter writes the records of a call with these tasks to any file.
 func NewWriter(file io.WriteCloser, tasks queue.TaskSet) *Writer {
 	return &Writer{file: file, tally: newTally(tasks)}
+}
+
+// NewPreview returns a writer that only shows its records.
+func NewPreview(tasks queue.TaskSet, visit func(Record)) *Writer {
+	return &Writer{tally: newTally(tasks), visit: visit}
 }
 
 // sentFile has each write reach the file server, where other hosts see it and it outlives this one.
@@ -47,11 +57,12 @@ func (f *sentFile) Write(p []byte) (int, error) {
 
 // Create starts a journal at path, which must not exist.
 func Create(path string, call Call, first ...Record) (*Writer, error) {
-	file, err := folder.OpenPlain(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL|os.O_APPEND)
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|appending, folder.OwnersAlone)
 	if err != nil {
 		return nil, fmt.Errorf("cannot write the journal: %w", err)
 	}
 	w := NewWriter(&sentFile{file}, call.Tasks)
+	w.path = path
 	encode(&w.pending, header{Version: Version, Call: &call})
 	for _, record := range first {
 		w.Append(record)
@@ -91,7 +102,15 @@ func encode[Line header | Record](to *bytes.Buffer, line Line) {
 // Append adds a record.
 func (w *Writer) Append(record Record) {
 	w.tally.apply(record)
-	encode(&w.pending, record)
+	if w.visit != nil {
+		w.visit(record)
+		return
+	}
+	shown, withheld := public(record)
+	if withheld {
+		encode(&w.secret, record)
+	}
+	encode(&w.pending, shown)
 }
 
 // Pending reports whether there is anything to flush.
@@ -106,6 +125,12 @@ func (w *Writer) Forget() {
 
 // Flush writes what has gathered. What a full disk refuses is kept for the next Flush.
 func (w *Writer) Flush() error {
+	if w.secret.Len() > 0 {
+		if err := appendPrivate(w.path, w.secret.Bytes()); err != nil {
+			return fmt.Errorf("cannot write the journal: %w", err)
+		}
+		w.secret.Reset()
+	}
 	if _, err := w.pending.WriteTo(w.file); err != nil {
 		return fmt.Errorf("cannot write the journal: %w", err)
 	}
@@ -124,3 +149,6 @@ func (w *Writer) End(now time.Time) {
 func (w *Writer) Close() error {
 	return errors.Join(w.Flush(), w.file.Close())
 }
+
+// Tasks returns all that the call has.
+func (w *Writer) Tasks() queue.TaskSet { return w.tally.tasks }

@@ -149,7 +149,7 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 		return err
 	}
 	pick := r.Tasks.Pick
-	if r.Tasks.Detach && !r.DryRun {
+	if (r.Tasks.Detach == queue.On || pick != queue.PickAll) && !r.DryRun {
 		if detached := detachedCalls(ctx, everything); len(detached) > 0 {
 			if _, err := r.readEarlierItems(f.first.layout, parts); err != nil {
 				return fmt.Errorf("%w; that run is detached, and kaldiq cancel --dir %s ends it", err, text.Quote(r.folder.dir))

@@ -100,7 +100,7 @@ func ListenerOf(job *queue.Job, display *ui.Display) call.Listener {
 		return call.Listener{Display: display}
 	}
 	f := newFolder(filepath.Dir(filepath.Dir(job.CommandTable)))
-	return call.Listener{Display: display, Item: f.label, Describe: func(task queue.Task) string {
+	return call.Listener{Display: display, Describe: func(task queue.Task) string {
 		if job.Stdin != "" { // a shard
 			return f.label(task)
 		}

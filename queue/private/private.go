@@ -47,6 +47,9 @@ func Ours(info fs.FileInfo) bool {
 	return ok && int(stat.Uid) == os.Geteuid()
 }
 
+// Guarded reports whether nobody but the user can have written a file.
+func Guarded(info fs.FileInfo) bool { return Ours(info) && info.Mode().Perm()&0o022 == 0 }
+
 // Key is a short name that stands for some texts.
 func Key(texts ...string) string {
 	return fmt.Sprintf("%.8x", sha256.Sum256([]byte(strings.Join(texts, "\x00"))))

@@ -12,6 +12,7 @@ import (
 	"sync/atomic"
 
 	"kaldiq/queue"
+	client "kaldiq/queue/call"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/text"
 )
@@ -63,13 +64,19 @@ func readCall(j *Journal) (*call, error) {
 		return nil, err
 	}
 	defer reader.Close()
-	states, ended, err := reader.States()
+	end, err := reader.End()
+	var states map[queue.State]queue.TaskSet
+	if end != nil {
+		states = end.States
+	} else if err == nil {
+		states, err = client.Preview(reader, func(journal.Record) {})
+	}
 	if err != nil {
 		return nil, err
 	}
 	header := &reader.Call
 	c := &call{
-		Journal: j, began: header.Began, ended: ended, held: header.Backend == journal.OnHold,
+		Journal: j, began: header.Began, ended: end != nil, held: header.Backend == journal.OnHold,
 		log: header.Log, variable: header.Var, step: StepOf(header.Log, header.Var),
 	}
 	for _, state := range journal.States {
@@ -85,7 +92,12 @@ func (t *Tree) scan(c *call, visit func(*journal.Call, journal.Record)) {
 	reader, err := journal.Open(c.Path)
 	if err == nil {
 		defer reader.Close()
-		err = reader.Scan(func(record journal.Record) { visit(&reader.Call, record) })
+		each := func(record journal.Record) { visit(&reader.Call, record) }
+		if c.ended {
+			err = reader.Scan(each)
+		} else {
+			_, err = client.Preview(reader, each)
+		}
 		err = cmp.Or(err, damageIn(reader))
 	}
 	t.warnAbout(c.Journal, err)

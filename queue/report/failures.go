@@ -23,6 +23,8 @@ type Failure struct {
 	ExitCode   *int         `json:"exit_code"`
 	SlurmJob   *string      `json:"slurm_job"`
 	Node       *string      `json:"node"`
+	// Ended is by the node's clock, if the task left a result.
+	Ended *journal.Time `json:"ended"`
 	// Dir is where Command ran.
 	Dir      *string `json:"dir"`
 	Command  *string `json:"command"`
@@ -44,6 +46,8 @@ type Failures struct {
 	Experiments, Tasks, Failed int
 	// CanRerun says that some failure that has been read has its call's options on record. The first release kept none.
 	CanRerun bool
+	// Unfinished is as in List.
+	Unfinished []string
 
 	tree  *Tree
 	calls []*call // those with a failure
@@ -56,6 +60,9 @@ func (t *Tree) Failures() *Failures {
 		f.Experiments++
 		for _, c := range calls {
 			f.Tasks += c.counts().Total
+			if c.counts().Unfinished() > 0 {
+				f.Unfinished = append(f.Unfinished, c.Path)
+			}
 			c.tasks = slices.DeleteFunc(c.tasks, func(tasks tasksIn) bool { return !isFailure(tasks.state) })
 			if failed := c.counts().Total; failed > 0 {
 				f.Failed += failed
@@ -170,7 +177,7 @@ func (r *failureReader) describe(attempt *journal.Attempt) Failure {
 	failure := Failure{
 		Experiment: c.Experiment, Step: c.step, Log: c.logOf(attempt.Task), Task: attempt.Task, State: attempt.State,
 		Cause: known(cmp.Or(attempt.Message, string(attempt.Cause))), CauseKind: known(attempt.Cause),
-		ExitCode: attempt.ExitCode, SlurmJob: known(attempt.Job), Node: known(attempt.Node),
+		ExitCode: attempt.ExitCode, SlurmJob: known(attempt.Job), Node: known(attempt.Node), Ended: known(cmp.Or(attempt.Ended, attempt.Judged)),
 		Dir:      known(r.header.Dir),
 		Command:  known(cmp.Or(attempt.Command, queue.Fill(r.header.Command, c.variable, attempt.Task))),
 		Attempts: known(attempt.Attempt), Item: known(attempt.Item),

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -127,13 +128,34 @@ func LastKept(path string) (n int) {
 
 // firstLine returns what a log says after "Running on".
 func firstLine(path string) (where string, found bool) {
-	log, err := Open(path, os.O_RDONLY)
-	if err != nil {
-		return "", false
+	line, _, _ := strings.Cut(string(folder.Start(path)), "\n")
+	return strings.CutPrefix(line, runningOn)
+}
+
+// Start is the date in a log's header, as the node wrote it.
+type Start string
+
+// StartOf returns that of a log of kaldiq's, run.pl's or slurm.pl's. It is empty if no run wrote one.
+func StartOf(path string) Start {
+	_, rest, found := strings.Cut(string(folder.Start(path)), "\n"+startedAt)
+	date, _, _ := strings.Cut(rest, "\n")
+	if !found || date == never {
+		return ""
 	}
-	defer log.Close()
-	line, _, _ := bufio.NewReader(log).ReadLine()
-	return strings.CutPrefix(string(line), runningOn)
+	return Start(date)
+}
+
+// Is reports whether the log is that of a run which, by its own clock, started at this time.
+func (s Start) Is(started time.Time) bool {
+	ours, theirs := strings.Fields(started.Format(time.UnixDate)), strings.Fields(string(s))
+	const zone = 4
+	if len(theirs) != len(ours) || theirs[zone] == ours[zone] {
+		return slices.Equal(theirs, ours)
+	}
+	// The node is in a zone that we cannot look up by its short name.
+	wall, err := time.Parse(time.ANSIC, strings.Join(slices.Delete(theirs, zone, zone+1), " "))
+	offset := wall.Sub(started.Truncate(time.Second))
+	return err == nil && offset.Abs() <= 14*time.Hour && offset%(15*time.Minute) == 0
 }
 
 // IsLog reports whether a file is one that kaldiq or one of Kaldi's launchers wrote.

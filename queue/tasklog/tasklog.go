@@ -15,7 +15,7 @@ import (
 // These are for both fmt and bash's printf.
 const (
 	// HeaderFormat takes the place, the date and the command.
-	HeaderFormat = runningOn + "%s\n# Started at %s\n# %s\n"
+	HeaderFormat = runningOn + "%s\n" + startedAt + "%s\n# %s\n"
 	// ErrorFormat is in lower case: ESPnet greps for "error" in any case, and Kaldi counts the lines with ERROR.
 	ErrorFormat = errorPrefix + "%s\n"
 	// EndingFormat takes the seconds, threads, status, date, seconds, date and status.
@@ -24,6 +24,8 @@ const (
 
 const (
 	runningOn   = "# Running on "
+	startedAt   = "# Started at "
+	never       = "(never)"
 	accounting  = "# Accounting: time="
 	errorPrefix = "# kaldiq error: "
 	// stopped is for a task that its own call ended. Under run.pl its log would have no ending at all.
@@ -32,7 +34,7 @@ const (
 
 // Header is a log's first lines. A task that never started has no time.
 func Header(where string, started time.Time, command string) string {
-	date := "(never)"
+	date := never
 	if !started.IsZero() {
 		date = started.Format(time.UnixDate)
 	}
@@ -83,7 +85,7 @@ func HeaderLength(log, command string) int {
 	for line := range strings.Lines(log) {
 		if lines == most || lines > 1 && !strings.HasPrefix(line, "#") {
 			return length
-		} else if !strings.HasSuffix(line, "\n") || lines == 1 && !strings.HasPrefix(line, "# Started at ") {
+		} else if !strings.HasSuffix(line, "\n") || lines == 1 && !strings.HasPrefix(line, startedAt) {
 			return 0
 		}
 		length, lines = length+len(line), lines+1
@@ -92,6 +94,11 @@ func HeaderLength(log, command string) int {
 		return 0
 	}
 	return length
+}
+
+// MayBeHeader reports whether a growing log's text may be, or become, a header.
+func MayBeHeader(log string) bool {
+	return strings.HasPrefix(log, runningOn) || strings.HasPrefix(runningOn, log)
 }
 
 // Output is what the command wrote, given the whole of a log or its end.

@@ -2,12 +2,14 @@ package ui
 
 import (
 	"context"
+	"errors"
 	"io"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"kaldiq/queue"
@@ -19,6 +21,10 @@ const (
 	followEvery = 200 * time.Millisecond
 	// followChunk holds the header of the longest command.
 	followChunk = 4 << 20
+	// mostOpen bounds the logs that stay open, since local tasks need our descriptors too.
+	mostOpen = 16
+	// headLength is how much of a log is compared, to notice that it has been emptied.
+	headLength = 256
 )
 
 // Follower copies what tasks write to their logs, without our own lines. It writes on
@@ -32,16 +38,24 @@ type Follower struct {
 	// logs are those with more to copy, in the order that they began, and running those of them that have not ended.
 	logs    []*followed
 	running map[queue.RunID]*followed
+	open    int
 
+	// failure is the first write that failed. Only our goroutine uses it, until that has ended.
+	failure         error
 	closing, closed chan struct{}
 }
 
-// followed is one attempt's log. Once that is open, it does not matter who renames it.
+// followed is one attempt's log. If that stays open, it does not matter who renames it.
 type followed struct {
 	task queue.Task
 	file *os.File
-	// rests is where the log is once the attempt has ended.
-	rests  string
+	// Otherwise it is the file at path, for as long as that is the same one.
+	path     string
+	identity os.FileInfo
+	// ended says that the log is whole, and will stay at path.
+	ended bool
+
+	head   string
 	offset int64
 }
 
@@ -62,10 +76,19 @@ func (f *Follower) Running(id queue.RunID, path string) {
 	if f.running[id] != nil {
 		return
 	}
-	if file, err := tasklog.Open(path, os.O_RDONLY); err == nil {
-		f.running[id] = &followed{task: id.Task, file: file}
-		f.logs = append(f.logs, f.running[id])
+	file, err := tasklog.Open(path, os.O_RDONLY)
+	if err != nil {
+		return
 	}
+	log := &followed{task: id.Task, path: path}
+	if f.open < mostOpen {
+		f.open++
+		log.file = file
+	} else {
+		log.identity, _ = file.Stat() // without it, all is copied once the log is whole
+		_ = file.Close()
+	}
+	f.running[id], f.logs = log, append(f.logs, log)
 }
 
 // Ended says that a run's log is whole, and where it will stay.
@@ -76,17 +99,17 @@ func (f *Follower) Ended(id queue.RunID, path string) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	if log := f.running[id]; log != nil {
-		log.rests = path
+		log.path, log.ended = path, true
 		delete(f.running, id)
 	} else {
-		f.logs = append(f.logs, &followed{task: id.Task, rests: path})
+		f.logs = append(f.logs, &followed{task: id.Task, path: path, ended: true})
 	}
 }
 
-// Close waits until all has been copied, or ctx ends and the reader has had a moment more.
-func (f *Follower) Close(ctx context.Context) {
+// Close waits until all has been copied, or ctx ends and the reader has had a moment more. It returns why some was not.
+func (f *Follower) Close(ctx context.Context) error {
 	if f == nil {
-		return
+		return nil
 	}
 	close(f.closing)
 	select {
@@ -95,8 +118,10 @@ func (f *Follower) Close(ctx context.Context) {
 		select {
 		case <-f.closed:
 		case <-time.After(time.Second):
+			return context.Cause(ctx)
 		}
 	}
+	return f.failure
 }
 
 func (f *Follower) run() {
@@ -109,37 +134,73 @@ func (f *Follower) run() {
 		case <-time.After(followEvery):
 		}
 		f.mu.Lock()
-		logs, rests := slices.Clone(f.logs), make([]string, len(f.logs))
+		logs, now := slices.Clone(f.logs), make([]followed, len(f.logs))
 		for i, log := range logs {
-			rests[i] = log.rests
+			now[i] = *log
 		}
-		f.logs = slices.DeleteFunc(f.logs, func(log *followed) bool { return log.rests != "" })
+		f.logs = slices.DeleteFunc(f.logs, func(log *followed) bool { return log.ended })
 		f.mu.Unlock()
 		for i, log := range logs {
-			f.copy(log, rests[i], buffer)
+			if file := f.reach(now[i]); file != nil {
+				f.copy(log, file, now[i].ended, buffer)
+				f.leave(now[i], file)
+			}
 		}
 	}
 }
 
-func (f *Follower) copy(log *followed, rests string, buffer []byte) {
-	if log.file == nil {
-		folder.FreshenFolderOf(rests)
-		if log.file, _ = tasklog.Open(rests, os.O_RDONLY); log.file == nil {
-			return // the task's verdict says why it has no log
-		}
+// reach returns nil for a log that has moved, or that is missing: the task's verdict then says why.
+func (f *Follower) reach(log followed) *os.File {
+	if log.file != nil {
+		return log.file
 	}
-	if rests != "" {
-		defer log.file.Close()
+	if log.ended {
+		folder.FreshenFolderOf(log.path)
 	}
-	folder.FreshenOpen(log.file)
+	file, err := tasklog.Open(log.path, os.O_RDONLY)
+	if err != nil {
+		return nil
+	}
+	if info, _ := file.Stat(); !log.ended && !os.SameFile(info, log.identity) {
+		_ = file.Close()
+		return nil
+	}
+	return file
+}
+
+func (f *Follower) leave(log followed, file *os.File) {
+	if log.file == nil || log.ended {
+		_ = file.Close()
+	}
+	if log.file != nil && log.ended {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		f.open--
+	}
+}
+
+// rewind starts again if the log has been emptied, as it is by a task that writes to "> /dev/stderr".
+func (log *followed) rewind(file *os.File) {
+	head := make([]byte, headLength)
+	n, _ := file.ReadAt(head, 0)
+	if info, err := file.Stat(); err == nil && info.Size() < log.offset || !strings.HasPrefix(string(head[:n]), log.head) {
+		log.offset = 0
+	}
+	log.head = string(head[:n])
+}
+
+func (f *Follower) copy(log *followed, file *os.File, ended bool, buffer []byte) {
+	folder.FreshenOpen(file)
 	for full := true; full; {
-		n, _ := log.file.ReadAt(buffer, log.offset)
+		log.head = log.head[:min(int64(len(log.head)), log.offset)] // an ending may yet be rewritten
+		log.rewind(file)
+		n, _ := file.ReadAt(buffer, log.offset)
 		text := string(buffer[:n])
 		full = n == len(buffer)
-		isAll := rests != "" && !full
+		isAll := ended && !full
 		if log.offset == 0 {
 			header := tasklog.HeaderLength(text, f.commands(log.task))
-			if header == 0 && !isAll && !full {
+			if header == 0 && !isAll && !full && tasklog.MayBeHeader(text) {
 				return
 			}
 			text, log.offset = text[header:], int64(header)
@@ -174,7 +235,10 @@ func (f *Follower) write(task queue.Task, text string) {
 		}
 		text = tagged.String()
 	}
-	if text != "" {
-		_, _ = io.WriteString(f.to, text) // a reader that has gone is no reason to end a training
+	if text == "" || f.failure != nil {
+		return
+	}
+	if _, err := io.WriteString(f.to, text); !errors.Is(err, syscall.EPIPE) { // a reader that has gone wants no more
+		f.failure = err
 	}
 }

@@ -3,6 +3,7 @@ package array
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"kaldiq/queue"
@@ -196,4 +197,23 @@ func (b *Backend) apply(c *backend.Call, a *array, answer slurm.Elements, asked 
 		c.Tell(engine.Reported{Unit: u, Status: &status, Asked: asked})
 	}
 	a.doomUnits(unwanted)
+}
+
+// ReportFromFiles tells the engine which jobs have ended by their results, or by what Slurm wrote to their output.
+// It is for when Slurm is not to be asked.
+func (b *Backend) ReportFromFiles(c *backend.Call) {
+	for _, a := range b.arrays {
+		for _, u := range a.Units {
+			if u.Done() || !u.Began() {
+				continue
+			}
+			id, result := u.Run()
+			notes := b.Files.Notes(a.Number, a.index(u))
+			status := slurm.Annotate(queue.JobStatus{Phase: queue.Over, Restarts: id.Restart, Job: a.id.Element(a.index(u))}, notes)
+			killed := status.Cause == queue.TimeLimit || status.Cause == queue.OutOfMemory || status.Cause == queue.Cancelled && !strings.Contains(notes, "REQUEUE")
+			if result.Continued == queue.NoCause && (killed || result.Ended && !result.Terminated && !u.GoesOn()) {
+				c.Report(u, status)
+			}
+		}
+	}
 }

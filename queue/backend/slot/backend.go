@@ -182,7 +182,8 @@ const mostSetbacks = 4
 func (b *Backend) ended(c *backend.Call, t *task, id queue.RunID, report Report) {
 	used := t.slot
 	t.slot = nil
-	neverBegan := t.unit.Done() || !report.Result.Began && b.Files.Revoke(id)
+	// On a full disk a run cannot be revoked, and the slot's own word that it gave up has to do.
+	neverBegan := t.unit.Done() || !report.Result.Began && (b.Files.Revoke(id) || report.Status.Fault != "" && !b.Files.Read(id, true).Began)
 	if report.Spent {
 		used.Release(neverBegan && !c.Stopping())
 	} else {
