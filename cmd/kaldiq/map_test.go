@@ -32,7 +32,7 @@ var streams = map[string]func(*recipe){
 		}
 		for _, enter := range []string{"", `[ "$INSIDE" ] || INSIDE=1 exec bash "$0" "$@"`, `[ "$INSIDE" ] || INSIDE=1 exec bash "$0" "$@" 8>&-`} {
 			r.write("path.sh", "echo loading modules\n"+enter+"\n")
-			r.shell(`seq 2 | ` + r.mapCmd() + ` --dir d -- echo`).want(0).wantOutput("1\n2\n")
+			r.shell(`rm -rf d; seq 2 | ` + r.mapCmd() + ` --dir d -- echo`).want(0).wantOutput("1\n2\n")
 			r.wantLog("d/log/map.1.log", 0, `^loading modules$`)
 		}
 	},

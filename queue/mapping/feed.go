@@ -34,6 +34,7 @@ func paceFor(setup *call.Setup) pace {
 type feeder struct {
 	*source
 	pace
+	parts   *shards
 	folder  *workFolder
 	order   *order
 	numbers numbering
@@ -88,6 +89,9 @@ func (f *feeder) next(ctx context.Context) (batches []call.Batch, more bool, err
 			due = time.After(f.gather)
 		}
 		task, runs, err := f.enter(*it)
+		if err == nil && it.format.Shards > 0 {
+			err = f.parts.move(it.part(), f.folder, task)
+		}
 		if err != nil {
 			return nil, false, err
 		} else if !runs {
@@ -171,7 +175,8 @@ func (f *feeder) earlierEnding(task queue.Task) (e ending, stands bool) {
 }
 
 func (f *feeder) runAgain(task queue.Task, it item) error {
-	if f.numbers.originOf(task) == thisCommand {
+	// A part has the same name and command whatever is in it.
+	if f.numbers.originOf(task) == thisCommand && it.format.Shards == 0 {
 		return nil
 	}
 	if err := f.folder.replace(task, it); err != nil {

@@ -73,32 +73,6 @@ func (f *workFolder) isUsed() bool {
 	return found
 }
 
-// hasShards reports whether the earlier map split its input.
-func (f *workFolder) hasShards() bool {
-	_, err := os.Stat(f.data() + "/in")
-	return err == nil
-}
-
-// clear removes an earlier map's shards, which all run again, and the journals that would go on counting them.
-// Logs go first: a later --pick must never find them beside other parts.
-func (f *workFolder) clear(journals []string) error {
-	entries, _ := os.ReadDir(f.dir + "/log") // a new folder has none
-	for _, entry := range entries {
-		number, err := strconv.Atoi(strings.TrimSuffix(strings.TrimPrefix(entry.Name(), "map."), ".log"))
-		if log := f.log(queue.Task(number)); err == nil && log == f.dir+"/log/"+entry.Name() {
-			if err := os.Remove(log); err != nil {
-				return err
-			}
-		}
-	}
-	for _, path := range journals {
-		if !hasWorkFolder(path) {
-			_ = os.Remove(path) // a colleague's may have to stay
-		}
-	}
-	return os.RemoveAll(f.data())
-}
-
 // open gets the folder ready for items that follow the first few, which are there already.
 func (f *workFolder) open(kept int) error {
 	if err := makeFolders(f.commands.Dir, f.items.Dir, f.data()+"/out", f.dir+"/log"); err != nil {

@@ -95,9 +95,9 @@ func (r *run) outputEnded(err error) {
 func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 	parts := &shards{dir: r.scratch(r.folder)}
 	if r.Shards > 0 {
-		defer func() { _ = os.RemoveAll(parts.dir) }() // unless it has been moved to its place
+		defer func() { _ = os.RemoveAll(parts.dir) }() // with any part that has not been moved to its place
 	}
-	f := &feeder{source: r.startSource(ctx, parts), folder: r.folder, order: newOrder(), spared: map[int]*queue.TaskSet{}, say: r.Display.Say}
+	f := &feeder{source: r.startSource(ctx, parts), parts: parts, folder: r.folder, order: newOrder(), spared: map[int]*queue.TaskSet{}, say: r.Display.Say}
 	// Nothing is made before the first item, or a "find ." that feeds us would list our files.
 	if f.first, _ = f.receive(ctx, nil); f.first == nil {
 		if f.ended && f.err == nil {
@@ -131,11 +131,7 @@ func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
 	if r.Reduce != "" {
 		_ = os.Remove(r.folder.data() + "/reduce.out") // if there is one, it is of other input
 	}
-	err = r.folder.open(int(f.numbers.stored))
-	if err == nil && r.Shards > 0 {
-		err = parts.moveTo(r.folder)
-	}
-	return err
+	return r.folder.open(int(f.numbers.stored))
 }
 
 // claimFolder makes this the only map in its folder, and tells the feeder what it is to resume.
@@ -169,7 +165,8 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 	case err != nil || !r.folder.isUsed():
 		return err
 	case pick == queue.PickAll:
-		return r.startAfresh(f, everything)
+		r.startAfresh(f)
+		return nil
 	}
 	if f.numbers, err = r.readEarlierItems(f.first.layout, parts); err != nil {
 		return fmt.Errorf("%w; its results do not apply, so drop --pick to run everything, or use another --dir", err)
@@ -183,21 +180,12 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 }
 
 // startAfresh is for a run that believes no earlier result. It leaves those of other items alone.
-func (r *run) startAfresh(f *feeder, everything *queue.Job) error {
-	switch {
-	case r.folder.hasShards() != (r.Shards > 0):
-		return fmt.Errorf("%s has a map's results, and only one of the two has --shards; use another --dir, or remove it", r.folder.dir)
-	case r.Shards > 0 && r.DryRun:
-		return nil
-	case r.Shards > 0:
-		r.Display.Say(r.folder.dir + " has earlier results, which this run replaces; to resume instead, add --pick failed")
-		return r.folder.clear(journalsOf(everything))
-	}
+func (r *run) startAfresh(f *feeder) {
 	f.numbers = readNumbering(r.folder, &r.Options, f.first.layout)
-	if !r.DryRun {
+	// The first shards in a folder replace nothing, and have nothing to resume.
+	if _, err := os.Stat(r.folder.data() + "/in"); !r.DryRun && (r.Shards == 0 || err == nil) {
 		r.Display.Say(r.folder.dir + " has earlier results, and those of items that come again are replaced; to resume instead, add --pick failed")
 	}
-	return nil
 }
 
 // readEarlierItems refuses a folder that this command cannot resume.

@@ -74,14 +74,9 @@ func earlierOutcome(task queue.Task, status int) queue.Outcome {
 // detachedCalls lists the journals of the folder's calls that have neither ended nor a client.
 func detachedCalls(ctx context.Context, job *queue.Job) []string {
 	return slices.DeleteFunc(journalsOf(job), func(path string) bool {
-		return !hasWorkFolder(path) || call.ClientLives(ctx, path)
+		_, err := os.Stat(strings.TrimSuffix(path, folder.JournalSuffix) + folder.WorkSuffix)
+		return err != nil || call.ClientLives(ctx, path)
 	})
-}
-
-// hasWorkFolder reports whether a journal's call may not have ended.
-func hasWorkFolder(journal string) bool {
-	_, err := os.Stat(strings.TrimSuffix(journal, folder.JournalSuffix) + folder.WorkSuffix)
-	return err == nil
 }
 
 // takeOver waits for detached calls, whose results then stand like any earlier run's.

@@ -15,7 +15,8 @@ import (
 type shards struct {
 	dir string
 	// sum stands for the whole input and every command.
-	sum string
+	sum   string
+	count int
 }
 
 // read splits the whole input, and then calls each with an item for every part.
@@ -25,15 +26,28 @@ func (s *shards) read(o *Options, input io.Reader, each func(item) error) error 
 		return err
 	}
 	sum := sha256.New()
-	parts, err := writeShards(io.TeeReader(input, sum), s.dir, o.Shards, map[bool]byte{false: '\n'}[o.Nul])
-	for task := range queue.Task(parts) {
-		fmt.Fprintf(sum, "%s\x00", l.ofLine("").command(task+1))
+	end := byte('\n')
+	if o.Nul {
+		end = 0
+	}
+	s.count, err = writeShards(io.TeeReader(input, sum), s.dir, o.Shards, end)
+	itemOf := func(part int) item { return l.ofLine(fmt.Sprintf(partLabel, part, s.count)) }
+	for part := 1; part <= s.count; part++ {
+		fmt.Fprintf(sum, "%s\x00", itemOf(part).command(0))
 	}
 	s.sum = fmt.Sprintf("%x\n", sum.Sum(nil))
-	for part := 1; part <= parts && err == nil; part++ {
-		err = each(l.ofLine(fmt.Sprintf("part %d of %d", part, parts)))
+	for part := 1; part <= s.count && err == nil; part++ {
+		err = each(itemOf(part))
 	}
 	return err
+}
+
+const partLabel = "part %d of %d"
+
+// part is a shard's number, or 0 for another kind of item.
+func (it item) part() (part int) {
+	_, _ = fmt.Sscanf(it.label, partLabel, &part, new(int))
+	return part
 }
 
 // checkSame refuses to resume with other data: a part has nothing else to be known by.
@@ -44,11 +58,17 @@ func (s *shards) checkSame(f *workFolder) error {
 	return nil
 }
 
-func (s *shards) moveTo(f *workFolder) error {
-	if err := os.RemoveAll(f.data() + "/in"); err != nil {
+// move makes a part its task's stdin. The sum comes with the last, so that a mix of two inputs never resumes.
+func (s *shards) move(part int, f *workFolder, task queue.Task) error {
+	if part == 1 {
+		if err := errors.Join(makeFolders(f.data()+"/in"), os.RemoveAll(f.data()+"/sum")); err != nil {
+			return err
+		}
+	}
+	if err := os.Rename(fmt.Sprintf("%s/%d", s.dir, part), queue.FileOf(f.data()+"/in/", task)); err != nil || part < s.count {
 		return err
 	}
-	return errors.Join(os.Rename(s.dir, f.data()+"/in"), os.WriteFile(f.data()+"/sum", []byte(s.sum), 0o666))
+	return os.WriteFile(f.data()+"/sum", []byte(s.sum), 0o666)
 }
 
 // writeShards splits the input into at most n files of similar size, dir/1,
