@@ -39,7 +39,7 @@ type Status struct {
 	// Used and Left are of the running job that has least time left. Left is nil with no limit.
 	Used time.Duration
 	Left *time.Duration
-	// LastLine is that of the log of the first task that runs.
+	// LastLine is that of the first task that runs.
 	LastLine string
 }
 
@@ -147,7 +147,7 @@ func (r *restored) describe(s *Status) {
 			s.Used = max(s.Used, used)
 		}
 		if runs && s.LastLine == "" && (r.from.ours || tasklog.IsLog(r.Job.LogFile(id.Task))) {
-			s.LastLine = strings.Join(tasklog.LastLines(r.Job.LogFile(running.Task), r.recorder.commands(running.Task), 1), "")
+			s.LastLine = tasklog.LastLine(r.Job.LogFile(running.Task), queue.FileOf(r.Job.Stdout, running.Task), r.recorder.commands(running.Task), queue.Running)
 		}
 	}
 }

@@ -131,7 +131,10 @@ func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
 	if r.Reduce != "" {
 		_ = os.Remove(r.folder.data() + "/reduce.out") // if there is one, it is of other input
 	}
-	return r.folder.open(int(f.numbers.stored))
+	if err := r.folder.open(int(f.numbers.stored)); err != nil {
+		return err
+	}
+	return r.folder.writeAbout(f.first.layout)
 }
 
 // claimFolder makes this the only map in its folder, and tells the feeder what it is to resume.

@@ -27,12 +27,14 @@ const (
 	headLength = 256
 )
 
-// Follower copies what tasks write to their logs, without our own lines. It writes on
-// a goroutine of its own, so that a slow reader does not hold up the call. A nil one does nothing.
+// Follower copies what tasks write to their logs, without our own lines, and to a map's stdout files.
+// It writes on a goroutine of its own, so that a slow reader does not hold up the call. A nil one does nothing.
 type Follower struct {
 	to       io.Writer
 	commands func(queue.Task) string
 	tagged   bool
+	// stdout is as in queue.Files.
+	stdout string
 
 	mu sync.Mutex
 	// logs are those with more to copy, in the order that they began, and running those of them that have not ended.
@@ -54,6 +56,9 @@ type followed struct {
 	identity os.FileInfo
 	// ended says that the log is whole, and will stay at path.
 	ended bool
+	// isStdout marks a file that has only the task's own text, and no other name. stdout is the one that goes with a log.
+	isStdout bool
+	stdout   *followed
 
 	head   string
 	offset int64
@@ -62,7 +67,7 @@ type followed struct {
 // Follow starts a follower of a job's logs.
 func Follow(job *queue.Job, to io.Writer) *Follower {
 	f := &Follower{
-		to: to, commands: job.Commands(), tagged: job.Whole.Len() > 1 || job.Growing,
+		to: to, commands: job.Commands(), tagged: job.Whole.Len() > 1 || job.Growing, stdout: job.Stdout,
 		running: map[queue.RunID]*followed{}, closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	go f.run()
@@ -88,7 +93,16 @@ func (f *Follower) Running(id queue.RunID, path string) {
 		log.identity, _ = file.Stat() // without it, all is copied once the log is whole
 		_ = file.Close()
 	}
-	f.running[id], f.logs = log, append(f.logs, log)
+	f.running[id] = log
+	f.add(log)
+}
+
+func (f *Follower) add(log *followed) {
+	if f.stdout != "" {
+		log.stdout = &followed{task: log.task, path: queue.FileOf(f.stdout, log.task), isStdout: true}
+		f.logs = append(f.logs, log.stdout)
+	}
+	f.logs = append(f.logs, log)
 }
 
 // Ended says that a run's log is whole, and where it will stay.
@@ -98,11 +112,15 @@ func (f *Follower) Ended(id queue.RunID, path string) {
 	}
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if log := f.running[id]; log != nil {
-		log.path, log.ended = path, true
-		delete(f.running, id)
-	} else {
-		f.logs = append(f.logs, &followed{task: id.Task, path: path, ended: true})
+	log := f.running[id]
+	if log == nil {
+		log = &followed{task: id.Task}
+		f.add(log)
+	}
+	delete(f.running, id)
+	log.path, log.ended = path, true
+	if log.stdout != nil {
+		log.stdout.ended = true
 	}
 }
 
@@ -161,7 +179,7 @@ func (f *Follower) reach(log followed) *os.File {
 	if err != nil {
 		return nil
 	}
-	if info, _ := file.Stat(); !log.ended && !os.SameFile(info, log.identity) {
+	if info, _ := file.Stat(); !log.ended && !log.isStdout && !os.SameFile(info, log.identity) {
 		_ = file.Close()
 		return nil
 	}
@@ -198,17 +216,17 @@ func (f *Follower) copy(log *followed, file *os.File, ended bool, buffer []byte)
 		text := string(buffer[:n])
 		full = n == len(buffer)
 		isAll := ended && !full
-		if log.offset == 0 {
+		if log.offset == 0 && !log.isStdout {
 			header := tasklog.HeaderLength(text, f.commands(log.task))
 			if header == 0 && !isAll && !full && tasklog.MayBeHeader(text) {
 				return
 			}
 			text, log.offset = text[header:], int64(header)
 		}
-		if isAll {
+		if !isAll {
+			text = f.settled(log, text, full)
+		} else if !log.isStdout {
 			text = tasklog.WithoutEnding(text)
-		} else {
-			text = f.settled(text, full)
 		}
 		log.offset += int64(len(text))
 		f.write(log.task, text)
@@ -216,8 +234,11 @@ func (f *Follower) copy(log *followed, file *os.File, ended bool, buffer []byte)
 }
 
 // settled is the start of a growing log's text that can be passed on. A line too long to wait for is cut.
-func (f *Follower) settled(text string, full bool) string {
-	end := tasklog.BeforeEnding(text)
+func (f *Follower) settled(log *followed, text string, full bool) string {
+	end := len(text)
+	if !log.isStdout {
+		end = tasklog.BeforeEnding(text)
+	}
 	if f.tagged {
 		end = strings.LastIndexByte(text[:end], '\n') + 1
 	}
