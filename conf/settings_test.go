@@ -96,7 +96,7 @@ func TestTOMLAsPeopleWriteIt(t *testing.T) {
 	} {
 		inFolder(t, map[string]string{"conf/kaldiq.toml": content})
 		var s Settings
-		if err := s.Load(); err != nil || !reflect.DeepEqual(s.Policy, queue.Policy{Retries: 2, Pipefail: true, MaxMemory: queue.GiB}) {
+		if err := s.Load(); err != nil || !reflect.DeepEqual(s.Policy, queue.Policy{Retries: 2, Pipefail: queue.On, MaxMemory: queue.GiB}) {
 			t.Errorf("%q: got %+v, %v", content, s.Policy, err)
 		}
 	}
@@ -141,7 +141,7 @@ func TestBadValuesGetAnExample(t *testing.T) {
 		{"poll", "at least 10ms", []string{"0", "1ms", "off"}},
 		{"pack", "like 4", []string{"", "0", "-1", "1.5", "99999999999"}},
 		{"max-mem", "like 4G", []string{"", "lots", "-4G"}},
-		{"pipefail", "true, false", []string{"", "yes", "1"}},
+		{"pipefail", "auto, true, false", []string{"", "yes", "1"}},
 		{"backend", "auto, slurm, step, local", []string{"sge"}},
 		{"warn", "like USR1@5m", []string{"", "USR1", "USR1@300", "USR1@0s", "USR1@19h", "5m"}},
 		{"warn", "use one of USR1", []string{"KILL@5m", "9@5m", "B:USR1@5m", "@5m", "999@5m"}},

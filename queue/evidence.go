@@ -29,6 +29,7 @@ const (
 	NoCommand    Fault = "command"
 	PathShExited Fault = "path.sh"
 	NotWrapped   Fault = "wrapper"
+	NoProcess    Fault = "process"
 	NoBash       Fault = "bash"
 	NoWorkFolder Fault = "work"
 )
@@ -38,6 +39,8 @@ type Result struct {
 	// Began says that it claimed its task; Ended that it wrote its end marker.
 	Began, Ended bool
 	Code         int
+	// Stage is the stage of a pipeline that Code is from, if that is not just its last.
+	Stage string
 	// Terminated says that the runner was told to stop, whatever the command made of that.
 	Terminated bool
 	// Warned says that the command got the signal that comes before a time limit.
@@ -59,16 +62,17 @@ type Result struct {
 	Job, Node string
 	// Element is which of a pool's jobs ran it, from 1.
 	Element int
-	// PID is that of a local task's process group.
-	PID               int
-	Started, Finished time.Time
-	CPU               *time.Duration
-	Peak              Size
+	// PID is that of a local task's runner.
+	PID int
+	// Alive is when it was last known to be running.
+	Started, Alive, Finished time.Time
+	CPU                      *time.Duration
+	Peak                     Size
 }
 
 // Clean reports whether the run, by its own account, succeeded.
 func (r Result) Clean() bool {
-	return r.Ended && r.Code == 0 && !r.Terminated && r.Limit == NoCause && !r.OutOfMemory && r.Fault == ""
+	return r.Ended && r.Code == 0 && !r.Terminated && !r.Warned && r.Limit == NoCause && !r.OutOfMemory && r.Fault == ""
 }
 
 // Phase is how far the job, step or process that runs some tasks has come.

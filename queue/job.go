@@ -61,7 +61,7 @@ func FileOf(path string, t Task) string {
 type Policy struct {
 	MaxRunning  int           `json:"max_jobs_run,omitempty"`
 	Pack        int           `json:"pack,omitempty"`
-	Pipefail    bool          `json:"pipefail,omitempty"`
+	Pipefail    Toggle        `json:"pipefail,omitempty"`
 	FailFast    bool          `json:"fail_fast,omitempty"`
 	TaskTimeout time.Duration `json:"task_timeout_ns,omitempty"`
 	Retries     int           `json:"retries,omitempty"`

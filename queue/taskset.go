@@ -49,6 +49,14 @@ func (s TaskSet) All() iter.Seq[Task] {
 	}
 }
 
+// At returns the task at a position in the set, from 0.
+func (s TaskSet) At(position int) Task {
+	for ; position >= s[0].Len(); s = s[1:] {
+		position -= s[0].Len()
+	}
+	return s[0].First + Task(position)
+}
+
 // search finds the span that holds t, or else where one would go.
 func (s TaskSet) search(t Task) (int, bool) {
 	return slices.BinarySearchFunc(s, t, func(span Span, t Task) int {

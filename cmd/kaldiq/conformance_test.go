@@ -99,9 +99,9 @@ var conformance = map[string]func(*recipe){
 		r.wantLog("log/a.log", 0, `!^b$`)
 	},
 	"no variable of the caller's is taken for the runner's own": func(r *recipe) {
-		// Every word of the runner, in case it names a variable.
+		// Every word of the runner's bash, in case it names a variable.
 		sources, _ := filepath.Abs("../../queue/runner")
-		r.shell(`cat '` + sources + `'/*.bash | grep -o '\b[a-z][a-z0-9_]*' | grep -v ^kq_ | sed 's/$/=mine/' | sort -u >all; grep -x pid=mine all`).want(0)
+		r.shell(`cat '` + sources + `'/{find.bash,script.go,command.go,pipeline.go} | grep -o '\b[a-z][a-z0-9_]*' | grep -v ^kq_ | sed 's/$/=mine/' | sort -u >all; grep -x stage=mine all`).want(0)
 		r.write("lost", `grep -vxFf <(env) all; true`)
 		r.shell(`export $(<all); $cmd --pack 2 --max-jobs-run 1 JOB=1:2 log/x.JOB.log bash lost \>\>changed && echo 1 | ` + r.mapCmd() + ` -- bash lost >>changed`).want(0)
 		r.wantEqual("the variables that changed", r.read("changed"), "")

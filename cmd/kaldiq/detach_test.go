@@ -59,7 +59,9 @@ func TestReportsTakeInTheResultsOfADetachedCall(t *testing.T) {
 	r.match("list", r.kaldiq("list", "--json").want(0, `no client is left`).stdout.String(), `"running":2`)
 	r.write("open", "")
 	r.awaitNoJobs()
-	snapshot := func() string { return r.shell(`find q log -type f -printf '%p %s %T@\n' | sort`).want(0).stdout.String() }
+	snapshot := func() string {
+		return r.shell(`find q log -type f -printf '%p %s %T@\n' | sort`).want(0).stdout.String()
+	}
 	before := snapshot()
 	for report, want := range map[string]string{
 		"list": `"completed":1,"failed":1`, "status": `"completed":1,"failed":1`, "usage": `"unfinished_tasks":0,"attempts":2`,

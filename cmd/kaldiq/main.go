@@ -6,14 +6,13 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/conf"
-	"kaldiq/queue/backend/slot/local"
 	"kaldiq/queue/call"
 	"kaldiq/queue/hold"
+	"kaldiq/queue/runner"
 	"kaldiq/queue/slurm"
 	"kaldiq/queue/text"
 )
@@ -27,13 +26,11 @@ type exitStatus int
 func (s exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(s)) }
 
 func main() {
+	runner.Main()
 	var err error
 	switch name := programName(); {
 	case len(os.Args) == 4 && os.Args[1] == hold.KeepFlag:
 		hold.Keep(os.Args[2], os.Args[3])
-	case len(os.Args) == 4 && os.Args[1] == local.ReapFlag:
-		grace, _ := time.ParseDuration(os.Args[3]) // we wrote it
-		local.Reap(os.Args[2], grace)
 	case name == "slurm.pl", name == "queue.pl":
 		err = runKaldiForm(os.Args[1:], call.SlurmPl)
 	case name == "stdout.pl":

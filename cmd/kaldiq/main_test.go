@@ -34,7 +34,7 @@ func TestMain(m *testing.M) {
 	}
 	if err == nil {
 		binDir, plainDir = dir+"/bin", dir+"/plain"
-		err = errors.Join(build(), linkPlainPrograms())
+		err = errors.Join(build(), linkPlainPrograms(), os.Setenv("XDG_CACHE_HOME", dir+"/cache"))
 	}
 	status := 1
 	if err == nil {

@@ -45,7 +45,7 @@ func (a *mapArgs) reducerOptions() (options kaldi.Options, err error) {
 		return slices.Contains(perTaskOptions, v.Name)
 	})}
 	// A pipeline that has lost its first part would print nothing, and succeed.
-	options.Values = slices.Insert(options.Values, 0, conf.Value{Name: "pipefail", Text: "true"})
+	options.Values = slices.Insert(options.Values, 0, conf.Value{Name: "pipefail", Text: string(queue.Auto)})
 	err = options.TakeAll(a.reduceOpts)
 	// Its input may have changed, whatever an earlier log says.
 	options.Values = append(options.Values, conf.Value{Name: "pick", Text: string(queue.PickAll)})

@@ -155,8 +155,8 @@ func TestAWarningPassesAWrapper(t *testing.T) {
 	call := r.start("--wrapper", r.container(), "log/x.log", r.trainer(), "USR1", "9", "1")
 	r.awaitFiles("at.1")
 	r.warnNow("USR1")
-	call.want(0, `warning`)
-	r.wantLog("log/x.log", 0, `^saved$`)
+	call.want(124, `warning`)
+	r.wantLog("log/x.log", 124, `^saved$`)
 }
 
 func TestACommandOutlivesAWrapperThatSlurmHasEnded(t *testing.T) {

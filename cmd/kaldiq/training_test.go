@@ -53,13 +53,13 @@ func TestSlurmsOwnWarningAndAContinuation(t *testing.T) {
 	}
 }
 
-func TestASuccessAfterAWarningDrawsANotice(t *testing.T) {
+func TestATaskThatEndsAfterItsWarningIsOutOfTime(t *testing.T) {
 	r := onSharedCluster(t).with(warned...)
 	call := r.start("log/x.log", r.trainer(), "USR1", "2")
 	r.awaitFiles("at.1")
 	r.warnNow("USR1")
-	call.want(0, `warning.*--continue`)
-	r.wantLog("log/x.log", 0, `^saved$`)
+	call.want(124, `warning.*--continue`)
+	r.wantLog("log/x.log", 124, `^saved$`)
 }
 
 func TestAWarningLeavesAloneACommandThatCannotHandleIt(t *testing.T) {
@@ -86,8 +86,8 @@ func TestAWarningReachesEveryNodeUnderSrun(t *testing.T) {
 			call := r.start("--time", "60", "--warn", signal+"@2m", "--num-nodes", "2", "log/x.log", "srun", "--export=ALL", "--label", "worker")
 			r.awaitFiles("at.n1", "at.n2")
 			r.warnNow(signal)
-			call.want(0, `warning`)
-			r.wantLog("log/x.log", 0, `saved on n1$`, `saved on n2$`)
+			call.want(124, `warning`)
+			r.wantLog("log/x.log", 124, `saved on n1$`, `saved on n2$`)
 		})
 	}
 }

@@ -86,7 +86,7 @@ func (s *Setup) isSame(job *queue.Job, other *stored) bool {
 	theirs := other.job()
 	return sameFile(job.Dir, theirs.Dir) && sameLogs(job, theirs, folder.Reals{}) && job.Whole == theirs.Whole && !theirs.Growing &&
 		job.Var == theirs.Var && sameCommand(job.Command, theirs.Command) && job.Files == theirs.Files && job.Request == theirs.Request &&
-		slices.Equal(job.Wrapper, theirs.Wrapper) && job.Pipefail == theirs.Pipefail && job.Continue == theirs.Continue &&
+		slices.Equal(job.Wrapper, theirs.Wrapper) && (job.Pipefail == queue.On) == (theirs.Pipefail == queue.On) && job.Continue == theirs.Continue &&
 		slices.Equal(s.Plan.WithoutSecrets(s.Slurm.Env).Flags.Words(), other.setup.Plan.Flags.Words())
 }
 

@@ -41,13 +41,15 @@ type client struct {
 	slurm      *slurm.Client
 	arrays     *array.Backend
 	recorder   *recorder
+	// runner is what its runners are told, once it is driven.
+	runner runner.Spec
 	// delivered says that what the tasks wrote for a device has reached it.
 	delivered bool
 }
 
 func newClient(call journal.Call, job *queue.Job, settings conf.Settings, work *folder.Work, cluster *slurm.Client) *client {
-	// A node has no way to our terminal, and nobody can follow /dev/null.
-	if job.LogIsDevice() && (settings.Follow || call.Backend != journal.OnLocal && job.Log != os.DevNull) {
+	// A runner has no way to our terminal, unless it is local and has that as its stdout; and nobody can follow /dev/null.
+	if job.LogIsDevice() && (settings.Follow || job.Log == "/dev/tty" || call.Backend != journal.OnLocal && job.Log != os.DevNull) {
 		job.Spool = work.Dir + "/logs"
 	}
 	c := &client{loop: newLoop(job, call.Began.Time(), work), call: call, settings: settings, work: work, slurm: cluster}
@@ -70,7 +72,7 @@ func (c *client) useArrays(controller array.Controller, files array.Files) {
 	if c.submitsJobs() {
 		c.arrays = array.New(array.Options{
 			Slurm: controller, Files: files, Token: slurm.NewToken(c.call.ID), StuckAfter: c.settings.StuckAfter, Patience: c.settings.SubmitPatience,
-			Script: func(launch int) string { return runner.BatchScript(c.work.Dir, launch) }, Random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
+			Batch: func(p runner.Permit) ([]byte, string) { return c.runner.Batch(p) }, Random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
 		})
 	}
 }
@@ -79,7 +81,7 @@ func (c *client) useArrays(controller array.Controller, files array.Files) {
 const stepIdle = time.Second
 
 func (c *client) newBackend() backend.Backend {
-	options := hold.Options{Call: c.Call, Work: c.work, Slurm: c.slurm, Policy: holdPolicy(c.settings)}
+	options := hold.Options{Call: c.Call, Work: c.work, Runner: c.runner, Slurm: c.slurm, Policy: holdPolicy(c.settings)}
 	switch c.call.Backend {
 	case journal.OnLocal:
 		return c.slots(local.New(c.Job, c.work, func(message string) { c.Notice("local", message) }), c.work)
@@ -108,12 +110,12 @@ func (c *client) slots(pool slot.Pool, files slot.Files) backend.Backend {
 func (c *client) drive(ctx context.Context) error {
 	display := c.recorder.Display
 	if c.backend == nil {
-		c.backend = c.newBackend()
-		if c.call.Backend != journal.OnLocal {
-			if err := c.work.Install(runner.Script(c.Job, c.work)); err != nil {
-				c.fail(err)
-			}
+		var err error
+		if c.runner, err = runner.Install(c.Job, c.work, c.call.Backend != journal.OnLocal); err != nil {
+			c.fail(err)
 		}
+		defer c.runner.Release()
+		c.backend = c.newBackend()
 	}
 	if c.settings.Follow || c.Job.Spool != "" {
 		c.recorder.follower = ui.Follow(c.Job, c.followTo(display))

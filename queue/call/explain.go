@@ -30,25 +30,29 @@ type Explanation struct {
 	Script  string      `json:"script"`
 }
 
-// Explain touches neither Slurm nor the disk.
+// Explain asks Slurm nothing, and writes no file.
 func (s *Setup) Explain(job *queue.Job) (Explanation, error) {
 	id := newCallID(job, time.Now())
 	work := folder.Of(job.QueueDir, id)
-	e := Explanation{Backend: s.Backend, Tasks: job.Tasks, Log: job.Log, Command: job.Command, Flags: slurm.Flags{}, Script: runner.Script(job, work)}
+	spec := runner.NewSpec(job, work, runner.Locate(job, work))
+	e := Explanation{Backend: s.Backend, Tasks: job.Tasks, Log: job.Log, Command: job.Command, Flags: slurm.Flags{}}
 	switch s.Backend {
 	case conf.Local:
 		e.Script = job.Commands()(job.Tasks[0].First)
 		e.Argv = slices.Concat(job.Wrapper, []string{runner.Bash, "-c", e.Script})
 	case conf.Step:
+		command := spec.Programs.SlotCommand("", 0)
+		e.Script = command[len(command)-1]
 		e.Argv = slurm.StepOrder{
 			Job: os.Getenv("SLURM_JOB_ID"), Name: "kaldiq-slot", Gres: s.Plan.Flags.Gres(),
 			Amount: slurm.Amount{CPUs: job.Request.Threads, Memory: job.Request.TotalMemory()},
-		}.Argv(s.Slurm.Release(), []string{runner.Bash, work.Runner()})
+		}.Argv(s.Slurm.Release(), []string{runner.Bash, "-c", "SCRIPT"})
 	default:
 		flags, err := s.Plan.Submit(array.FirstOrder(job, slurm.NewToken(id), work.Stem(1)))
 		if err != nil {
 			return e, err
 		}
+		_, e.Script = spec.Batch(runner.Permit{Launch: 1})
 		e.Backend, e.Argv, e.Program, e.Flags = conf.Slurm, slices.Concat(s.Plan.Program, flags.Words()), s.Plan.Program, flags
 		if s.Hold > 0 {
 			why := hold.Unholdable(job, s.Plan, job.Request, holdPolicy(s.Settings))

@@ -16,6 +16,7 @@ import (
 	"kaldiq/queue/engine"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
+	"kaldiq/queue/runner"
 	"kaldiq/queue/slurm"
 )
 
@@ -62,7 +63,7 @@ func newMortal(ctx context.Context, c *cluster, job *queue.Job, where placement,
 	var arrays *array.Backend
 	if where != inSlots {
 		arrays = array.New(array.Options{
-			Slurm: m, Files: m, Token: slurm.NewToken("t"), Script: strconv.Itoa, StuckAfter: 2 * time.Minute, Patience: time.Hour,
+			Slurm: m, Files: m, Token: slurm.NewToken("t"), Batch: func(p runner.Permit) ([]byte, string) { return nil, strconv.Itoa(p.Launch) }, StuckAfter: 2 * time.Minute, Patience: time.Hour,
 			Random: rand.New(rand.NewPCG(1, 1)),
 		})
 	}
@@ -162,7 +163,7 @@ func (m *mortal) CutPool(launch, from int) (position int) {
 	return position
 }
 
-func (m *mortal) Permit(launch int, _ string, _ bool) error {
+func (m *mortal) Permit(launch int, _ []byte, _ bool) error {
 	l := m.loop.Launch(launch)
 	m.change(func(d *disk) {
 		d.submissions[strconv.Itoa(launch)] = submission{launch, l.Layout, slices.Collect(l.Tasks().All())}

@@ -27,9 +27,12 @@ func Judge(e Evidence) queue.Verdict {
 	}
 	result, status := e.Result, e.Status
 	switch {
-	case result.Warned && e.Policy.Continue > 0 && !result.Terminated && result.Ended && status.Cause != queue.Cancelled:
+	case result.Warned && !result.Terminated && result.Ended && status.Cause != queue.Cancelled:
 		// It may have saved and exited 0 with its work half done.
-		return queue.Verdict{Cause: queue.TimeLimit, Code: queue.StatusOutOfTime, Fact: fmt.Sprintf("out of time (it ended after its warning, with status %d)", result.Code)}
+		return queue.Verdict{
+			Cause: queue.TimeLimit, Code: queue.StatusOutOfTime,
+			Fact: fmt.Sprintf("out of time (it ended after its warning, with status %d)", result.Code), Advice: "--continue N runs it again",
+		}
 	case result.Clean() && !result.Unconfirmed && !status.Blames():
 		return queue.Success
 	case status.Cause == queue.OutOfMemory || result.OutOfMemory:
@@ -46,7 +49,11 @@ func Judge(e Evidence) queue.Verdict {
 	case result.Terminated:
 		return e.signalled(syscall.SIGTERM)
 	case result.Ended && result.Code != 0:
-		return e.exited(result.Code)
+		verdict := e.exited(result.Code)
+		if result.Stage != "" {
+			verdict.Fact += " in the pipeline's stage `" + result.Stage + "`"
+		}
+		return verdict
 	case status.Signal != 0:
 		return e.signalled(syscall.Signal(status.Signal))
 	case result.Ended:
@@ -133,6 +140,8 @@ func (e Evidence) faulted(fault queue.Fault, code int) queue.Verdict {
 		verdict.Fact, verdict.Advice = "cannot write its log on "+e.node(), "is that a file that you may write, and is the disk full?"
 	case queue.NoCommand:
 		verdict.Fact, verdict.Advice = "cannot read its command or open its files on "+e.node(), "was the work folder removed, or is the disk full?"
+	case queue.NoProcess:
+		verdict.Fact, verdict.Advice = "cannot start bash on "+e.node(), "its log says why; with too many processes, try a lower --max-jobs-run"
 	case queue.PathShExited:
 		verdict.Fact = fmt.Sprintf("path.sh exited (status %d) before the command ran", code)
 	case queue.NotWrapped:

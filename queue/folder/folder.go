@@ -137,9 +137,6 @@ func isGone(err error) bool {
 	return errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ESTALE) || errors.Is(err, syscall.ENOTDIR)
 }
 
-// AskToStop has a slot end a run, for when it cannot be told in any other way.
-func (w *Work) AskToStop(id queue.RunID) { _ = os.WriteFile(w.Marker(id)+stopSuffix, nil, 0o666) } // the caller has harder means
-
 // Remove deletes the files of a run that has been judged. Whatever it fails to remove goes with the folder.
 func (w *Work) Remove(id queue.RunID, hasEndFile bool) {
 	_ = syscall.Unlink(w.Marker(id) + startSuffix)
@@ -175,14 +172,10 @@ func (w *Work) Watch(wake func()) {
 	})
 }
 
-// Runner is the path of the script that runs the call's tasks on Slurm.
-func (w *Work) Runner() string { return w.Dir + "/runner.sh" }
-
-// Install writes that script. It appears whole, because jobs may be reading an earlier copy.
-func (w *Work) Install(script string) error {
-	draft := w.Runner() + ".new"
-	err := errors.Join(mkdir(w.Dir+"/slurm"), os.WriteFile(draft, []byte(script), 0o755), os.Rename(draft, w.Runner()))
-	if err != nil {
+// Publish writes a script in the folder. It appears whole, because jobs may be reading an earlier copy.
+func (w *Work) Publish(name, script string) error {
+	draft := w.Dir + name + ".new"
+	if err := errors.Join(os.WriteFile(draft, []byte(script), 0o755), os.Rename(draft, w.Dir+name)); err != nil {
 		return fmt.Errorf("cannot write the task script: %w", err)
 	}
 	return nil

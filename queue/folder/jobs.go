@@ -22,9 +22,14 @@ import (
 // Stem is the path of a submission's files without their suffixes.
 func (w *Work) Stem(launch int) string { return fmt.Sprintf("%s/slurm/%d", w.Dir, launch) }
 
+const permitSuffix = ".permit"
+
 // Permit lets a submission's jobs run.
-func (w *Work) Permit(launch int, text string, isPool bool) error {
-	err := os.WriteFile(w.Stem(launch)+".permit", []byte(text), OwnersAlone)
+func (w *Work) Permit(launch int, content []byte, isPool bool) error {
+	err := mkdir(w.Dir + "/slurm")
+	if err == nil {
+		err = os.WriteFile(w.Stem(launch)+permitSuffix, content, OwnersAlone)
+	}
 	if err == nil && isPool {
 		err = mkdir(w.Stem(launch) + ".pool")
 	}

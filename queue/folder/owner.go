@@ -25,8 +25,8 @@ import (
 // pulse also speaks to the runners: they begin a task only while it exists and is empty.
 
 const (
-	pulseFile  = "/pulse"
-	beatEvery  = 5 * time.Second
+	pulseFile = "/pulse"
+	beatEvery = 5 * time.Second
 	// movedAfter is how long a folder that was not removed must be missing from its own storage.
 	movedAfter = 15 * time.Second
 )

@@ -2,9 +2,7 @@ package folder
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -14,8 +12,8 @@ import (
 
 func hasEndMarker(content []byte) bool { return bytes.Contains(content, []byte("\nend\n")) }
 
-// parseResult reads a run's files, which are lines of key=value with the output
-// of "times" among them.
+// parseResult reads a run's files, which are lines of key=value. A job that an earlier release
+// left running has the output of bash's "times" among them, and the marks of its path.sh.
 func parseResult(content []byte) (result queue.Result) {
 	var times []time.Duration
 	var jobPeak queue.Size
@@ -34,6 +32,10 @@ func parseResult(content []byte) (result queue.Result) {
 			result.PID = number
 		case "started":
 			result.Started = parseEpoch(value)
+		case "alive":
+			result.Alive = parseEpoch(value)
+		case "stage":
+			result.Stage = value
 		case "finished":
 			result.Finished = parseEpoch(value)
 		case "peak":
@@ -106,32 +108,49 @@ func parseTimes(line string) (time.Duration, bool) {
 	return used, err == nil
 }
 
-// ResultFile is that of a run which the client makes itself. It is for whoever comes after a client that died.
-type ResultFile struct{ file *os.File }
-
-// Begin claims a run. It fails if the run is revoked, or the call is over.
-func (w *Work) Begin(id queue.RunID) (ResultFile, error) {
-	file, err := OpenPlain(w.Marker(id)+startSuffix, os.O_WRONLY|os.O_CREATE|os.O_EXCL)
-	return ResultFile{file}, err
-}
-
-// Started writes where and when the run began.
-func (f ResultFile) Started(r queue.Result) {
-	fmt.Fprintf(f.file, "node=%s\npid=%d\nstarted=%s\n", r.Node, r.PID, epoch(r.Started))
-}
-
-// End writes the rest.
-func (f ResultFile) End(r queue.Result) error {
-	var flags string
-	if r.Limit == queue.TaskTimeout {
-		flags += "timeout=1\n"
+// formatResult returns the lines that parseResult reads back.
+func formatResult(r queue.Result) (lines []string) {
+	add := func(known bool, key, value string) {
+		if known {
+			lines = append(lines, key+"="+value+"\n")
+		}
 	}
-	if r.Terminated {
-		flags += "terminated=1\n"
+	number := func(key string, value int64) { add(value != 0, key, strconv.FormatInt(value, 10)) }
+	flag := func(key string, set bool) { add(set, key, "1") }
+	moment := func(key string, t time.Time) {
+		add(!t.IsZero(), key, fmt.Sprintf("%d.%06d", t.Unix(), t.Nanosecond()/1000))
 	}
-	_, err := fmt.Fprintf(f.file, "%speak=%d\ncpu_us=%d\ncode=%d\nfault=%s\nfinished=%s\nend\n",
-		flags, r.Peak/queue.KiB, r.CPU.Microseconds(), r.Code, r.Fault, epoch(r.Finished))
-	return errors.Join(err, f.file.Close())
+	add(true, "node", r.Node)
+	add(r.Job != "", "job", r.Job)
+	number("element", int64(r.Element))
+	number("pid", int64(r.PID))
+	moment("started", r.Started)
+	moment("alive", r.Alive)
+	flag("steps", r.Steps)
+	if r.Steps {
+		number("job_peak", int64(r.Peak/queue.KiB))
+	} else {
+		number("peak", int64(r.Peak/queue.KiB))
+	}
+	flag("warned", r.Warned)
+	flag("terminated", r.Terminated)
+	flag("timeout", r.Limit == queue.TaskTimeout)
+	flag("time_limit", r.Limit == queue.TimeLimit)
+	add(r.Continued == queue.TimeLimit, "continued", "time")
+	add(r.Continued == queue.Preempted, "continued", "preemption")
+	if !r.Ended {
+		return lines
+	}
+	if r.CPU != nil {
+		add(true, "cpu_us", strconv.FormatInt(r.CPU.Microseconds(), 10))
+	}
+	add(r.Unconfirmed, "confirmed", "0")
+	flag("oom", r.OutOfMemory)
+	flag("earlier_oom", r.EarlierKill)
+	flag("passed", r.Passed)
+	add(r.Stage != "", "stage", r.Stage)
+	add(r.Fault != "", "fault", string(r.Fault))
+	add(true, "code", strconv.Itoa(r.Code))
+	moment("finished", r.Finished)
+	return append(lines, "end\n")
 }
-
-func epoch(t time.Time) string { return fmt.Sprintf("%d.%06d", t.Unix(), t.Nanosecond()/1000) }

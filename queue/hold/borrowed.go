@@ -1,14 +1,12 @@
 package hold
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"os"
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"kaldiq/queue"
 	"kaldiq/queue/backend/slot"
@@ -24,7 +22,7 @@ type borrowed struct {
 	caller *callerOnce
 
 	orders, replies *os.File
-	lines           *bufio.Reader
+	runner          *runner.Line
 	spent           bool
 }
 
@@ -35,8 +33,8 @@ type callerKey struct {
 
 // callerOnce is what the tasks of a call inherit in one holder.
 type callerOnce struct {
-	plan    slurm.Plan
-	session func() (string, error)
+	plan      slurm.Plan
+	inherited func() (runner.Caller, error)
 }
 
 func (p *Pool) callerFor(o *offer) *callerOnce {
@@ -45,13 +43,13 @@ func (p *Pool) callerFor(o *offer) *callerOnce {
 		return known
 	}
 	plan, holder := p.Call.Plan(o.Request), o.Holder
-	p.callers[key] = &callerOnce{plan, sync.OnceValues(func() (session string, err error) {
+	p.callers[key] = &callerOnce{plan, sync.OnceValues(func() (_ runner.Caller, err error) {
 		login := p.Slurm.Env
 		if holder != "" && !plan.ExportsAll() {
 			_, login, err = placeOf(p.recipeDir, holder).ready()
 			login = plan.LoginEnv(login)
 		}
-		return runner.Session(p.Call.Job, p.Work, runner.Caller{Env: plan.StepEnv(p.Slurm.Env, login), Umask: umask(), Limits: limits(o.Limits)}), err
+		return runner.Caller{Env: plan.StepEnv(p.Slurm.Env, login), Umask: umask(), Limits: limits(o.Limits)}, err
 	})}
 	return p.callers[key]
 }
@@ -59,34 +57,24 @@ func (p *Pool) callerFor(o *offer) *callerOnce {
 func (b *borrowed) Request() queue.Resources { return b.offer.Request }
 
 // begin gives the slot our environment, the first time.
-func (b *borrowed) begin() (order string, err error) {
+func (b *borrowed) begin() error {
 	if b.orders != nil {
-		return "", nil
+		return nil
 	}
-	order, err = b.caller.session()
+	caller, err := b.caller.inherited()
 	orders, errOrders := os.OpenFile(b.Pipes+".in", os.O_WRONLY|syscall.O_NONBLOCK, 0)
 	replies, errReplies := os.OpenFile(b.Pipes+".out", os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	b.orders, b.replies, b.lines = orders, replies, bufio.NewReader(replies)
-	return order, errors.Join(err, errOrders, errReplies)
+	b.orders, b.replies, b.runner = orders, replies, b.pool.Runner.Call(caller, orders, replies)
+	return errors.Join(err, errOrders, errReplies)
 }
 
 // Run implements slot.Slot.
 func (b *borrowed) Run(ctx context.Context, id queue.RunID) (report slot.Report) {
-	order, err := b.begin()
+	err := b.begin()
 	if b.spent = err != nil || ctx.Err() != nil; b.spent {
 		return slot.Report{Spent: true, Status: queue.JobStatus{Phase: queue.Over}}
 	}
-	defer context.AfterFunc(ctx, func() {
-		// One that has not begun may be suspended, and would never answer.
-		patience := b.pool.Call.Job.OwnGrace() + 4*time.Second
-		if b.pool.Work.Revoke(id) {
-			patience = 0
-		}
-		_, _ = b.orders.SetWriteDeadline(time.Now().Add(time.Second)), b.replies.SetReadDeadline(time.Now().Add(patience))
-		_, _ = b.orders.WriteString(runner.Stop)
-	})()
-	_, _ = b.orders.WriteString(order + runner.Run(id, b.offer.Request.Threads, b.Limit)) // if this fails, no answer comes
-	heard, notes, err := b.listen()
+	heard, notes, err := b.runner.Run(ctx, runner.Order{RunID: id, Threads: b.offer.Request.Threads, GPUs: b.offer.Request.GPUs, Limit: b.Limit})
 	if ctx.Err() != nil { // our "stop" may be on its way
 		b.spent = true
 	}
@@ -106,22 +94,6 @@ func (b *borrowed) Run(ctx context.Context, id queue.RunID) (report slot.Report)
 	}
 	report.Spent = b.spent
 	return report
-}
-
-// listen returns the next reply, or why there is none, and what else was said before it.
-func (b *borrowed) listen() (heard runner.Reply, notes string, _ error) {
-	for {
-		line, err := b.lines.ReadString('\n')
-		if heard = runner.ParseReply(line); heard.Kind != "" {
-			return heard, notes, nil
-		}
-		if len(notes) < 16<<10 && line != "\n" {
-			notes += line
-		}
-		if err != nil {
-			return heard, notes, err
-		}
-	}
 }
 
 // inquire finds why a slot has ended, and treats its task as a batch job would be.
@@ -171,8 +143,7 @@ func (b *borrowed) inquire(ctx context.Context, heard runner.Reply, notes string
 // Release implements slot.Slot.
 func (b *borrowed) Release(broken bool) {
 	if b.orders != nil && !b.spent {
-		_, err := b.orders.WriteString(runner.End)
-		b.spent = err != nil
+		b.spent = b.runner.End() != nil
 	}
 	_, _ = b.orders.Close(), b.replies.Close()
 	send(b.line.wire, request{Return: &giveBack{b.Slot, b.spent, broken}})

@@ -29,29 +29,21 @@ var umask = sync.OnceValue(func() int {
 // restoreFileLimit undoes Go's raising of it. Go does that only before an exec, so we make one that fails.
 var restoreFileLimit = sync.OnceFunc(func() { _ = syscall.Exec("", nil, nil) })
 
-// limits returns the soft limits that the site passes on, for ulimit. Slurm sets RSS itself.
-func limits(site slurm.Config) map[string]string {
+// limits returns the soft limits that the site passes on. Slurm sets RSS itself.
+func limits(site slurm.Config) map[int]uint64 {
 	restoreFileLimit()
-	values := map[string]string{}
-	for _, limit := range []struct {
-		name, letter string
-		resource     int
-		unit         uint64
-	}{
-		{"AS", "v", unix.RLIMIT_AS, 1024}, {"CORE", "c", unix.RLIMIT_CORE, 1024}, {"CPU", "t", unix.RLIMIT_CPU, 1},
-		{"DATA", "d", unix.RLIMIT_DATA, 1024}, {"FSIZE", "f", unix.RLIMIT_FSIZE, 1024}, {"MEMLOCK", "l", unix.RLIMIT_MEMLOCK, 1024},
-		{"NOFILE", "n", unix.RLIMIT_NOFILE, 1}, {"NPROC", "u", unix.RLIMIT_NPROC, 1}, {"STACK", "s", unix.RLIMIT_STACK, 1024},
+	values := map[int]uint64{}
+	for name, resource := range map[string]int{
+		"AS": unix.RLIMIT_AS, "CORE": unix.RLIMIT_CORE, "CPU": unix.RLIMIT_CPU, "DATA": unix.RLIMIT_DATA, "FSIZE": unix.RLIMIT_FSIZE,
+		"MEMLOCK": unix.RLIMIT_MEMLOCK, "NOFILE": unix.RLIMIT_NOFILE, "NPROC": unix.RLIMIT_NPROC, "STACK": unix.RLIMIT_STACK,
 	} {
 		var own unix.Rlimit
-		if !site.Propagates(limit.name) || unix.Getrlimit(limit.resource, &own) != nil {
-			continue
-		}
-		if values[limit.letter] = strconv.FormatUint(own.Cur/limit.unit, 10); own.Cur == unix.RLIM_INFINITY {
-			values[limit.letter] = "unlimited"
+		if site.Propagates(name) && unix.Getrlimit(resource, &own) == nil {
+			values[resource] = own.Cur
 		}
 	}
-	if values["v"] == "unlimited" { // which would undo VSizeFactor
-		delete(values, "v")
+	if values[unix.RLIMIT_AS] == unix.RLIM_INFINITY { // which would undo VSizeFactor
+		delete(values, unix.RLIMIT_AS)
 	}
 	return values
 }

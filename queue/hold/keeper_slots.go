@@ -58,7 +58,7 @@ func (k *keeper) open(s *Slot, p *peer) {
 	stderr, replies, errOut := openPipe(st.pipes+".out", os.O_RDONLY)
 	err := errors.Join(errIn, errOut)
 	if st.orders = orders; err == nil {
-		st.srun, err = p.slurm.Srun(order, runner.SlotCommand(holderDir, p.wish.Policy.Idle), stdin, stderr)
+		st.srun, err = p.slurm.Srun(order, p.Programs.SlotCommand(holderDir, p.wish.Policy.Idle), stdin, stderr)
 	}
 	_ = stdin.Close()
 	client := p.slurm

@@ -16,6 +16,7 @@ import (
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/private"
+	"kaldiq/queue/runner"
 	"kaldiq/queue/slurm"
 )
 
@@ -23,6 +24,7 @@ import (
 type Options struct {
 	Call   *backend.Call
 	Work   *folder.Work
+	Runner runner.Spec
 	Slurm  *slurm.Client
 	Policy Policy
 	// Allocation is the user's own job, if that is where the slots are to be.
@@ -202,7 +204,7 @@ func (p *Pool) connect(orStart bool) *hello {
 	go p.listen(p.line)
 	options := p.Slurm.Options
 	options.Env = unmarked(options.Env)
-	return &hello{Slurm: options, QueueDir: p.Call.Job.QueueDir, Overlap: p.overlap, Grace: p.Call.Job.OwnGrace()}
+	return &hello{Programs: p.Runner.Programs, Slurm: options, QueueDir: p.Call.Job.QueueDir, Overlap: p.overlap, Grace: p.Call.Job.OwnGrace()}
 }
 
 func (p *Pool) listen(l *line) {

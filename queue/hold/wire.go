@@ -17,14 +17,12 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/private"
+	"kaldiq/queue/runner"
 	"kaldiq/queue/slurm"
 )
 
 // A keeper listens on a Unix socket in the private folder, for lines of JSON. It never sees
 // a task: a call that has borrowed a slot talks to the srun itself, through two named pipes.
-
-// protocol is part of a keeper's name, so that one release never talks to another's.
-const protocol = "2"
 
 // request is a line to the keeper.
 type request struct {
@@ -41,6 +39,7 @@ type request struct {
 
 type hello struct {
 	Slurm    slurm.Options
+	Programs runner.Programs
 	QueueDir string
 	Overlap  bool
 	Grace    time.Duration
@@ -123,10 +122,10 @@ func dial(stem string) (*wire, error) {
 
 const keeperPrefix = "keeper."
 
-// stemOf names the keeper of a recipe's folder. One that a job starts dies with that, and so serves only that job.
+// stemOf names the keeper of a recipe's folder, for this build alone. One that a job starts dies with that, and so serves only that job.
 func stemOf(recipeDir string, env []string) (string, error) {
 	dir, err := private.Dir()
-	parts := []string{protocol, recipeDir}
+	parts := []string{runner.Build(), recipeDir}
 	for _, name := range []string{"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JOB_ID", "SLURM_STEP_ID"} {
 		parts = append(parts, slurm.Getenv(env, name))
 	}

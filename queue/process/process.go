@@ -1,147 +1,76 @@
-// Package process starts, measures and ends the processes of a local task.
+// Package process is one tree of processes: it starts, finds, signals, weighs and reaps them.
 package process
 
 import (
-	"context"
+	"bytes"
 	"errors"
 	"os"
 	"runtime"
-	"slices"
+	"strconv"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 
 	"kaldiq/queue"
 )
 
-// Marker is the entry in the environment by which a run's processes can be told, even a daemon among them.
-func Marker(run string) string { return "KALDIQ_RUN=" + run }
-
-// Spec describes a child.
-type Spec struct {
-	Argv, Env   []string
-	Dir, Marker string
-	// Files are its stdin, stdout and stderr, and any more that it is to keep open.
+// Command describes a child.
+type Command struct {
+	// Path is the program, if that is not Argv[0].
+	Path      string
+	Argv, Env []string
+	Dir       string
+	// Files are its descriptors from 0. One that is nil is closed.
 	Files []*os.File
+	// OwnSession keeps a terminal's signals from it, and its own "kill 0" from us.
+	OwnSession bool
 }
 
-// Child is a process in a session of its own, where it does not hear the terminal's signals.
-type Child struct {
-	PID    int
-	marker string
+// IsShortage reports whether an error says that the machine or the user has run out of processes, memory or descriptors.
+func IsShortage(err error) bool {
+	return errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EMFILE) || errors.Is(err, syscall.ENFILE)
 }
 
-// forkPatience is how long a machine that is out of processes or memory gets to recover.
-const forkPatience = 5 * time.Second
+// shortagePatience is how long a shortage gets to pass.
+const shortagePatience = 30 * time.Second
 
-// Start starts a program.
-func Start(path string, spec Spec) (Child, error) {
-	defer runtime.KeepAlive(spec)
-	attributes := &syscall.ProcAttr{
-		Dir: spec.Dir, Env: append(slices.Clip(spec.Env), spec.Marker), Sys: &syscall.SysProcAttr{Setsid: true},
+// Start starts a child, and returns its id. Unlike os/exec, it needs no thread to wait for it.
+func Start(c Command) (pid int, err error) {
+	defer runtime.KeepAlive(c)
+	if c.Path == "" {
+		c.Path = c.Argv[0]
 	}
-	for _, file := range spec.Files {
+	attributes := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Sys: &syscall.SysProcAttr{Setsid: c.OwnSession}}
+	for _, file := range c.Files {
 		attributes.Files = append(attributes.Files, file.Fd())
 	}
-	for pause, began := 50*time.Millisecond, time.Now(); ; pause *= 2 {
-		pid, err := syscall.ForkExec(path, spec.Argv, attributes)
-		shortage := errors.Is(err, syscall.EAGAIN) || errors.Is(err, syscall.ENOMEM) || errors.Is(err, syscall.EMFILE)
-		if !shortage || time.Since(began) > forkPatience {
-			return Child{pid, spec.Marker}, err
+	for pause, began := 50*time.Millisecond, time.Now(); ; pause = min(2*pause, time.Second) {
+		pid, err = syscall.ForkExec(c.Path, c.Argv, attributes)
+		if !IsShortage(err) || time.Since(began) > shortagePatience {
+			return pid, err
 		}
 		time.Sleep(pause)
 	}
 }
 
-// Exit is how a child ended.
-type Exit struct {
-	// Code is 128 and the signal for one that was killed, as in a shell.
-	Code              int
-	Stopped, TimedOut bool
-	CPU               time.Duration
-	Peak              queue.Size
-}
-
-// Wait waits for the child, and ends it if ctx does or the timeout passes. Unless it
-// succeeded, all that it started is then gone too; a success's children stay, as under run.pl.
-func (c Child) Wait(ctx context.Context, timeout, grace time.Duration) (exit Exit) {
-	var mu sync.Mutex // for tree, exit and over, once a timer has fired
-	tree, began, over := Tree{Group: c.PID, Marker: c.marker}, time.Now(), false
-	unlessOver := func(do func()) func() {
-		return func() {
-			mu.Lock()
-			defer mu.Unlock()
-			if !over {
-				do()
-			}
+// Wait reaps a child, and returns its status as a shell gives it.
+func Wait(pid int) int {
+	for {
+		var status syscall.WaitStatus
+		switch _, err := syscall.Wait4(pid, &status, 0, nil); {
+		case err == nil:
+			return shellStatus(status)
+		case !errors.Is(err, syscall.EINTR):
+			return 1 // its status is lost, and that is no proof of success
 		}
 	}
-	end := func(why *bool) func() { return unlessOver(func() { *why, over = true, true; tree.End(grace) }) }
-	defer context.AfterFunc(ctx, end(&exit.Stopped))()
-	if timeout > 0 {
-		defer time.AfterFunc(timeout, end(&exit.TimedOut)).Stop()
-	}
-	var sampler *time.Timer
-	mu.Lock()
-	sampler = time.AfterFunc(100*time.Millisecond, unlessOver(func() {
-		tree.Find(false)
-		exit.Peak = max(exit.Peak, tree.Memory)
-		sampler.Reset(min(time.Since(began)/2+100*time.Millisecond, time.Second))
-	}))
-	mu.Unlock()
-
-	var status syscall.WaitStatus
-	var usage syscall.Rusage
-	var err error = syscall.EINTR
-	for errors.Is(err, syscall.EINTR) {
-		_, err = syscall.Wait4(c.PID, &status, 0, &usage)
-	}
-	mu.Lock()
-	defer mu.Unlock()
-	sampler.Stop()
-	over, exit.Code, exit.CPU = true, status.ExitStatus(), time.Duration(usage.Utime.Nano()+usage.Stime.Nano())
-	if err != nil {
-		exit.Code = 1 // its status is lost, and that is no proof of success
-	} else if status.Signaled() {
-		exit.Code = queue.StatusSignalBase + int(status.Signal())
-	}
-	if tree.Young = time.Since(began) < time.Second; exit.Code != 0 && !exit.Stopped && !exit.TimedOut {
-		tree.End(grace)
-	}
-	return exit
 }
 
-// Tree is the processes of one run.
-type Tree struct {
-	// Group is its first process and that one's process group, or 0 if that id may since have gone to another.
-	Group  int
-	Marker string
-	// Young says that it began so recently that its processes have higher ids than Group, unless those have wrapped.
-	Young bool
-	// Memory is the larger of their memory now, and any one's high-water mark.
-	Memory queue.Size
-
-	// members has each process before its children, which their ids do not once those have wrapped.
-	members []int
-}
-
-// End sends SIGTERM and, after the grace, SIGKILL. It returns once they have gone.
-func (t *Tree) End(grace time.Duration) {
-	if t.Find(true) == 0 {
-		return
+func shellStatus(status syscall.WaitStatus) int {
+	if status.Signaled() {
+		return queue.StatusSignalBase + int(status.Signal())
 	}
-	t.signal(syscall.SIGTERM)
-	t.signal(syscall.SIGCONT)
-	const killPatience = 2 * time.Second // one that waits for a file server cannot be killed
-	for began, pause := time.Now(), time.Millisecond; t.Find(false) > 0 || t.Find(true) > 0; pause = min(2*pause, 50*time.Millisecond) {
-		if waited := time.Since(began); waited > grace+killPatience {
-			return
-		} else if waited >= grace {
-			t.signal(syscall.SIGKILL)
-		}
-		time.Sleep(pause)
-	}
+	return status.ExitStatus()
 }
 
 // Alive reports whether a process on this machine is running. A zombie is not.
@@ -155,4 +84,57 @@ func Alive(pid int) bool {
 
 // Runs reports whether a process is alive and has text in its arguments, which
 // tells it from a later one with the same id.
-func Runs(pid int, text string) bool { return Alive(pid) && strings.Contains(arguments(pid), text) }
+func Runs(pid int, text string) bool {
+	return Alive(pid) && strings.Contains(strings.Join(Arguments(pid), " "), text)
+}
+
+// Member is a process as it was when we looked.
+type Member struct {
+	PID, Parent int
+	Name        string
+	// Fork says that it has started no program of its own, and so has its parent's handlers and a stale copy of its state.
+	Fork bool
+	// Busy says that it runs, or waits for a disk.
+	Busy     bool
+	Resident queue.Size
+
+	session int
+	ticks   uint64
+	// handled has a bit for each signal that it catches or waits for.
+	handled uint64
+}
+
+// Handles reports whether a signal would not simply end the process.
+func (m Member) Handles(signal syscall.Signal) bool { return m.handled>>(signal-1)&1 == 1 }
+
+// Signal sends a signal. The next look shows whether it worked.
+func (m Member) Signal(signal syscall.Signal) { _ = syscall.Kill(m.PID, signal) }
+
+// killPatience is for a process that waits for a file server, and so cannot be killed.
+const killPatience = 2 * time.Second
+
+// Kill sends SIGKILL until find has none left.
+func Kill(find func() []Member) {
+	for began, pause := time.Now(), time.Millisecond; time.Since(began) < killPatience; pause = min(2*pause, 50*time.Millisecond) {
+		members := find()
+		if len(members) == 0 {
+			return
+		}
+		for _, m := range members {
+			m.Signal(syscall.SIGKILL)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// Figure finds a number in lines like "Pss:  12 kB" or "anon 4096".
+func Figure(content []byte, name string) int64 {
+	for line := range bytes.Lines(content) {
+		if rest, found := bytes.CutPrefix(line, []byte(name)); found && len(rest) > 0 && rest[0] <= ' ' {
+			number, _, _ := bytes.Cut(bytes.TrimSpace(rest), []byte(" "))
+			value, _ := strconv.ParseInt(string(number), 10, 64)
+			return value
+		}
+	}
+	return 0
+}

@@ -28,8 +28,28 @@ type submission struct {
 	work   *folder.Work
 	permit Permit
 	env    []string
-	// edits are pairs of old and new text in the runner.
-	edits []string
+}
+
+// TestMain lets the test program be its own runner.
+func TestMain(m *testing.M) {
+	Main()
+	cache, err := os.MkdirTemp("", "kaldiq-test-")
+	if err == nil {
+		err = os.Setenv("XDG_CACHE_HOME", cache)
+	}
+	if err == nil {
+		err = slurmtest.WriteProgram(cache+"/kaldiq"+proofFile, "")
+	}
+	if err == nil { // before any test forks, which would keep it open for writing
+		_, err = installPrograms(&queue.Job{Dir: cache}, folder.Of(cache, "first"))
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+	status := m.Run()
+	_ = os.RemoveAll(cache)
+	os.Exit(status)
 }
 
 // newSubmission is one job that runs JOB=1:tasks in turn.
@@ -100,14 +120,21 @@ const notes = "q/call.work/slurm/1.out"
 
 func (s *submission) start(env ...string) *exec.Cmd {
 	s.Helper()
-	s.must(s.work.Install(strings.NewReplacer(s.edits...).Replace(Script(s.job, s.work))))
-	s.must(s.work.Permit(1, s.permit.Text(), s.permit.Pack == 0))
+	s.must(installEntrance(s.job, s.work))
+	s.must(s.work.Permit(1, s.prepare(), s.permit.Pack == 0))
 	return s.startAsItIs(env...)
+}
+
+// prepare writes the batch script, and returns the permit.
+func (s *submission) prepare() []byte {
+	s.Helper()
+	permit, script := NewSpec(s.job, s.work, Locate(s.job, s.work)).Batch(s.permit)
+	s.write("script", script)
+	return permit
 }
 
 func (s *submission) startAsItIs(env ...string) *exec.Cmd {
 	s.Helper()
-	s.write("script", BatchScript(s.work.Dir, 1))
 	s.write(notes, "")
 	output, err := os.OpenFile(s.job.Path(notes), os.O_WRONLY|os.O_APPEND, 0)
 	s.must(err)
@@ -189,23 +216,22 @@ func TestThePoolsJobsRunEachTaskOnce(t *testing.T) {
 	s.want("asked", `\Ascancel --state=PENDING .* 5_\[[23]-5\]\n\z`)
 }
 
-// The kernel's counter is played by a file, since only the VM has cgroups.
-func TestAPackKnowsWhichTaskTheKernelKilledIn(t *testing.T) {
-	for name, cgroup := range map[string]struct{ line, dir, counter string }{
-		"version 1": {"4:cpu,memory:/slurm/job_1/step_batch", "memory/slurm/job_1/step_batch/", "memory.oom_control"},
-		"version 2": {"0::/job_1/step_batch/task_0", "job_1/step_batch/task_0/", "memory.events"},
+// The kernel's files are played by plain ones, since only the VM has cgroups, and only of version 2.
+func TestACgroupsKillsAndMemoryAreRead(t *testing.T) {
+	for name, test := range map[string]struct{ line, dir, events, stat string }{
+		"version 1": {"4:cpu,memory:/slurm/job_1/step_batch", "memory/slurm/job_1/step_batch/", "memory.oom_control", "rss 1\ntotal_cache 900\ntotal_rss 30\ntotal_shmem 4\n"},
+		"version 2": {"0::/job_1/step_batch/task_0", "job_1/step_batch/task_0/", "memory.events", "anon 30\nfile 900\nanon_thp 8\nshmem 4\n"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s := newSubmission(t, 3, "[ JOB != 2 ] || echo oom_kill 1 >"+cgroup.dir+cgroup.counter)
-			s.write("own", cgroup.line+"\n")
-			s.write(cgroup.dir+cgroup.counter, "oom_kill_disable 0\noom_kill 0\n")
-			s.write(cgroup.dir+"cgroup.procs", "")
-			s.edits = []string{"/proc/self/cgroup", s.job.Path("own"), "/sys/fs/cgroup", s.job.Dir}
-			s.run(0)
-			for task := range s.job.Tasks.All() {
-				s.wantResult(task, func(r queue.Result) bool {
-					return r.Ended && r.OutOfMemory == (task == 2) && r.EarlierKill == (task == 3)
-				})
+			s := newSubmission(t, 1, "")
+			s.write("own", "9:pids:/user\n"+test.line+"\n")
+			s.write(test.dir+test.events, "oom_kill_disable 0\noom_kill 2\n")
+			s.write(test.dir+"memory.stat", test.stat)
+			c := findCgroup(s.job.Path("own"), s.job.Dir)
+			before := c.hasKilled()
+			s.write(test.dir+test.events, "oom_kill_disable 0\noom_kill 3\n")
+			if before || !c.hasKilled() || c.hasKilled() || cgroupMemory(c.dir) != 34 || !strings.HasSuffix(c.job, "/job_1") {
+				t.Errorf("%+v has %d bytes", c, cgroupMemory(c.dir))
 			}
 		})
 	}
@@ -213,10 +239,37 @@ func TestAPackKnowsWhichTaskTheKernelKilledIn(t *testing.T) {
 
 func TestATaskOutsideItsFolderDoesNotRun(t *testing.T) {
 	s := newSubmission(t, 1, "")
-	s.job.Command, s.edits = "echo ran >"+s.job.Path("runs"), []string{"kq_dir='" + s.job.Dir, "kq_dir='" + s.job.Path("nowhere")}
-	s.wait(s.start(), 1)
+	dir := s.job.Dir
+	s.job.Command, s.job.Dir = "echo ran >"+s.job.Path("runs"), dir+"/nowhere"
+	permit, _ := NewSpec(s.job, s.work, Programs{}).Batch(s.permit)
+	s.job.Dir = dir
+	s.prepare()
+	s.must(s.work.Permit(1, permit, false))
+	s.wait(s.startAsItIs(), 1)
 	s.want("runs", `\A\z`)
 	s.wantResult(1, func(r queue.Result) bool { return !r.Clean() && r.Fault == queue.NoFolder })
+}
+
+func TestAPermitThatOthersMayWriteIsNotRun(t *testing.T) {
+	s := newSubmission(t, 1, "echo ran >runs")
+	s.must(s.work.Permit(1, s.prepare(), false))
+	s.must(os.Chmod(s.work.Stem(1)+".permit", 0o664))
+	s.wait(s.startAsItIs(), 1)
+	s.want("runs", `\A\z`)
+	s.want(notes, `not yours alone`)
+}
+
+func TestAPackGoesOnPastTasksThatAreStopped(t *testing.T) {
+	s := newSubmission(t, 3, "echo JOB >>runs; [ JOB != 1 ] || sleep 100")
+	second := queue.RunID{Task: 2, Launch: 1}
+	s.work.AskToStop(second)
+	s.work.Revoke(second)
+	cmd := s.start()
+	s.await("runs")
+	s.work.AskToStop(queue.RunID{Task: 1, Launch: 1})
+	s.wait(cmd, 0)
+	s.want("runs", `\A1\n3\n\z`)
+	s.wantResult(1, func(r queue.Result) bool { return r.Terminated && r.Passed })
 }
 
 func TestARevokedRunDoesNothing(t *testing.T) {
@@ -232,6 +285,7 @@ func TestARevokedRunDoesNothing(t *testing.T) {
 
 func TestAJobNeedsItsPermitAndItsClaim(t *testing.T) {
 	s := newSubmission(t, 1, "echo ran >runs")
+	s.prepare()
 	s.wait(s.startAsItIs(), NoPermit)
 	s.work.Claim(1, "6")
 	s.run(1)
@@ -252,7 +306,7 @@ func TestWhatBashInheritsDoesNotChangeTheRunner(t *testing.T) {
 		"kq_task=9", "BASH_FUNC_mine%%=() { echo my function; }", "BASH_FUNC_printf%%=() { return 3; }", "BASH_FUNC_echo%%=() { builtin echo \"$@\" too; }")
 	s.wantResult(2, queue.Result.Clean)
 	s.want("log/2.log", `^my function too$`, `status 0\n\z`)
-	s.want("env", `^POSIXLY_CORRECT=1$`, `^TMOUT=1$`, `^LC_ALL=C.UTF-8$`, `^SOURCED=yes$`, `!^__kaldiq`)
+	s.want("env", `^POSIXLY_CORRECT=1$`, `^TMOUT=1$`, `^LC_ALL=C.UTF-8$`, `^SOURCED=yes$`, `!^__kaldiq`, `^kq_task=9$`)
 }
 
 func TestACommandStartsWithNothingOfTheRunners(t *testing.T) {
@@ -318,8 +372,7 @@ func TestATimeoutEndsOneTask(t *testing.T) {
 }
 
 func TestWhenSlurmEndsATaskItHasAllOfSlurmsGrace(t *testing.T) {
-	s := newSubmission(t, 2, saver("TERM", 1))
-	s.edits = []string{"kq_grace_ms=3000", "kq_grace_ms=1"}
+	s := newSubmission(t, 2, saver("TERM", 4)) // kaldiq's own is 3 s
 	cmd := s.start()
 	s.await("ready")
 	s.kill(cmd, "")
@@ -345,7 +398,7 @@ func TestAWarningReachesOnlyThoseThatHandleIt(t *testing.T) {
 				s.await("ready")
 				s.must(cmd.Process.Signal(syscall.SIGUSR1))
 				s.wait(cmd, 0)
-				s.wantResult(1, func(r queue.Result) bool { return r.Clean() && r.Warned == handled })
+				s.wantResult(1, func(r queue.Result) bool { return r.Ended && r.Code == 0 && r.Warned == handled })
 				s.want("log/1.log", map[bool]string{true: `^saved$`, false: `!signal`}[handled])
 			})
 		}
@@ -375,23 +428,6 @@ func TestACancelledJobDoesNotAskToContinue(t *testing.T) {
 	s.kill(cmd, "")
 	s.wait(cmd, 143)
 	s.want("asked", `\A\z`)
-}
-
-func TestAPackOutlivesItsWatcher(t *testing.T) {
-	s := newSubmission(t, 3, `for pid in $(</proc/$PPID/task/$PPID/children); do [ $pid = $$ ] || kill -KILL $pid; done; sleep 0.1`)
-	s.wait(s.start(), 0)
-	for task := range s.job.Tasks.All() {
-		s.wantResult(task, queue.Result.Clean)
-	}
-}
-
-func TestTheTaskAfterAKilledWatcherKeepsItsTimeout(t *testing.T) {
-	s := newSubmission(t, 2, `[ JOB = 1 ] || exec sleep 600
-		for pid in $(</proc/$PPID/task/$PPID/children); do [ $pid = $$ ] || { kill -KILL $pid; while [ -e /proc/$pid/fd/0 ]; do :; done; }; done`)
-	s.job.TaskTimeout = 2 * time.Second
-	s.wait(s.start(), 143)
-	s.wantResult(1, queue.Result.Clean)
-	s.wantResult(2, func(r queue.Result) bool { return r.Limit == queue.TaskTimeout })
 }
 
 const (
@@ -433,20 +469,17 @@ func FuzzReadResult(f *testing.F) {
 
 // Slurm signals all of a job's processes, so a busy node can leave the runner with a signal and a dead child at once.
 func TestASignalAsTheCommandEndsLosesNoStatus(t *testing.T) {
-	for name, test := range map[string]struct {
-		warning string
-		status  int
-	}{"expected": {"USR1", 3}, "unexpected": {"", 128 + int(syscall.SIGUSR1)}} {
+	for name, warning := range map[string]string{"expected": "USR1", "unexpected": ""} {
 		t.Run(name, func(t *testing.T) {
 			// The runner gets no CPU between the signal and the end.
-			s := newSubmission(t, 1, `sleep 0.3; runner=$(<runner) cpus=$(taskset -pc $$)
+			s := newSubmission(t, 1, `trap : USR1; sleep 0.3; runner=$(<runner) cpus=$(taskset -pc $$)
 				for pid in $runner $PPID $$; do taskset -pc "${cpus##*[ ,-]}" $pid; done
 				chrt --idle -p 0 $runner && sleep 0.1 && kill -USR1 $runner && exit 3`)
-			s.job.Signal = test.warning
+			s.job.Signal = warning
 			cmd := s.start()
 			s.write("runner", fmt.Sprint(cmd.Process.Pid))
 			_ = cmd.Wait()
-			s.wantResult(1, func(r queue.Result) bool { return r.Ended && (r.Code == 3 || r.Code == test.status) })
+			s.wantResult(1, func(r queue.Result) bool { return r.Ended && r.Code == 3 })
 		})
 	}
 }

@@ -1,238 +1,166 @@
-// Package runner is the bash that runs tasks on Slurm's nodes, in batch jobs and in slots. It needs bash 4.2.
+// Package runner runs tasks, in the same way in batch jobs, in slots and on this machine. It is
+// this program, started with a hidden flag. The package also has what the client needs to start one and talk to it.
 package runner
 
 import (
-	_ "embed"
+	"bytes"
+	"cmp"
+	"encoding/gob"
+	"errors"
 	"fmt"
+	"io"
 	"os"
-	"strconv"
-	"strings"
-	"time"
-	"unicode/utf8"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"syscall"
 
 	"kaldiq/queue"
 	"kaldiq/queue/folder"
-	"kaldiq/queue/tasklog"
+	"kaldiq/queue/process"
 )
 
-// Strings, unlike an embed.FS, are read without a copy.
-var (
-	//go:embed start.bash
-	startSource string
-	//go:embed processes.bash
-	processesSource string
-	//go:embed watch.bash
-	watchSource string
-	//go:embed command.bash
-	commandSource string
-	//go:embed task.bash
-	taskSource string
-	//go:embed job.bash
-	jobSource string
-	//go:embed session.bash
-	sessionSource string
-	//go:embed slot.bash
-	slotSource string
+// Spec is what is the same for all of a call's tasks.
+type Spec struct {
+	Job queue.Job
+	// Work is the call's work folder.
+	Work string
+	// Programs is where the nodes find the runner. It is empty for local tasks.
+	Programs Programs
+}
+
+// NewSpec leaves out the job's tasks, of which each order has its own.
+func NewSpec(job *queue.Job, work *folder.Work, programs Programs) Spec {
+	spec := Spec{Job: *job, Work: work.Dir, Programs: programs}
+	spec.Job.Tasks = nil
+	return spec
+}
+
+// encode is for what the client hands to a runner of the same build. Unlike JSON, gob keeps text that is not UTF-8.
+func encode[Message permitFile | session](message Message) []byte {
+	var out bytes.Buffer
+	_ = gob.NewEncoder(&out).Encode(message) // these types always encode
+	return out.Bytes()
+}
+
+func decode[Message permitFile | session](content []byte) (message Message, err error) {
+	err = gob.NewDecoder(bytes.NewReader(content)).Decode(&message)
+	return message, err
+}
+
+// The hidden flags are followed by a role, its one argument, and the soft limit on address space that commands are to have.
+const (
+	guardFlag  = "--guard-runner"
+	runnerFlag = "--runner"
 )
 
-// Bash is the one that Kaldi's own launchers name.
-const Bash = "/bin/bash"
+// role is what a runner is started for.
+type role string
 
-// withCode adds sources to a text, without their comments: bash parses them anew for every job, and those are a quarter.
-func withCode(text string, sources ...string) string {
-	var out strings.Builder
-	out.Grow(len(text) + len(sources)<<12) // growing would cost every call a tenth of a millisecond
-	out.WriteString(text)
-	for _, source := range sources {
-		for line := range strings.Lines(source) {
-			if code := strings.TrimLeft(line, " "); code[0] != '\n' && code[0] != '#' {
-				out.WriteString(code)
-			}
-		}
+const (
+	inJob   role = "job"   // the permit
+	inSlot  role = "slot"  // how many seconds to wait for a call
+	onHost  role = "local" // the work folder, by which a later client knows it
+	inSteps role = "steps" // see signalSteps
+)
+
+// Main runs a runner and exits, if that is what the program's arguments ask for.
+func Main() {
+	if len(os.Args) < 5 || os.Args[1] != guardFlag && os.Args[1] != runnerFlag {
+		return
 	}
-	return out.String()
+	// A node may have hundreds of runners, and their memory counts against their tasks'.
+	runtime.GOMAXPROCS(1)
+	debug.SetGCPercent(25)
+	status, err := play(role(os.Args[2]), os.Args[3], os.Args[4])
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "kaldiq:", err)
+		status = 1
+	}
+	os.Exit(status)
 }
 
-// settings writes bash's assignments.
-type settings struct{ strings.Builder }
-
-func (s *settings) text(name, value string) { fmt.Fprintf(s, "kq_%s=%s\n", name, Quote(value)) }
-
-func (s *settings) number(name string, value int) { fmt.Fprintf(s, "kq_%s=%d\n", name, value) }
-
-func (s *settings) list(name string, values []string) {
-	fmt.Fprintf(s, "kq_%s=(", name)
-	for _, value := range values {
-		s.WriteString(" " + Quote(value))
-	}
-	s.WriteString(" )\n")
+// heeded are the signals that are passed on to a task, and never end its runner.
+var heeded = []os.Signal{
+	syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU,
 }
 
-func milliseconds(d time.Duration) int { return int((d + time.Millisecond - 1) / time.Millisecond) }
-
-// Script returns the runner of one call.
-func Script(job *queue.Job, work *folder.Work) string {
-	return withCode("#!"+Bash+" -p\n"+settingsOf(job, work), runnerSources...)
+func play(as role, argument, addressSpace string) (status int, err error) {
+	if os.Args[1] == guardFlag {
+		removeIfCopy(os.Args[0])
+	}
+	switch {
+	case as == inSteps:
+		return 0, signalSteps(argument)
+	case os.Args[1] == guardFlag:
+		return process.Guard(slices.Concat([]string{runnerFlag}, os.Args[2:]), heeded, as == onHost)
+	}
+	r := &runner{role: as, addressSpace: addressSpace, direct: make(chan os.Signal, 1), complaints: os.Stderr}
+	// Ignoring the others would have commands ignore them too.
+	signal.Notify(make(chan os.Signal, 1), append(heeded, syscall.SIGPIPE)...)
+	signal.Notify(r.direct, syscall.SIGTERM)
+	r.tree, r.signals = process.Guarded(os.Args[len(os.Args)-1])
+	defer r.tree.DismissHelpers()
+	if r.node, _ = os.Hostname(); as != onHost {
+		r.node, r.cgroup = cmp.Or(os.Getenv("SLURMD_NODENAME"), r.node), findCgroup("/proc/self/cgroup", "/sys/fs/cgroup")
+	}
+	if as == inJob {
+		return r.runJob(argument)
+	}
+	return r.serve(argument), nil
 }
 
-// runnerSources are the part that is the same for every call.
-var runnerSources = []string{startSource, processesSource, watchSource, commandSource, taskSource, jobSource, sessionSource}
+// runner is the state of one job or slot. It belongs to one goroutine.
+type runner struct {
+	role role
+	tree *process.Tree
+	// signals are those that the guard gets, as Slurm's warning is. direct has a SIGTERM to the runner itself.
+	signals <-chan syscall.Signal
+	direct  chan os.Signal
+	// orders are a slot's. In the middle of a task, any order or their end stops it.
+	orders     <-chan string
+	complaints io.Writer
 
-func settingsOf(job *queue.Job, work *folder.Work) string {
-	var s settings
-	s.text("dir", job.Dir)
-	s.text("work", work.Dir)
-	s.text("name", job.Title())
-	s.text("var", job.Var)
-	s.number("first", int(job.Whole.First))
-	s.number("last", int(job.Whole.Last))
-	log, logVar := job.Log, job.Var
-	if job.Spool != "" {
-		log, logVar = job.Spool+"/", ""
-	} else if job.LogIsDevice() {
-		logVar = ""
-	}
-	s.text("log", log)
-	s.text("log_var", logVar)
-	s.text("header", tasklog.HeaderFormat)
-	s.text("error", tasklog.ErrorFormat)
-	s.text("ending", tasklog.EndingFormat)
-	s.text("command", job.Command)
-	s.text("table", job.CommandTable)
-	s.number("table_block", queue.TableBlock)
-	s.text("stdin", job.Stdin)
-	s.text("stdout", job.Stdout)
-	s.text("prelude", prelude(job))
-	s.list("wrapper", wrapper(job))
-	s.list("named", folder.NamedPaths(job))
-	s.text("warning", job.Signal)
-	s.number("warn_ms", milliseconds(job.Warn.Before))
-	s.number("continue", job.Continue)
-	s.number("timeout_ms", milliseconds(job.TaskTimeout))
-	s.number("grace_ms", milliseconds(job.OwnGrace()))
-	s.text("grace_is_set", map[bool]string{true: "1"}[job.Grace > 0])
-	s.text("reply", replyPrefix)
-	return s.String()
+	// node and slurmJob are for the log's first line.
+	node, slurmJob string
+	cgroup         cgroup
+	addressSpace   string
+	marks          *pipe
+	// sumsMemory is what killsBySummedMemory said, if it has been asked.
+	sumsMemory *bool
+	// terminated says that the runner is to end after this task, and warned that its job's time is short.
+	terminated, warned bool
+
+	call
 }
 
-// wrapper is started by a bash of its own, whose complaint names no script.
-func wrapper(job *queue.Job) []string {
-	if len(job.Wrapper) == 0 {
-		return nil
-	}
-	return append([]string{Bash, "--norc", "-c", `exec -- "$@"`, "bash"}, job.Wrapper...)
+// call is the one that a runner is serving.
+type call struct {
+	Spec
+	work     *folder.Work
+	env      environment
+	commands func(queue.Task) string
+	// named are the paths that NFS may have cached as missing.
+	named []string
 }
 
-// Wrapped is the command's own bash inside its wrapper, as the runner starts it. That notes how far it has come in
-// run's start file, which should also be its descriptor 3. The runner must be installed, in case path.sh starts it.
-func Wrapped(job *queue.Job, work *folder.Work, run, command string) []string {
-	name := "bash"
-	if _, err := os.Stat(job.Path("path.sh")); err == nil {
-		name = work.Runner()
+func (r *runner) take(spec Spec, env environment) {
+	// The caller's shell options would make "a; b" stop at a, say.
+	env = env.without("SHELLOPTS", "BASHOPTS").with("PWD=" + spec.Job.Dir)
+	if env.get("CUDA_VISIBLE_DEVICES") == "NoDevFiles" {
+		env = env.without("CUDA_VISIBLE_DEVICES")
 	}
-	return append(wrapper(job), Bash, "--norc", "-c", prelude(job), name, run, command)
+	r.call = call{Spec: spec, work: &folder.Work{Dir: spec.Work}, env: env}
+	r.commands = r.Job.Commands()
+	if r.role != onHost {
+		r.named = folder.NamedPaths(&r.Job)
+	}
 }
 
-// prelude is what the command's own bash runs, given the run's marker and the command. It is one line,
-// so that bash's messages count the command's. The caller's functions may hide any builtin.
-func prelude(job *queue.Job) string {
-	steps := []string{
-		// A trap waits for the command. Without one, a signal to the whole job would
-		// end this shell, and Slurm might lose track of a command that was handling the signal.
-		`builtin trap 'builtin exit 143' TERM`,
-		`builtin trap : USR1 USR2 ` + strings.TrimPrefix(job.Signal, "TERM"),
-		`__kaldiq=("$@")`,
+// complain says why a task could not be claimed or its result written, unless its client has seen to that.
+func (r *runner) complain(err error) {
+	if !errors.Is(err, folder.ErrRevoked) {
+		fmt.Fprintf(r.complaints, "kaldiq: on %s: %v\n", r.node, err)
 	}
-	if len(job.Wrapper) > 0 {
-		// A wrapper's status of 0 does not prove that it ran us. Some pass on no descriptor, and in some the folder is read-only.
-		steps = append(steps, `if [[ -f /dev/fd/3 ]] && builtin echo entered=1 >&3; then exec 3>&-; else builtin echo entered=1 >>"$1.start"; fi 2>/dev/null`)
-	}
-	source := `builtin . ./path.sh`
-	if job.Stdout != "" {
-		source += ` 8>&1 >&2` // what it prints is no part of the task's data; kq_enter_again takes that back from 8
-	}
-	steps = append(steps,
-		// The marks tell a path.sh that calls "exit 0" from a command that succeeded. It may start "$0" "$@" again.
-		`if [[ -f path.sh ]]; then builtin set -- "$1"; { builtin echo sourcing=1 >>"$1.start"; } 2>/dev/null; `+source,
-		`{ builtin echo sourcing=0 >>"${__kaldiq[0]}.start"; } 2>/dev/null || builtin :; BASH_ARGV0=bash; fi`,
-		`[[ ${CUDA_VISIBLE_DEVICES-} != NoDevFiles ]] || builtin unset CUDA_VISIBLE_DEVICES`,
-		`builtin set --`,
-	)
-	if job.Pipefail {
-		steps = append(steps, `builtin set -o pipefail`)
-	}
-	return strings.Join(append(steps, `builtin eval -- "${__kaldiq[1]}"`), "; ")
-}
-
-// Permit is what one submission's jobs are to run.
-type Permit struct {
-	Launch int
-	Tasks  queue.TaskSet
-	// Pack is 0 for a pool.
-	Jobs, Pack int
-	// FirstIndex is the array index of the first job, or negative if it is no array.
-	FirstIndex    int
-	Threads       int
-	Continuations int
-	// A pool's time limits, if it has any.
-	TaskTime, JobTime time.Duration
-}
-
-// Text is what the batch script reads.
-func (p Permit) Text() string {
-	var s settings
-	s.number("launch", p.Launch)
-	s.number("count", p.Tasks.Len())
-	s.number("jobs", p.Jobs)
-	s.number("pack", p.Pack)
-	s.text("first_index", strings.TrimPrefix(strconv.Itoa(p.FirstIndex), "-1"))
-	s.number("threads", max(p.Threads, 1))
-	s.number("continuations", p.Continuations)
-	s.number("limit_ms", milliseconds(p.TaskTime))
-	s.number("job_seconds", int(p.JobTime/time.Second))
-	s.WriteString("kq_spans=(")
-	for _, span := range p.Tasks {
-		fmt.Fprintf(&s, " %d %d", span.First, span.Last)
-	}
-	return s.String() + " )\n"
-}
-
-// NoPermit is the exit status of a job that found no permit: its call is over, or the node does not have its folder.
-const NoPermit = 97
-
-// BatchScript is what sbatch gets. It is short, because sites limit its size.
-func BatchScript(workDir string, launch int) string {
-	return fmt.Sprintf(`#!%s -p
-kq_work=%s kq_stem=$kq_work/slurm/%d
-if [[ ! -f $kq_stem.permit ]]; then
-  # From 23.02, Slurm makes the folder of a job's output again.
-  [[ -e $kq_work/pulse ]] || { command -p rm -f -- "$kq_stem".*out; command -p rmdir -- "$kq_work/slurm" "$kq_work"; }
-  exit %d
-fi
-. "$kq_work/runner.sh" --job && . "$kq_stem.permit" && kq_run_job
-`, Bash, Quote(workDir), launch, NoPermit)
-}
-
-// Quote makes s one bash word on one line. sbatch refuses a script with CR LF
-// in it, and obeys a line that starts with #PBS even inside quotes.
-func Quote(s string) string {
-	if utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r == '\'' }) {
-		return "'" + s + "'"
-	}
-	var out strings.Builder
-	out.WriteString("$'")
-	valid := utf8.ValidString(s)
-	for _, b := range []byte(s) {
-		switch {
-		case b == '\'' || b == '\\':
-			out.Write([]byte{'\\', b})
-		case b == '\n':
-			out.WriteString(`\n`)
-		case b < ' ' || b >= utf8.RuneSelf && !valid:
-			fmt.Fprintf(&out, `\x%02x`, b)
-		default:
-			out.WriteByte(b)
-		}
-	}
-	return out.String() + "'"
 }

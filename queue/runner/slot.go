@@ -1,113 +1,163 @@
 package runner
 
 import (
+	"bufio"
+	"cmp"
+	"encoding/base64"
 	"fmt"
-	"maps"
-	"slices"
+	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
-	"kaldiq/queue"
-	"kaldiq/queue/folder"
-	"kaldiq/queue/private"
+	"golang.org/x/sys/unix"
+
+	"kaldiq/queue/process"
 )
 
-// This file is how we talk to a slot: orders go to its stdin, and replies come on its stderr, among Slurm's own words.
+// This file is a runner in a slot. It reads orders on stdin. In a step it answers on stderr, where Slurm
+// writes too before it kills the step, so an answer that comes first is one that no kill had a part in.
 
-// SlotCommand is what srun runs. holderDir is empty in the user's own allocation; idle is how long a holder is to stay after it.
-func SlotCommand(holderDir string, idle time.Duration) []string {
-	script := withCode(fmt.Sprintf("reply=%s holder=%s idle=%d\n", replyPrefix, Quote(holderDir), (idle+time.Second-1)/time.Second), slotSource)
-	return []string{Bash, "--norc", "-p", "-c", script}
-}
+// How long a step waits for an order, beyond its idle time or within a call. If its srun is killed, it never hears of that.
+const callPatience, orderPatience = time.Minute, 2 * time.Minute
 
-// Caller is what a task inherits from its call.
-type Caller struct {
-	Env   []string
-	Umask int
-	// Limits has soft limits by ulimit's letter, in its units.
-	Limits map[string]string
-}
-
-// Session is the order that gives a slot to a call. It has a key for what tasks inherit, a script
-// that starts a runner with that, which one that has the same key skips, and the call's settings.
-func Session(job *queue.Job, work *folder.Work, caller Caller) string {
-	var script, oddNames strings.Builder
-	fmt.Fprintf(&script, "umask %03o\nunset LC_ALL\n{ export _", caller.Umask)
-	for _, pair := range caller.Env {
-		// Such as an exported function, which bash can pass on and cannot set.
-		if name, _, _ := strings.Cut(pair, "="); !isName(name) {
-			oddNames.WriteString(" " + Quote(pair))
-		} else {
-			script.WriteString(" " + Quote(pair))
+// serve runs one call's tasks after another, and returns its exit status.
+func (r *runner) serve(idleSeconds string) int {
+	stdin, orders := process.Pollable(syscall.Stdin), make(chan string)
+	go func() {
+		defer close(orders)
+		for lines := bufio.NewReader(stdin); ; {
+			line, err := lines.ReadString('\n')
+			if err != nil {
+				return
+			}
+			orders <- line
+		}
+	}()
+	if r.orders = orders; r.role == onHost {
+		r.complaints = stdin // a socket; stdout and stderr are the client's, for a log that names one
+	} else {
+		r.slurmJob = os.Getenv("SLURM_JOB_ID") + "." + os.Getenv("SLURM_STEP_ID")
+		r.reply(Ready, r.slurmJob)
+	}
+	idle, _ := strconv.Atoi(idleSeconds)
+	for {
+		kind, rest := r.nextOrder(time.Duration(idle)*time.Second + callPatience)
+		switch kind {
+		case "":
+			return 0
+		case callOrder:
+			if status, goesOn := r.serveCall(rest); !goesOn {
+				return status
+			}
 		}
 	}
-	script.WriteString("\neval \"$kq_step_environment\"\n")
-	for _, letter := range slices.Sorted(maps.Keys(caller.Limits)) {
-		fmt.Fprintf(&script, "ulimit -S -%s %s || ulimit -S -%[1]s hard\n", letter, caller.Limits[letter])
+}
+
+func (r *runner) reply(kind ReplyKind, detail string) {
+	fmt.Fprintf(r.complaints, "\n%s %s %s\n", replyPrefix, kind, detail)
+}
+
+// nextOrder has no kind if the slot is to end.
+func (r *runner) nextOrder(patience time.Duration) (kind, rest string) {
+	var late <-chan time.Time
+	if r.role == inSlot {
+		late = time.After(patience)
 	}
-	script.WriteString("} 2>/dev/null\nexec ")
-	if oddNames.Len() > 0 {
-		script.WriteString("/usr/bin/env --" + oddNames.String() + " ")
+	for !r.terminated {
+		select {
+		case line := <-r.orders:
+			kind, rest, _ = strings.Cut(strings.TrimSpace(line), " ")
+			return kind, rest
+		case <-late:
+			return "", ""
+		case signal := <-r.signals:
+			r.terminated = signal == syscall.SIGTERM
+		case <-r.direct:
+			r.terminated = true
+		}
 	}
-	key := private.Key(append([]string{script.String()}, runnerSources...)...)
-	// Bash would keep a script open, and NFS cannot remove a folder in which a file is.
-	fmt.Fprintf(&script, `%s --norc -p -c '. "$0"' %s --serve %s`, Bash, Quote(work.Runner()), key)
-	return "call " + key + "\n" + withLength(script.String()) + withLength(settingsOf(job, work))
+	return "", ""
 }
 
-func withLength(text string) string { return strconv.Itoa(len(text)) + "\n" + text }
-
-func isName(name string) bool {
-	return name != "" && (name[0] < '0' || name[0] > '9') && !strings.ContainsFunc(name, func(r rune) bool {
-		return r != '_' && (r < '0' || r > '9') && (r|0x20 < 'a' || r|0x20 > 'z')
-	})
-}
-
-// Run is the order for one task. limit is its --time, which a shared step cannot have Slurm enforce.
-func Run(id queue.RunID, threads int, limit time.Duration) string {
-	return fmt.Sprintf("run %d %d %d %d\n", id.Task, id.Launch, max(threads, 1), milliseconds(limit))
-}
-
-// These end a session: Stop in the middle of a task, and with it the slot.
-const (
-	End  = "end\n"
-	Stop = "stop\n"
-)
-
-const replyPrefix = "kaldiq-slot:"
-
-// ReplyKind is the first word of a reply.
-type ReplyKind string
-
-// Exited is written not by the slot, but by whoever waits for its srun.
-const (
-	Ready  ReplyKind = "ready"  // STEP
-	Closed ReplyKind = "closed" // its holder is ending
-	Done   ReplyKind = "done"   // CODE
-	Exited ReplyKind = "exited" // CODE SIGNAL
-)
-
-// Reply is one line from a slot. One that is not a reply has no Kind.
-type Reply struct {
-	Kind         ReplyKind
-	Step         string
-	Code, Signal int
-}
-
-// ParseReply reads a line.
-func ParseReply(line string) (r Reply) {
-	fields := append(strings.Fields(line), "", "", "", "")
-	if fields[0] != replyPrefix {
-		return r
+// serveCall returns once the call has given the slot back, or the slot is to end.
+func (r *runner) serveCall(encoded string) (status int, goesOn bool) {
+	content, _ := base64.StdEncoding.DecodeString(encoded) // decode refuses what is left
+	call, err := decode[session](content)
+	if err != nil {
+		r.complain(err)
+		return 1, false
 	}
-	r.Kind, r.Step = ReplyKind(fields[1]), fields[2]
-	r.Code, _ = strconv.Atoi(fields[2])
-	r.Signal, _ = strconv.Atoi(fields[3])
-	return r
+	r.take(call.Spec, r.inherit(call))
+	var last *task
+	for {
+		kind, rest := r.nextOrder(orderPatience)
+		var order Order
+		if kind == endOrder {
+			return 0, true
+		} else if kind != runOrder || order.parse(rest) != nil {
+			r.confirm(last)
+			return 1, false
+		}
+		if last, err = r.begin(order, 0); err == nil {
+			last.run()
+			err = last.finish()
+		}
+		switch {
+		case err != nil:
+			r.complain(err)
+			return 1, false
+		case last.leftChildren:
+			r.reply(Last, "0")
+			return 0, false
+		}
+		if r.reply(Done, strconv.Itoa(last.result.Code)); r.terminated {
+			r.confirm(last)
+			return 1, false
+		}
+	}
 }
 
-// ExitLine is the reply that says how a slot's srun ended.
-func ExitLine(code, signal int) string {
-	return fmt.Sprintf("\n%s %s %d %d\n", replyPrefix, Exited, code, signal)
+// confirm is for a client that may have died before it wrote the last verdict down. That we are still here shows that no kill was under way.
+func (r *runner) confirm(last *task) {
+	if last == nil || !last.result.Unconfirmed || last.result.Terminated {
+		return
+	}
+	select {
+	case <-r.direct:
+	case <-time.After(termSpread):
+		last.file.Confirm()
+	}
+}
+
+// inherit gives a step what a batch job would have from its call, and returns the environment.
+func (r *runner) inherit(call session) environment {
+	own := environment(os.Environ())
+	if r.role == onHost {
+		return own
+	}
+	syscall.Umask(call.Umask)
+	r.addressSpace = os.Args[4]
+	for resource, soft := range call.Limits {
+		var limit unix.Rlimit
+		if resource == unix.RLIMIT_AS { // the runner may need more
+			r.addressSpace = strconv.FormatUint(soft/1024, 10)
+		} else if unix.Getrlimit(resource, &limit) == nil {
+			limit.Cur = min(soft, limit.Max)
+			_ = unix.Setrlimit(resource, &limit) // it is within the hard limit
+		}
+	}
+	// What Slurm has set for the step beats the caller's, but for these, which are only its stand-ins or the shell's.
+	own = own.without("OLDPWD", "SHLVL", "SLURM_EXPORT_ENV", "SLURM_UMASK")
+	if own.get("TMPDIR") == "/tmp" {
+		own = own.without("TMPDIR")
+	}
+	env := environment(nil).with(call.Env...).with(own...)
+	temporary := cmp.Or(env.get("TMPDIR"), "/tmp")
+	if _ = os.Mkdir(temporary, 0o700); !exists(temporary) {
+		temporary = "/tmp"
+	}
+	// Without SLURM_OVERLAP, an srun in the command would wait for this step's CPUs for ever. Slurm sets the others for a batch job.
+	return env.with("SLURM_OVERLAP=1", "SLURM_JOB_NAME="+call.Job.Title(), "SLURM_SUBMIT_DIR="+call.Job.Dir, "HOSTNAME="+r.node, "TMPDIR="+temporary)
 }

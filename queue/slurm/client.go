@@ -111,7 +111,7 @@ func OpenTrace(path string) (*os.File, error) {
 func (c *Client) ask(ctx context.Context, cluster, program string, args ...string) (string, error) {
 	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
 	defer cancel()
-	env := queryEnv(c.Env)
+	env := QueryEnv(c.Env)
 	if cluster != "" {
 		args = append([]string{"-M", cluster}, args...)
 		env = slices.DeleteFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "SLURM_CLUSTERS=") })

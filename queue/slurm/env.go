@@ -47,9 +47,9 @@ func scrub(env []string) []string {
 	})
 }
 
-// queryEnv also drops the variables that filter what squeue shows or scancel
+// QueryEnv also drops the variables that filter what squeue shows or scancel
 // cancels, and so could make a live job look gone.
-func queryEnv(env []string) []string {
+func QueryEnv(env []string) []string {
 	env = slices.DeleteFunc(scrub(env), func(pair string) bool {
 		prefix, _, _ := strings.Cut(pair, "_")
 		return prefix == "SQUEUE" || prefix == "SCANCEL" || prefix == "SCONTROL" || prefix == "SINFO" || prefix == "SACCT"

@@ -23,7 +23,7 @@ func TestScrub(t *testing.T) {
 
 func TestOurOwnCommandsAreNotSteered(t *testing.T) {
 	filters := strings.Fields("SQUEUE_STATES=F SCANCEL_PARTITION=gpu SCONTROL_FEDERATION=1 SINFO_PARTITION=gpu SACCT_FORMAT=x SLURM_BITSTR_LEN=5")
-	if got := queryEnv(filters); !slices.Equal(got, []string{"SLURM_BITSTR_LEN=0"}) {
+	if got := QueryEnv(filters); !slices.Equal(got, []string{"SLURM_BITSTR_LEN=0"}) {
 		t.Errorf("a query gets %q", got)
 	}
 	if got := srunEnv(strings.Fields("SLURM_CPU_BIND=mask_cpu:1 SLURM_HINT=nomultithread SRUN_CPUS_PER_TASK=9 A=1")); !slices.Equal(got, []string{"A=1"}) {

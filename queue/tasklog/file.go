@@ -158,6 +158,12 @@ func (s Start) Is(started time.Time) bool {
 	return err == nil && offset.Abs() <= 14*time.Hour && offset%(15*time.Minute) == 0
 }
 
+// IsOfJob reports whether a log is that of a run in a Slurm job.
+func IsOfJob(path, job string) bool {
+	where, _ := firstLine(path)
+	return strings.HasSuffix(where, " as Slurm job "+job)
+}
+
 // IsLog reports whether a file is one that kaldiq or one of Kaldi's launchers wrote.
 func IsLog(path string) bool {
 	_, found := firstLine(path)
@@ -176,7 +182,7 @@ func Restore(path, job string) {
 		if !strings.HasPrefix(entry.Name(), strings.TrimSuffix(name, filepath.Ext(name))+".") {
 			continue
 		}
-		if where, _ := firstLine(dir + entry.Name()); strings.HasSuffix(where, " as Slurm job "+job) && !Read(dir+entry.Name()).Failed() {
+		if IsOfJob(dir+entry.Name(), job) && !Read(dir+entry.Name()).Failed() {
 			_ = os.Link(dir+entry.Name(), path)
 			return
 		}

@@ -12,14 +12,13 @@ import (
 	"kaldiq/queue"
 )
 
-// These are for both fmt and bash's printf.
 const (
-	// HeaderFormat takes the place, the date and the command.
-	HeaderFormat = runningOn + "%s\n" + startedAt + "%s\n# %s\n"
-	// ErrorFormat is in lower case: ESPnet greps for "error" in any case, and Kaldi counts the lines with ERROR.
-	ErrorFormat = errorPrefix + "%s\n"
-	// EndingFormat takes the seconds, threads, status, date, seconds, date and status.
-	EndingFormat = accounting + "%d threads=%d\n# Ended (code %d) at %s, elapsed time %d seconds\n# Finished at %s with status %d\n"
+	// headerFormat takes the place, the date and the command.
+	headerFormat = runningOn + "%s\n" + startedAt + "%s\n# %s\n"
+	// errorFormat is in lower case: ESPnet greps for "error" in any case, and Kaldi counts the lines with ERROR.
+	errorFormat = errorPrefix + "%s\n"
+	// endingFormat takes the seconds, threads, status, date, seconds, date and status.
+	endingFormat = accounting + "%d threads=%d\n# Ended (code %d) at %s, elapsed time %d seconds\n# Finished at %s with status %d\n"
 )
 
 const (
@@ -38,7 +37,7 @@ func Header(where string, started time.Time, command string) string {
 	if !started.IsZero() {
 		date = started.Format(time.UnixDate)
 	}
-	return fmt.Sprintf(HeaderFormat, where, date, strings.ReplaceAll(command, "\n", "\n# "))
+	return fmt.Sprintf(headerFormat, where, date, strings.ReplaceAll(command, "\n", "\n# "))
 }
 
 // Ending is a log's last lines.
@@ -48,7 +47,7 @@ func Ending(o queue.Outcome) string {
 		seconds = max(ended.Unix()-o.Started.Unix(), 0)
 	}
 	date := ended.Format(time.UnixDate)
-	ending := fmt.Sprintf(EndingFormat, seconds, max(o.Request.Threads, 1), o.Status(), date, seconds, date, o.Status())
+	ending := fmt.Sprintf(endingFormat, seconds, max(o.Request.Threads, 1), o.Status(), date, seconds, date, o.Status())
 	if o.OK {
 		return ending
 	}
@@ -57,7 +56,7 @@ func Ending(o queue.Outcome) string {
 	if o.Cause == queue.Stopped {
 		message = stopped + message
 	}
-	return fmt.Sprintf(ErrorFormat, message) + ending
+	return fmt.Sprintf(errorFormat, message) + ending
 }
 
 var ending = sync.OnceValue(func() *regexp.Regexp {

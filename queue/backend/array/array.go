@@ -12,6 +12,7 @@ import (
 	"kaldiq/queue/backend"
 	"kaldiq/queue/engine"
 	"kaldiq/queue/journal"
+	"kaldiq/queue/runner"
 	"kaldiq/queue/slurm"
 )
 
@@ -30,7 +31,7 @@ type Controller interface {
 // Files is the call's work folder, as folder.Work keeps it.
 type Files interface {
 	Stem(launch int) string
-	Permit(launch int, text string, isPool bool) error
+	Permit(launch int, content []byte, isPool bool) error
 	Fence(launch int) bool
 	Claim(launch int, job string) (claimant, cluster string)
 	Revoke(queue.RunID) bool
@@ -44,9 +45,9 @@ type Files interface {
 type Options struct {
 	Slurm Controller
 	Files Files
-	// Script returns what sbatch gets for a launch.
-	Script func(launch int) string
-	Token  slurm.Token
+	// Batch returns a launch's permit as it is stored, and what sbatch gets.
+	Batch func(runner.Permit) (stored []byte, script string)
+	Token slurm.Token
 	// StuckAfter and Patience are --stuck-after and --submit-patience.
 	StuckAfter, Patience time.Duration
 	// Random spreads out the queries of calls that started together.

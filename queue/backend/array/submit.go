@@ -99,7 +99,8 @@ func (b *Backend) submit(c *backend.Call) time.Time {
 	a := s.next(c.Engine, c.Job, room)
 	c.Record(journal.Record{Launch: a.record()})
 	b.arrays = append(b.arrays, a)
-	if err := cmp.Or(c.Commit(), b.Files.Permit(a.Number, a.permit().Text(), a.IsPool())); err != nil {
+	permit, script := b.Batch(a.permit())
+	if err := cmp.Or(c.Commit(), b.Files.Permit(a.Number, permit, a.IsPool())); err != nil {
 		b.drop(c, a)
 		if errors.Is(err, folder.ErrAway) {
 			s.notBefore = time.Now().Add(c.Job.Poll)
@@ -108,7 +109,7 @@ func (b *Backend) submit(c *backend.Call) time.Time {
 		s.failure = err
 		return time.Now()
 	}
-	plan, order, script := c.Plan(a.Request), a.order(c.Job, b.Token, b.Files.Stem(a.Number)), b.Script(a.Number)
+	plan, order := c.Plan(a.Request), a.order(c.Job, b.Token, b.Files.Stem(a.Number))
 	ctx, abort := context.WithCancel(b.ctx)
 	s.abort = abort
 	c.Go(&b.busy, func() func() {
@@ -174,7 +175,7 @@ func (a *array) record() *journal.Launch {
 func (a *array) permit() runner.Permit {
 	permit := runner.Permit{
 		Launch: a.Number, Tasks: a.Tasks(), Jobs: a.Jobs, Pack: a.Pack, FirstIndex: a.firstIndex,
-		Threads: a.Request.Threads, Continuations: a.Continuations,
+		Threads: a.Request.Threads, GPUs: a.Request.GPUs, Continuations: a.Continuations,
 	}
 	if a.IsPool() {
 		permit.TaskTime, permit.JobTime = queue.WholeMinutes(a.Request.Time), a.jobTime

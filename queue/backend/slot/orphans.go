@@ -12,6 +12,7 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/process"
+	"kaldiq/queue/runner"
 	"kaldiq/queue/slurm"
 )
 
@@ -30,7 +31,7 @@ type stepList struct {
 	asked time.Time
 }
 
-// A slot or a reaper looks each second whether it should end its task.
+// A runner looks each second whether it should end its task.
 const noticeWithin = 2 * time.Second
 
 // isFinal reports whether a result can be judged without knowing what became of its slot.
@@ -48,13 +49,17 @@ func (u *Undertaker) Await(ctx context.Context, id queue.RunID, known queue.JobS
 	if host, _ := os.Hostname(); result.Node != host && result.Node != "" {
 		return known, nil // it took longer than its grace to be sure that its client had died
 	}
-	// The first release's tasks had a shell of their own, which ended them.
-	tree, began := process.Tree{Marker: process.Marker(u.Work.Marker(id))}, time.Now()
-	for tree.Find(true) > 0 || process.Runs(result.PID, filepath.Base(u.Work.Dir)) {
+	// Its runner ends it, unless that has been killed together with its guard.
+	marker := runner.Marker(u.Work, id)
+	strays := func() []process.Member {
+		return process.Marked(func(env []string) bool { return slices.Contains(env, marker) })
+	}
+	for began := time.Now(); process.Runs(result.PID, filepath.Base(u.Work.Dir)) || len(strays()) > 0; {
 		if !end {
 			return queue.JobStatus{Phase: queue.Active}, nil
-		} else if time.Since(began) > u.Grace+noticeWithin { // so its reaper has died too
-			tree.End(u.Grace)
+		} else if time.Since(began) > u.Grace+noticeWithin {
+			process.Kill(strays)
+			break
 		}
 		if !queue.Sleep(ctx, 50*time.Millisecond) {
 			return known, context.Cause(ctx)

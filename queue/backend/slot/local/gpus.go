@@ -117,7 +117,7 @@ func (l *lease) release() {
 	}
 }
 
-// files adds the locks to a task's descriptors. If we are killed, the devices are then free once the task has gone, and not before.
+// files adds the locks to a runner's descriptors. If we are killed, the devices are then free once the task has gone, and not before.
 func (l *lease) files(standard ...*os.File) []*os.File {
 	if l == nil {
 		return standard

@@ -1,18 +1,18 @@
-// Package local has the slots of this machine. They start commands directly,
-// which takes half the time that the bash runner of the nodes would.
+// Package local has the slots of this machine.
 package local
 
 import (
-	"os"
+	"fmt"
 	"runtime"
-	"slices"
-	"strings"
 	"sync"
+	"syscall"
 	"time"
 
 	"kaldiq/queue"
 	"kaldiq/queue/backend/slot"
 	"kaldiq/queue/folder"
+	"kaldiq/queue/process"
+	"kaldiq/queue/runner"
 )
 
 // Pool implements slot.Pool.
@@ -20,43 +20,30 @@ type Pool struct {
 	job    *queue.Job
 	work   *folder.Work
 	notice func(string)
-	// lent counts the slots that are out, in all and by request.
+	// out counts the slots that are lent, and lent those for each request.
 	out  int
 	lent map[queue.Resources]int
+	idle []*worker
 	gpus *gpuPool
-
-	env      []string
-	host     string
-	commands func(queue.Task) string
-	programs sync.Map // names to paths
-	// shared is what all tasks need, made when the first starts.
-	shared func() (*shared, error)
-	used   bool
+	// room is how many slots the user's limits allow, once that is known.
+	room int
 }
 
 // New returns the pool of one call.
 func New(job *queue.Job, work *folder.Work, notice func(string)) *Pool {
-	p := &Pool{job: job, work: work, notice: notice, lent: map[queue.Resources]int{}, commands: job.Commands()}
-	p.host, _ = os.Hostname()
-	p.env = append(slices.DeleteFunc(os.Environ(), func(pair string) bool {
-		// The caller's options would make "a; b" stop at a, say, which they do not on Slurm.
-		name, _, _ := strings.Cut(pair, "=")
-		return name == "SHELLOPTS" || name == "BASHOPTS" || name == "PWD" || name == "KALDIQ_RUN" || pair == "CUDA_VISIBLE_DEVICES=NoDevFiles"
-	}), "PWD="+job.Dir)
-	p.shared = sync.OnceValues(p.prepare)
-	return p
+	return &Pool{job: job, work: work, notice: notice, lent: map[queue.Resources]int{}}
 }
 
 // Supply implements slot.Pool.
 func (p *Pool) Supply(need slot.Need) (supply slot.Supply) {
 	supply.Prospect = slot.Busy
 	for p.lent[need.Request] < need.Slots {
-		s := &worker{pool: p, request: need.Request}
+		s := &lent{pool: p, request: need.Request}
 		if need.Request.GPUs > 0 && p.gpus == nil {
 			p.gpus = findGPUs()
 		}
 		if need.Request.GPUs == 0 || len(p.gpus.devices) == 0 {
-			if p.out >= p.width(need.Request) {
+			if p.out >= p.within(p.width(need.Request)) {
 				break
 			}
 		} else if err := p.gpus.check(need.Request.GPUs); err != nil {
@@ -65,11 +52,39 @@ func (p *Pool) Supply(need slot.Need) (supply slot.Supply) {
 			supply.Next, supply.Reason = time.Now().Add(100*time.Millisecond), "waiting for GPUs that another of your calls on this machine is using"
 			break
 		}
+		var err error
+		if last := len(p.idle) - 1; s.gpus == nil && last >= 0 {
+			s.worker, p.idle = p.idle[last], p.idle[:last]
+		} else if s.worker, err = startWorker(runner.NewSpec(p.job, p.work, runner.Programs{}), s.gpus); err != nil {
+			s.gpus.release()
+			if p.room = p.out; p.out == 0 {
+				return slot.Supply{Prospect: slot.Never, Reason: fmt.Sprintf("cannot start a task: %v; see ulimit -u and -n", err)}
+			}
+			break
+		}
 		p.out++
 		p.lent[need.Request]++
-		p.used, supply.Slots = true, append(supply.Slots, s)
+		supply.Slots = append(supply.Slots, s)
 	}
 	return supply
+}
+
+const (
+	// threadsEach is for a slot's two Go processes, which crash if they cannot have one, and a small pipeline.
+	threadsEach = 16
+	// descriptorsEach is for its socket, and a log that is being followed or a result that is being read.
+	descriptorsEach, ownDescriptors = 2, 24
+)
+
+// within has tasks wait that the user's limits on processes and open files leave no room for.
+func (p *Pool) within(width int) int {
+	if p.room == 0 {
+		var files syscall.Rlimit
+		_ = syscall.Getrlimit(syscall.RLIMIT_NOFILE, &files) // it cannot fail
+		slots := min(process.Room((width+1)*threadsEach)/threadsEach-1, (int(min(files.Cur, 1<<30))-ownDescriptors)/descriptorsEach)
+		p.room = max(slots, 1)
+	}
+	return min(width, p.room)
 }
 
 // cpus heeds our affinity and our cgroup's quota, unlike /proc/cpuinfo.
@@ -99,25 +114,10 @@ func Width(tasks, cpus int) int {
 
 // Close implements slot.Pool.
 func (p *Pool) Close() {
-	if !p.used {
-		return
+	for _, w := range p.idle {
+		w.dismiss()
 	}
-	if s, err := p.shared(); err == nil {
-		s.close()
+	for _, w := range p.idle {
+		w.wait()
 	}
-}
-
-// worker implements slot.Slot.
-type worker struct {
-	pool    *Pool
-	request queue.Resources
-	gpus    *lease
-}
-
-func (w *worker) Request() queue.Resources { return w.request }
-
-func (w *worker) Release(bool) {
-	w.pool.out--
-	w.pool.lent[w.request]--
-	w.gpus.release()
 }

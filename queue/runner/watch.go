@@ -1,0 +1,222 @@
+package runner
+
+import (
+	"fmt"
+	"syscall"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/process"
+)
+
+// This file waits for a task, and ends it.
+
+// watch is the state of waiting.
+type watch struct {
+	// ran is the time that the task has had, up to the last look.
+	ran    time.Duration
+	looked time.Time
+	timer  *time.Timer
+	// asked is when its files were last looked at for an order to stop.
+	asked time.Duration
+	// signalled says that every process has had its SIGTERM from Slurm, and warnedAhead that a slot has given its warning.
+	signalled, warnedAhead bool
+	// finishing has the processes that are waited for although the command has ended.
+	finishing map[int]bool
+	// leftChildren says that it has left processes running, which this runner cannot tell from a later task's.
+	leftChildren bool
+}
+
+// isEnded reports whether something other than the command itself ends the task.
+func (t *task) isEnded() bool { return t.result.Terminated || t.result.Limit != queue.NoCause }
+
+// supervise returns once the command has ended and its output is whole, or it has been ended.
+func (t *task) supervise() {
+	t.looked, t.timer, t.finishing = time.Now(), time.NewTimer(firstLook), map[int]bool{}
+	defer t.timer.Stop()
+	for !t.tree.Reap().Ended && !t.isEnded() {
+		t.await(nil)
+	}
+	t.hearLastSignals()
+	if !t.isEnded() {
+		t.awaitOutput()
+	}
+	if t.isEnded() {
+		t.end()
+	}
+}
+
+// await returns once something has happened, or soon is due.
+func (t *task) await(soon <-chan time.Time) {
+	select {
+	case <-soon:
+	case <-t.tree.Changed:
+	case <-t.timer.C:
+		t.look()
+	case signal := <-t.signals:
+		t.hear(signal)
+	case <-t.direct:
+		t.hearTerm(false)
+	case <-t.orders:
+		t.terminated, t.orders = true, nil
+		t.result.Terminated = t.result.Terminated || !t.tree.Reap().Ended || len(t.tree.Members()) > 0
+	}
+}
+
+const (
+	firstLook, slowestLook = 100 * time.Millisecond, time.Second
+	// A look that is this late means that the job was suspended, and Slurm does not count that time either.
+	suspension = 3 * time.Second
+)
+
+// look measures the task, and heeds its limits.
+func (t *task) look() {
+	since := time.Since(t.looked)
+	if since > suspension {
+		since = slowestLook
+	}
+	t.ran, t.looked = t.ran+since, time.Now()
+	t.measure()
+	if !t.isEnded() && t.isAskedToStop() {
+		t.result.Terminated = true
+	}
+	limit, kind := t.Job.TaskTimeout, queue.TaskTimeout
+	if t.Limit > 0 && (limit == 0 || t.Limit < limit) {
+		limit, kind = t.Limit, queue.TimeLimit
+	}
+	pause := min(t.ran/2+firstLook, slowestLook)
+	switch {
+	case t.isEnded() || limit == 0:
+	case t.ran < limit:
+		pause = min(pause, limit-t.ran)
+	case len(t.tree.Members()) > 0:
+		t.result.Limit = kind
+	}
+	// In a job of its own, Slurm sends the warning.
+	if lead := t.Job.Warn.Before; t.role == inSlot && lead > 0 && t.Limit > 0 && t.ran >= t.Limit-lead && !t.warnedAhead {
+		t.warnedAhead = true
+		t.passOn(t.warning())
+	}
+	t.timer.Reset(pause)
+}
+
+// isAskedToStop reports an order from a client that has no better way to give it. A file that cannot be read is no order.
+func (t *task) isAskedToStop() bool {
+	// A batch job is otherwise cancelled through Slurm, which would allow only KillWait.
+	heedsCall := t.role != inJob || t.Job.Grace > 0
+	every := slowestLook
+	if !heedsCall {
+		every *= 3
+	}
+	if t.ran-t.asked < every*9/10 {
+		return false
+	}
+	t.asked = t.ran
+	if heedsCall && t.work.Stopped() {
+		t.terminated = true
+		return true
+	}
+	return t.work.AskedToStop(t.RunID)
+}
+
+// end has all of the task's processes terminate, and kills those that are left after the grace.
+func (t *task) end() {
+	t.note()
+	if !t.signalled {
+		t.terminate()
+	}
+	// When Slurm ends a task, the grace is Slurm's, unless kaldiq has asked for that.
+	patient := t.signalled && t.Job.Grace == 0 && !t.work.Stopped()
+	for began := time.Now(); patient || time.Since(began) < t.Job.OwnGrace(); t.await(time.After(50 * time.Millisecond)) {
+		if t.tree.Reap(); len(t.tree.Members()) == 0 {
+			break
+		}
+	}
+	t.tree.Kill()
+}
+
+const (
+	// idlePatience is how long those that are finishing the output may do nothing.
+	idlePatience = 30 * time.Second
+	// forkPatience is how long a fork gets to set up its pipes, before it is taken for a leftover.
+	forkPatience = time.Second
+)
+
+// awaitOutput waits for the processes that are finishing an ended command's output, and ends the others.
+func (t *task) awaitOutput() {
+	began, progress, progressed := time.Now(), uint64(0), t.ran
+	doomed := map[int]time.Time{}
+	for pause := time.Millisecond; !t.isEnded(); pause = min(2*pause, 250*time.Millisecond) {
+		code, members := t.tree.Reap().Code, t.tree.Members()
+		if len(members) == 0 {
+			return
+		}
+		remains := process.Sort(members, func(pid int) bool { return t.finishing[pid] })
+		now := uint64(0)
+		for _, m := range remains.Finishing {
+			t.finishing[m.PID], now = true, now+m.Progress()
+			if m.Busy {
+				progressed = t.ran
+			}
+		}
+		if now != progress {
+			progress, progressed = now, t.ran
+		} else if t.ran-progressed > idlePatience {
+			remains = process.Remains{Leftovers: members}
+		}
+		// As under run.pl, a local success's children stay, unless a map's output may be waiting for one to end.
+		mayStay := t.role == onHost && code == 0 && (t.stdout == nil || remains.Fed == nil)
+		switch {
+		case time.Since(began) < forkPatience && hasBusyFork(members):
+		case !mayStay:
+			t.endLeftovers(remains.Leftovers, doomed)
+		case remains.Finishing == nil:
+			t.leftChildren = true
+			return
+		}
+		if len(doomed) >= len(members) && allOverdue(members, doomed, t.Job.OwnGrace()) {
+			t.tree.Kill()
+			return
+		}
+		t.await(time.After(pause))
+	}
+}
+
+func hasBusyFork(members []process.Member) bool {
+	for _, m := range members {
+		if m.Fork && m.Busy {
+			return true
+		}
+	}
+	return false
+}
+
+func allOverdue(members []process.Member, doomed map[int]time.Time, grace time.Duration) bool {
+	for _, m := range members {
+		if since, isDoomed := doomed[m.PID]; !isDoomed || time.Since(since) < grace {
+			return false
+		}
+	}
+	return true
+}
+
+// endLeftovers sends each SIGTERM, and SIGKILL after the grace. doomed has when each first got one, or its parent did.
+func (t *task) endLeftovers(leftovers []process.Member, doomed map[int]time.Time) {
+	earlier := len(doomed) > 0
+	for _, m := range leftovers {
+		since, isDoomed := doomed[m.PID]
+		parentSince, parentIsDoomed := doomed[m.Parent]
+		switch {
+		case isDoomed && time.Since(since) >= t.Job.OwnGrace():
+			m.Signal(syscall.SIGKILL)
+		case isDoomed:
+		case earlier && parentIsDoomed: // it may be how that cleans up
+			doomed[m.PID] = parentSince
+		default:
+			doomed[m.PID] = time.Now()
+			t.say(fmt.Sprintf("ending process %d (%s), which the command left running", m.PID, m.Name))
+			m.Signal(syscall.SIGTERM)
+			m.Signal(syscall.SIGCONT)
+		}
+	}
+}
