@@ -119,7 +119,7 @@ func TestDocsNameEverySettingAndKey(t *testing.T) {
 			t.Errorf("docs/settings.md has no row for --%s", option.Name)
 		}
 	}
-	for _, stored := range []any{journal.Call{}, journal.Record{}, slurm.Plan{}, statusLine{}, report.Failure{}, report.StepUsage{}} {
+	for _, stored := range []any{journal.Call{}, journal.Record{}, slurm.Plan{}, statusLine{}, report.Failure{}, report.TaskRow{}, removal{}, report.StepUsage{}} {
 		for _, key := range jsonKeys(reflect.TypeOf(stored)) {
 			if !strings.Contains(all["docs/formats.md"], "`"+key+"`") {
 				t.Errorf("docs/formats.md lacks the key %s of %T", key, stored)

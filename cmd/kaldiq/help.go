@@ -28,6 +28,39 @@ const examples = `Examples:
   export train_cmd="kaldiq --hold 60s"      # in a Kaldi recipe's cmd.sh
 `
 
+// commandGroup is the subcommands for one thing that people come to do.
+type commandGroup struct {
+	title    string
+	commands []*cli.Command
+}
+
+func commandGroups() []commandGroup {
+	return []commandGroup{
+		{"Run something", []*cli.Command{runCommand(), mapCommand(), explainCommand()}},
+		{"See how it goes", []*cli.Command{statusCommand(), tasksCommand(), logsCommand(), failuresCommand(), listCommand(), usageCommand()}},
+		{"Stop it, or carry it on", []*cli.Command{cancelCommand(), rerunCommand(), attachCommand()}},
+		{"Set up and tidy", []*cli.Command{
+			initCommand(), checkCommand(), linkCommand(), cleanCommand(), completionCommand(), helpCommand(), versionCommand(), manCommand(),
+		}},
+	}
+}
+
+func commands() (all []*cli.Command) {
+	for _, group := range commandGroups() {
+		all = append(all, group.commands...)
+	}
+	return all
+}
+
+// optionGroups sorts the settings likewise. Those that it does not name come last.
+var optionGroups = []struct{ title, names string }{
+	{"Choose where and how tasks run", "backend sbatch config wrapper max-jobs-run"},
+	{"Deal with failures", "retries max-mem max-time task-timeout stall-timeout pick pipefail fail-fast exit-status"},
+	{"Keep a long training going", "continue warn grace detach wait"},
+	{"Make short tasks fast", "pack hold hold-cpus hold-gpus hold-time"},
+	{"Watch", "follow progress trace"},
+}
+
 func helpCommand() *cli.Command {
 	return &cli.Command{
 		Name:            "help",
@@ -68,15 +101,30 @@ func asksForHelp(words []string) bool {
 
 func printHelp() error {
 	out := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintf(out, "%s\nSubcommands:\n", synopsis)
-	for _, command := range visibleCommands() {
-		fmt.Fprintf(out, "  %s\t%s\n", command.Name, command.Usage)
+	fmt.Fprintf(out, "%s\n%s", synopsis, examples)
+	for _, group := range commandGroups() {
+		fmt.Fprintf(out, "\n%s:\n", group.title)
+		for _, command := range group.commands {
+			if !command.Hidden {
+				fmt.Fprintf(out, "  %-10s\t%s\n", command.Name, command.Usage)
+			}
+		}
 	}
-	fmt.Fprint(out, "\nOptions that conf/slurm.conf turns into sbatch flags, and any that you add there:\n"+
-		"  --mem 4G  --num-threads 4  --gpu 1  --time 2:00:00  --name NAME  --num-nodes 2\n"+
-		"\nkaldiq's own options, also read from KALDIQ_<OPTION> and conf/kaldiq.toml:\n")
-	printOptions(out, conf.Options)
-	fmt.Fprint(out, "\n"+examples)
+	fmt.Fprint(out, "\nAsk for resources (conf/slurm.conf turns these, and any that you add, into sbatch flags):\n"+
+		"  --mem 4G  --num-threads 4  --gpu 1  --time 2:00:00  --name NAME  --num-nodes 2\n")
+	rest := slices.Clone(conf.Options)
+	for _, group := range optionGroups {
+		fmt.Fprintf(out, "\n%s:\n", group.title)
+		for name := range strings.FieldsSeq(group.names) {
+			if i := slices.IndexFunc(rest, func(option conf.Option) bool { return option.Name == name }); i >= 0 {
+				printOptions(out, rest[i:i+1])
+				rest = slices.Delete(rest, i, i+1)
+			}
+		}
+	}
+	fmt.Fprint(out, "\nSuit a slow or busy cluster:\n")
+	printOptions(out, rest)
+	fmt.Fprint(out, "\nThese options are also read from KALDIQ_<OPTION> and conf/kaldiq.toml.\n")
 	return out.Flush()
 }
 

@@ -48,15 +48,6 @@ func main() {
 	os.Exit(int(status))
 }
 
-// commands lists the subcommands in the order that help shows them.
-func commands() []*cli.Command {
-	return []*cli.Command{
-		runCommand(), explainCommand(), mapCommand(), statusCommand(), listCommand(), failuresCommand(), usageCommand(),
-		attachCommand(), rerunCommand(), cancelCommand(),
-		initCommand(), checkCommand(), linkCommand(), completionCommand(), helpCommand(), versionCommand(), manCommand(),
-	}
-}
-
 func newApp() *cli.App {
 	return &cli.App{
 		Name:     "kaldiq",

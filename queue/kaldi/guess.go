@@ -10,7 +10,7 @@ import (
 	"kaldiq/queue/text"
 )
 
-// RefuseGuess returns an error for words such as "logs exp/tdnn" or "tail -f LOG". They
+// RefuseGuess returns an error for words such as "log exp/tdnn" or "tail -f LOG". They
 // have the form of a call, but the log is a bare word and the command could never run.
 func RefuseGuess(words []string, subcommands func() []string) error {
 	for options := new(Options); len(words) > 0 && strings.HasPrefix(words[0], "-"); {
@@ -71,10 +71,10 @@ func mayBeCommand(log string, words []string) bool {
 
 func pointer(guess string, subcommands []string) string {
 	switch guess {
-	case "log", "logs", "tail", "cat", "less", "show", "errors":
-		return "logs are plain files; kaldiq failures shows those of failed tasks, and --follow true a call's output as it comes"
+	case "log", "tail", "cat", "less", "show", "errors":
+		return "kaldiq logs prints what tasks have written, also as it comes, and kaldiq failures what went wrong"
 	case "ps", "top", "jobs", "queue", "squeue", "info", "watch":
-		return "kaldiq status shows the calls that have not ended"
+		return "kaldiq status shows the calls that have not ended, and kaldiq tasks each task"
 	case "kill", "stop", "scancel":
 		return "kaldiq cancel ends a call"
 	}

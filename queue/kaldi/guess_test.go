@@ -13,11 +13,11 @@ func TestRefuseGuess(t *testing.T) {
 		t.Fatal(err)
 	}
 	for words, want := range map[string]string{
-		"logs exp/tdnn":      "kaldiq failures",
-		"logs exp/absent":    "kaldiq failures",
-		"logs exp":           "kaldiq failures",
-		"tail -f exp/x.log":  "--follow true",
-		"cat exp/x.log":      "plain files",
+		"log exp/tdnn":       "kaldiq failures",
+		"log exp/absent":     "kaldiq failures",
+		"log exp":            "kaldiq failures",
+		"tail -f exp/x.log":  "kaldiq logs",
+		"cat exp/x.log":      "kaldiq logs",
 		"kill 1234_5":        "kaldiq cancel",
 		"falures exp/tdnn":   "did you mean failures?",
 		"--gpu 1 sh -e x.sh": "a log comes before",
@@ -25,7 +25,7 @@ func TestRefuseGuess(t *testing.T) {
 		"frobnicate -x":      "see kaldiq help",
 
 		"log echo hi":         "",
-		"logs exp/job":        "",
+		"log exp/job":         "",
 		"log echo --gpu":      "",
 		"--gpu":               "",
 		"log true":            "",

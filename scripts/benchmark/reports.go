@@ -39,9 +39,9 @@ func (b bench) reports() *measure {
 	most := b.size(1_000_000, 20_000)
 	m := &measure{
 		name: "reports", title: fmt.Sprintf("every report over %d tasks", most),
-		method: "Made-up journals, of 50 tasks each or all in one call. One task in 100 has failed, and only those have logs.",
+		method: "Made-up journals, of 50 tasks each or all in one call. One task in 100 has failed, and only those have logs, except in the call of a tenth of the tasks.",
 	}
-	for _, report := range []string{"list", "failures", "usage", "usage --html usage.html"} {
+	for _, report := range []string{"list", "failures", "tasks", "usage", "usage --html usage.html"} {
 		enter := func(shape string, h history) *trial {
 			name := fmt.Sprintf("%s, %d tasks%s", strings.TrimSuffix(report, " usage.html"), h.tasks(), shape)
 			return &trial{name: name, prepare: h.prepare, run: func(l *lab) error {
@@ -61,6 +61,10 @@ func (b bench) reports() *measure {
 		small := enter("", history{calls: most / 500, tasksPerCall: 50})
 		large := enter("", history{calls: most / 50, tasksPerCall: 50})
 		wide := enter(" in one call", history{calls: 1, tasksPerCall: most})
+		if report == "tasks" {
+			sweep := enter(" in one call", history{calls: 1, tasksPerCall: most / 10, allLogs: true})
+			m.trials, m.targets = append(m.trials, sweep), append(m.targets, atMost(sweep, peakMemory, 64))
+		}
 		small.rounds = 3
 		m.trials = append(m.trials, small, large, wide)
 		m.targets = append(m.targets, atMost(large, peakMemory, 100), atMost(wide, peakMemory, 100), within(large, small, elapsed, linear))

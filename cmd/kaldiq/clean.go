@@ -1,0 +1,83 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/urfave/cli/v2"
+
+	"kaldiq/conf"
+	"kaldiq/queue/clean"
+	"kaldiq/queue/report"
+	"kaldiq/queue/report/screen"
+)
+
+func cleanCommand() *cli.Command {
+	return reportCommand(cli.Command{
+		Name:  "clean",
+		Usage: "remove the records of old calls, and abandoned kaldiq-map-* folders",
+		Description: "The reports then no longer know those calls. Logs, the results in a --dir, other\n" +
+			"users' files and calls that have not ended all stay.",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "older", Value: "30d", Usage: "take the calls that ended over `DURATION` ago"},
+			&cli.BoolFlag{Name: "dry-run", Usage: "only list what would go", DisableDefaultText: true},
+		},
+	}, runClean)
+}
+
+// removal is one line of clean's output.
+type removal struct {
+	Experiment string `json:"experiment"`
+	clean.Leftover
+}
+
+func runClean(c *cli.Context, tree *report.Tree) error {
+	age, err := conf.ParseDuration(c.String("older"))
+	if err != nil {
+		return fmt.Errorf("--older: %w", err)
+	}
+	found, unended := findLeftovers(tree, time.Now().Add(-age))
+	verb := "would remove "
+	if !c.Bool("dry-run") {
+		verb = "removed "
+		found = slices.DeleteFunc(found, func(r removal) bool {
+			failed := r.Remove()
+			err = errors.Join(err, failed)
+			return failed != nil
+		})
+	}
+	if len(found) == 0 && err == nil && len(tree.Journals) > 0 {
+		say("nothing to remove: no call of yours ended over %s ago", c.String("older"))
+	}
+	if unended > 0 {
+		say("left %s that had not ended; `%s` shows why", report.Count(unended, "call"), sameSelection(c, "status"))
+	}
+	if c.Bool("json") {
+		_, failed := printJSONLines(slices.Values(found))
+		return errors.Join(err, failed)
+	}
+	return errors.Join(err, printOnScreen(func(out *screen.Screen) {
+		for _, r := range found {
+			out.Verbatim("", verb+r.Path)
+		}
+	}))
+}
+
+func findLeftovers(tree *report.Tree, before time.Time) (found []removal, unended int) {
+	for rest := tree.Journals; len(rest) > 0; {
+		first := rest[0]
+		var paths []string
+		for ; len(rest) > 0 && filepath.Dir(rest[0].Path) == filepath.Dir(first.Path); rest = rest[1:] {
+			paths = append(paths, rest[0].Path)
+		}
+		q := clean.Survey(paths, before)
+		unended += q.Unended
+		for _, leftover := range q.Leftovers {
+			found = append(found, removal{first.Experiment, leftover})
+		}
+	}
+	return found, unended
+}

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"github.com/urfave/cli/v2"
+
+	"kaldiq/queue"
+	"kaldiq/queue/report"
+	"kaldiq/queue/report/screen"
+	"kaldiq/queue/text"
+)
+
+func tasksCommand() *cli.Command {
+	return reportCommand(cli.Command{
+		Name:        "tasks",
+		Usage:       "show each task: its item, state, time, job, node and last line",
+		Description: "Long cells are cut to fit a terminal; --json has them whole. It does not ask Slurm.",
+		Flags:       []cli.Flag{taskFlag()},
+	}, printTasks)
+}
+
+func taskFlag() cli.Flag {
+	return &cli.StringFlag{Name: "task", Usage: "take only the tasks in `SET`, like 3 or 1-4,7"}
+}
+
+// chosenTasks is nil without --task.
+func chosenTasks(c *cli.Context) (queue.TaskSet, error) {
+	if !c.IsSet("task") {
+		return nil, nil
+	}
+	chosen, err := queue.ParseTasks(c.String("task"))
+	if err != nil {
+		return nil, fmt.Errorf("--task: %w", err)
+	}
+	return chosen, nil
+}
+
+func sayIfNoSuchTask(c *cli.Context, tree *report.Tree, tasks report.Tasks) {
+	if len(tasks.Series) == 0 && len(tree.Journals) > 0 && c.IsSet("task") {
+		say("there is no task %s; `%s` shows them all", c.String("task"), sameSelection(c, "tasks"))
+	}
+}
+
+func printTasks(c *cli.Context, tree *report.Tree) error {
+	chosen, err := chosenTasks(c)
+	if err != nil {
+		return err
+	}
+	tasks := tree.Tasks(chosen)
+	sayIfNoSuchTask(c, tree, tasks)
+	if c.Bool("json") {
+		_, err = printJSONLines(func(yield func(report.TaskRow) bool) {
+			for _, series := range tasks.Series {
+				for page := range series.Pages() {
+					if slices.ContainsFunc(page, func(row report.TaskRow) bool { return !yield(row) }) {
+						return
+					}
+				}
+			}
+		})
+	} else {
+		err = printOnScreen(func(out *screen.Screen) {
+			for i, series := range tasks.Series {
+				if i > 0 {
+					out.Blank()
+				}
+				printSeries(out, series)
+			}
+		})
+	}
+	warnOfOrphans(c, tasks.Unfinished, "a task whose job was killed may still be shown as pending or running", "`kaldiq list --verify`")
+	return err
+}
+
+// longestCell keeps one long item or line from widening every row, where the output is no terminal.
+const longestCell = 200
+
+func printSeries(out *screen.Screen, series *report.Series) {
+	out.Prose(screen.Bold, "", series.Log)
+	listing := screen.Listing{Fields: []screen.Field{
+		{Title: "task", Right: true}, {Title: "item", Least: 16}, {Title: "state", Least: 13}, {Title: "time", Right: true},
+		{Title: "job"}, {Title: "node", Least: 8}, {Title: "last line", Least: 9},
+	}}
+	const itemField = 1
+	hasItems := true
+	for page := range series.Pages() {
+		if hasItems && series.Job.CommandTable == "" {
+			hasItems, listing.Fields = false, slices.Delete(listing.Fields, itemField, itemField+1)
+		}
+		rows := make([][]screen.Cell, len(page))
+		for i, row := range page {
+			if rows[i] = taskCells(row); !hasItems {
+				rows[i] = slices.Delete(rows[i], itemField, itemField+1)
+			}
+		}
+		out.Page(&listing, rows)
+	}
+}
+
+func taskCells(row report.TaskRow) []screen.Cell {
+	shown := func(value *string) string {
+		if value == nil {
+			return ""
+		}
+		return text.Shorten(*value, longestCell)
+	}
+	item, seconds := "", ""
+	if row.Item != nil {
+		item = shown(&row.Item.Label)
+	}
+	if row.Seconds != nil {
+		seconds = row.Seconds.String()
+	}
+	state := screen.Cell{Text: string(row.State), Style: screen.Yellow}
+	switch row.State {
+	case queue.Completed:
+		state.Style = screen.Green
+	case queue.Failed, queue.Killed, queue.Interrupted:
+		state.Style = screen.Red
+	}
+	if row.Cause != nil {
+		state.Text = shown(row.Cause)
+	}
+	return []screen.Cell{
+		{Text: strconv.Itoa(int(row.Task))}, {Text: item}, state, {Text: seconds},
+		{Text: shown(row.SlurmJob)}, {Text: shown(row.Node)}, {Text: shown(row.LastLine), Style: screen.Faint},
+	}
+}

@@ -1,0 +1,161 @@
+// Package clean finds what ended calls have left, and removes it. It takes only
+// what is known to be the user's, of a call that is known to have ended.
+package clean
+
+import (
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/mapping"
+	"kaldiq/queue/private"
+)
+
+// Kind says what a leftover is.
+type Kind string
+
+// A call's private records count as its journal.
+const (
+	Journal    Kind = "journal"
+	WorkFolder Kind = "work_folder"
+	MapFolder  Kind = "map_folder"
+	HolderNote Kind = "holder_note"
+)
+
+// Leftover is a file or a folder that may go.
+type Leftover struct {
+	Kind Kind   `json:"kind"`
+	Path string `json:"path"`
+}
+
+// Remove removes it.
+func (l Leftover) Remove() error { return os.RemoveAll(l.Path) }
+
+// call is what a journal says of its end. One that cannot be read has not ended.
+type call struct {
+	path string
+	ours bool
+	end  *journal.End
+}
+
+func readCall(path string) call {
+	c := call{path: path}
+	if reader, err := journal.Open(path); err == nil {
+		defer reader.Close()
+		c.ours = reader.Ours()
+		c.end, _ = reader.End()
+	}
+	return c
+}
+
+// Queue is one q folder.
+type Queue struct {
+	// Leftovers has each journal after the files that are known only through it.
+	Leftovers []Leftover
+	// Unended counts the user's calls that stay because they have not ended.
+	Unended int
+}
+
+// Survey looks at the journals of one q folder, for the calls that ended before a time.
+func Survey(journals []string, before time.Time) (q Queue) {
+	var old []call
+	for _, path := range journals {
+		switch c := readCall(path); {
+		case !c.ours:
+		case c.end == nil:
+			q.Unended++
+		case c.end.Time.Time().Before(before):
+			old = append(old, c)
+		}
+	}
+	queueDir, _ := filepath.Split(journals[0])
+	allGo := len(old) == len(journals)
+	if dir := mapFolderOf(queueDir); dir != "" && isTemporary(dir, old) {
+		if !allGo {
+			return q // its journals are how it will be found
+		} else if holdsOnlyAMap(dir) {
+			q.Leftovers = []Leftover{{MapFolder, dir}}
+			return q
+		}
+	}
+	add := func(kind Kind, path string) {
+		if isAllOurs(path) {
+			q.Leftovers = append(q.Leftovers, Leftover{kind, path})
+		}
+	}
+	for _, c := range old {
+		add(WorkFolder, strings.TrimSuffix(c.path, folder.JournalSuffix)+folder.WorkSuffix)
+		add(Journal, journal.PrivatePath(c.path))
+		add(Journal, c.path)
+	}
+	if allGo {
+		for _, name := range namesIn(queueDir) {
+			if strings.HasPrefix(name, "hold.") && strings.HasSuffix(name, ".ended") {
+				add(HolderNote, queueDir+name)
+			}
+		}
+	}
+	return q
+}
+
+// mapFolderOf is the folder around q/, if it has the name that a map gives its own. Otherwise it is "".
+func mapFolderOf(queueDir string) string {
+	if dir, found := strings.CutSuffix(queueDir, "/q/"); found && mapping.HasTemporaryName(dir) {
+		return dir
+	}
+	return ""
+}
+
+// isTemporary reports whether no --dir has named a map's folder.
+func isTemporary(dir string, calls []call) bool {
+	stored := mapping.Open(dir)
+	if stored == nil {
+		return false
+	} else if stored.About != nil {
+		return stored.About.Temporary
+	}
+	// An earlier release did not say. It kept its own folder only after one run that went wrong.
+	maps, wentWrong := 0, false
+	for _, c := range calls {
+		if strings.HasPrefix(filepath.Base(c.path), "map.") {
+			maps++
+		}
+		for state := range c.end.States {
+			wentWrong = wentWrong || state != queue.Completed
+		}
+	}
+	return maps == 1 && wentWrong
+}
+
+// holdsOnlyAMap is false once the user has put something of their own in the folder.
+func holdsOnlyAMap(dir string) bool {
+	isForeign := func(name string) bool { return name != "log" && name != "q" && !strings.HasPrefix(name, "map.data") }
+	return !slices.ContainsFunc(namesIn(dir), isForeign) && isAllOurs(dir)
+}
+
+func namesIn(dir string) (names []string) {
+	entries, _ := os.ReadDir(dir + "/.") // what cannot be listed fails isAllOurs too
+	for _, entry := range entries {
+		names = append(names, entry.Name())
+	}
+	return names
+}
+
+// isAllOurs reports whether a path exists, is no link, and has nothing in it but the user's.
+func isAllOurs(path string) bool {
+	return filepath.WalkDir(path, func(at string, entry fs.DirEntry, err error) error {
+		if err != nil {
+			return err
+		}
+		if info, err := entry.Info(); err != nil || !private.Ours(info) || at == path && entry.Type() == fs.ModeSymlink {
+			return fs.ErrPermission
+		}
+		return nil
+	}) == nil
+}
