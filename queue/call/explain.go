@@ -48,14 +48,14 @@ func (s *Setup) Explain(job *queue.Job) (Explanation, error) {
 			Amount: slurm.Amount{CPUs: job.Request.Threads, Memory: job.Request.TotalMemory()},
 		}.Argv(s.Slurm.Release(), []string{runner.Bash, "-c", "SCRIPT"})
 	default:
-		flags, err := s.Plan.Submit(array.FirstOrder(job, slurm.NewToken(id), work.Stem(1)))
+		flags, err := s.Plan.Submit(array.FirstOrder(job, s.Plan, slurm.NewToken(id), work.Stem(1)))
 		if err != nil {
 			return e, err
 		}
 		_, e.Script = spec.Batch(runner.Permit{Launch: 1})
 		e.Backend, e.Argv, e.Program, e.Flags = conf.Slurm, slices.Concat(s.Plan.Program, flags.Words()), s.Plan.Program, flags
 		if s.Hold > 0 {
-			why := hold.Unholdable(job, s.Plan, job.Request, holdPolicy(s.Settings))
+			why := hold.Unholdable(job, s.Plan, job.Request, holdPolicy(s.Settings), s.Slurm.Env)
 			if why != "" {
 				why = "not used, because " + why
 			}

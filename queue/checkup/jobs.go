@@ -94,7 +94,7 @@ func (c *checker) explain(t trial) {
 func (c *checker) tryHold(ctx context.Context, dir string) {
 	setup := c.setup
 	setup.Hold, setup.HoldTime = time.Second, time.Minute
-	why := hold.Unholdable(&queue.Job{Policy: setup.Policy}, setup.Plan, setup.Request, hold.Policy{CPUs: setup.HoldCPUs, GPUs: setup.HoldGPUs})
+	why := hold.Unholdable(&queue.Job{Policy: setup.Policy}, setup.Plan, setup.Request, hold.Policy{CPUs: setup.HoldCPUs, GPUs: setup.HoldGPUs}, setup.Slurm.Env)
 	if why != "" {
 		c.say(Note, "--hold leaves a call with these options to sbatch: %s", why)
 		return

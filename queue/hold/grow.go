@@ -32,9 +32,6 @@ func (m *Machine) count(which func(*Holder) bool) (n int) {
 func (m *Machine) grow() {
 	unpromised := map[*Holder]slurm.Amount{}
 	for _, h := range m.Holders {
-		if h.full && !m.inUse(h) { // its idle slots suit nobody, and it can have no others
-			m.enter(h, Ended)
-		}
 		unpromised[h] = h.Size
 	}
 	var lacking []*caller
@@ -48,8 +45,8 @@ func (m *Machine) grow() {
 			if !h.waits() || !h.serves(c.demand, m.now) || c.lacks() <= c.expected {
 				continue
 			}
-			size, n := c.demand.in(h.Size), c.lacks()-c.expected
-			if !h.Foreign {
+			size, n := c.demand.in(h, h.Size), c.lacks()-c.expected
+			if !h.Foreign && c.demand.known { // until we know the room or the size, it stands for all
 				n = min(n, fit(unpromised[h], size))
 			}
 			unpromised[h] = plus(unpromised[h], -n, size)
@@ -78,12 +75,12 @@ func (m *Machine) addHolder(lacking []*caller) {
 	submitting := slices.ContainsFunc(m.Holders, func(h *Holder) bool { return h.State == Submitting })
 	for _, c := range lacking {
 		served := slices.ContainsFunc(m.Holders, func(h *Holder) bool { return h.serves(c.demand, m.now) })
-		if c.Allocation != "" {
-			if !served {
-				h := &Holder{Name: m.NewName(), Key: c.Key, State: Submitting, Job: c.Allocation, Foreign: true, Policy: c.Policy, Submitted: m.now}
-				m.Holders = append(m.Holders, h)
-				m.act(Survey{h, c.id})
-			}
+		if job := c.demand.allocation; job != "" && m.count(func(h *Holder) bool { return h.Foreign && h.Job == job && h.State != Ended }) == 0 {
+			m.survey(c)
+			continue
+		}
+		if c.NowhereElse || m.count(func(h *Holder) bool { return h.Foreign && h.waits() }) > 0 {
+			c.awaits = queue.Latest(c.awaits, c.unmetSince.Add(startPatience))
 			continue
 		}
 		n := 0
@@ -93,19 +90,31 @@ func (m *Machine) addHolder(lacking []*caller) {
 			}
 		}
 		t := m.terms[c.Key]
-		n = min(n, t.widest(c.demand), m.spare(c, n))
+		n = min(n, t.widest(c.demand))
 		if m.now.Before(t.crampedUntil) {
 			n = min(n, 1)
 		}
+		n = min(n, m.spare(c, n))
 		if n == 0 || m.count((*Holder).waits) >= mostWaiting {
 			continue
 		}
 		c.awaits = queue.Latest(c.awaits, c.unmetSince.Add(startPatience))
-		if !submitting && (!served || m.after(c.unmetSince.Add(growAfter))) {
+		if !submitting && (!served || c.demand.known && m.after(c.unmetSince.Add(growAfter))) {
 			submitting = true
 			m.submit(c, t, n)
 		}
 	}
+}
+
+func (m *Machine) survey(c *caller) {
+	h := &Holder{
+		Name: m.NewName(), Key: c.Allocation, State: Submitting, Job: c.Allocation, Foreign: true, keepsSlots: c.NowhereElse,
+		Policy: c.Policy, Submitted: m.now, LastUsed: m.now, awaitedUntil: m.now.Add(startPatience),
+	}
+	m.Learn(h.Key, slurm.Site{}, "")
+	m.Holders = append(m.Holders, h)
+	c.awaits = h.awaitedUntil
+	m.act(Survey{h, c.id})
 }
 
 // spare is how many more of a caller's slots its caps allow. Idle holders that are no use to anyone make way.
@@ -122,19 +131,24 @@ func (m *Machine) spare(c *caller, wanted int) int {
 }
 
 func (m *Machine) spareWithout(c *caller, gone *Holder) int {
-	free := slurm.Amount{CPUs: c.Policy.CPUs, GPUs: c.Policy.GPUs}
+	return fit(m.unheld(c.Policy, gone), c.demand.billed(c.demand.Amount))
+}
+
+// unheld is what the caps leave, if one holder were gone.
+func (m *Machine) unheld(caps Policy, gone *Holder) slurm.Amount {
+	free := slurm.Amount{CPUs: caps.CPUs, GPUs: caps.GPUs}
 	for _, h := range m.Holders {
 		if h != gone && h.State != Ended && !h.Foreign {
-			free = plus(free, -1, h.Size)
+			free = plus(free, -1, h.For.billed(h.Size))
 		}
 	}
-	return fit(free, slurm.Amount{CPUs: c.demand.CPUs, GPUs: c.demand.GPUs})
+	return free
 }
 
 func (m *Machine) submit(c *caller, t *terms, n int) {
 	h := &Holder{
 		Name: m.NewName(), Key: c.Key, State: Submitting, Size: plus(slurm.Amount{}, n, c.demand.Amount),
-		Policy: c.Policy, For: c.demand, Submitted: m.now, LastUsed: m.now, awaitedUntil: m.now.Add(startPatience),
+		Policy: c.Policy, For: c.demand, tasks: n, Submitted: m.now, LastUsed: m.now, awaitedUntil: m.now.Add(startPatience),
 	}
 	if c.demand.time > 0 {
 		h.Limit = queue.WholeMinutes(c.Policy.Open + c.demand.time)
@@ -148,7 +162,7 @@ func (m *Machine) submit(c *caller, t *terms, n int) {
 			other.awaits = queue.Latest(other.awaits, h.awaitedUntil)
 		}
 	}
-	m.act(Submit{h, c.id, t.request(h)})
+	m.act(Submit{h, c.id, h.request()})
 }
 
 // answer tells each caller what has changed for it.
@@ -161,7 +175,7 @@ func (m *Machine) answer() {
 		}
 		c.told = new(outlook)
 		// A recipe makes thousands of calls, and is told once.
-		if t := m.terms[c.Key]; outlook.Prospect == slot.Never && outlook.Reason != "" && c.Allocation == "" {
+		if t := m.terms[c.Key]; outlook.Prospect == slot.Never && outlook.Reason != "" && !c.NowhereElse {
 			if t.told {
 				outlook.Reason = ""
 			}
@@ -184,12 +198,14 @@ func (m *Machine) outlook(c *caller) Outlook {
 		return Outlook{}
 	case refused != nil && (serving == nil || refused.CPUs == 0):
 		return Outlook{Prospect: refused.prospect, Reason: refused.reason, Forbidden: refused.forbidden}
-	case serving != nil && serving.Foreign && serving.State == Running && len(m.usable(c, m.rooms())) == 0:
+	case c.NowhereElse && serving != nil && serving.State == Running && len(m.usable(c, m.rooms())) == 0:
 		return Outlook{Prospect: slot.Never, Reason: neverFits(serving, c.demand)}
-	case c.Allocation != "":
+	case c.NowhereElse:
 		return Outlook{Reason: fmt.Sprintf("a step is slow to start; still waiting (squeue -s -j %s shows what else is using the allocation)", c.Allocation)}
 	case !m.after(c.awaits):
 		return Outlook{}
+	case serving == nil && fit(slurm.Amount{CPUs: c.Policy.CPUs, GPUs: c.Policy.GPUs}, c.demand.billed(c.demand.Amount)) == 0:
+		return Outlook{Prospect: slot.Never, Reason: "a job here gets " + describe(c.demand.billed(c.demand.Amount)) + ", which is more than --hold-cpus and --hold-gpus allow"}
 	case serving == nil || serving.waits() && c.coming+c.has == 0:
 		return Outlook{Prospect: slot.Never}
 	}

@@ -19,7 +19,7 @@ func newMachine() *Machine {
 
 func wishFor(slots, gpus int) Wish {
 	return Wish{
-		Need: slot.Need{Request: queue.Resources{Threads: 1, GPUs: gpus}, Slots: slots}, Turn: 1, Key: "a", CPUs: 1,
+		Need: slot.Need{Request: queue.Resources{Threads: 1, GPUs: gpus}, Slots: slots}, Turn: 1, Key: "a", Ask: askFor(queue.Resources{Threads: 1, GPUs: gpus}),
 		Policy: Policy{Idle: time.Minute, CPUs: 32, GPUs: 2, Open: time.Hour},
 	}
 }
@@ -96,5 +96,26 @@ func TestAHolderWithNoRoomGivesWayToHoldersOfOneTask(t *testing.T) {
 	m.Decide()
 	if h.State != Ended || len(m.Holders) != 1 || m.Holders[0].Size.CPUs != 1 {
 		t.Errorf("the wide holder is %s, and the others are %+v", h.State, m.Holders)
+	}
+}
+
+func TestOnlyTheSitesRefusalForbidsSteps(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		fail      func(*Machine)
+		forbidden bool
+	}{
+		"a refusal":     {func(m *Machine) { m.Exited(m.slots[0], slurm.StepsForbidden, "no") }, true},
+		"a shortage":    {func(m *Machine) { m.Exited(m.slots[0], slurm.Shortage, "no") }, false},
+		"a slow answer": {func(m *Machine) { m.At(dawn.Add(openPatience)) }, false},
+	} {
+		m, h := queued()
+		m.Started(h, slurm.Allocation{Shares: []slurm.Node{{Name: "n1", Amount: h.Size}}})
+		m.Decide()
+		c.fail(m)
+		m.Decide()
+		if got := m.callers[0].told.Forbidden; got != c.forbidden {
+			t.Errorf("after %s, forbidden is %t", name, got)
+		}
 	}
 }

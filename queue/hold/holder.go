@@ -35,6 +35,8 @@ type Holder struct {
 	Job   string
 	// Foreign says that it is the user's own, which we neither submit nor end.
 	Foreign bool
+	// keepsSlots says that its last user had --backend step, which leaves them open for as long as it says.
+	keepsSlots bool
 	// Size is what was asked for until it runs, and then what was given, which Rooms has by node.
 	Size  slurm.Amount
 	Rooms []slurm.Node
@@ -43,16 +45,20 @@ type Holder struct {
 	Capped bool
 	Policy Policy
 
-	// For is the demand that it was sized for.
+	// These are of the allocation, once it runs. Only one of ours has otherGres, all of which its one slot gets.
+	defaults  slurm.Defaults
+	otherGres string
+	oneThread bool
+
+	// For is the demand that it was sized for, so many tasks over.
 	For                          demand
+	tasks                        int
 	Submitted, Started, LastUsed time.Time
 	// awaitedUntil is how long tasks wait for it to start, and firstInLine since when only room has been lacking.
 	awaitedUntil, firstInLine time.Time
 	// steps counts the slots that it has ever had, and lastOpened is when one last came up.
 	steps      int
 	lastOpened time.Time
-	// full says that Slurm will start no more steps in it, though there seems to be room.
-	full bool
 	// urgent says that it must go at once, and not at its own next look.
 	urgent bool
 }
@@ -92,9 +98,21 @@ func (h *Holder) proven() bool { return !h.lastOpened.IsZero() }
 
 // serves reports whether a holder could take a task, now or once it runs.
 func (h *Holder) serves(d demand, now time.Time) bool {
+	switch {
+	case h.State != Running && !h.waits():
+		return false
+	case h.Foreign: // its time does not matter, since the call ends with it wherever its tasks are
+		return h.Job == d.allocation && (d.nowhereElse || h.waits() ||
+			slices.ContainsFunc(h.Rooms, func(room slurm.Node) bool { return fit(room.Amount, d.in(h, room.Amount)) > 0 }))
+	case h.Key != d.key || !h.lasts(d.time, now):
+		return false
+	case !d.known: // only the one that is to measure it
+		return h.waits() && h.For.ask == d.ask
+	case h.otherGres != "":
+		return h.Size == d.Amount
+	}
 	// A step with no limit of its own would take all of a holder's memory.
-	return h.Key == d.key && (h.State == Running || h.waits()) &&
-		(h.Foreign || h.lasts(d.time, now) && fit(h.Size, d.in(h.Size)) > 0 && (d.Memory > 0 || h.For.Memory == 0))
+	return fit(h.Size, d.in(h, h.Size)) > 0 && (d.Memory > 0 || h.For.Memory == 0)
 }
 
 // lasts reports whether there is time left for a task with this limit. Where
@@ -121,6 +139,8 @@ const (
 	queuePatience = time.Minute
 	// betweenCalls keeps a holder's place in the queue from one of a recipe's calls to the next.
 	betweenCalls = 3 * time.Second
+	// ownSlotsIdle is how long held calls keep slots in the user's own job, where a script's srun would wait for them.
+	ownSlotsIdle = time.Second
 )
 
 // age moves a holder on as time passes.
@@ -130,6 +150,14 @@ func (m *Machine) age(h *Holder) {
 	}
 	if m.inUse(h) || m.isWanted(h) {
 		h.LastUsed = m.now
+		return
+	}
+	if h.Foreign && !h.keepsSlots && m.after(h.LastUsed.Add(ownSlotsIdle)) {
+		for _, s := range m.slotsOf(h) {
+			m.close(s)
+		}
+	}
+	if h.Foreign && slices.ContainsFunc(m.callers, func(c *caller) bool { return c.demand.allocation == h.Job }) {
 		return
 	}
 	cameTooLate := h.steps == 0 && len(m.callers) == 0 && m.after(m.nextCallBy)
@@ -155,7 +183,7 @@ func (m *Machine) Observed(h *Holder, record *slurm.Record) {
 		m.countLoss(h, "held allocations end as soon as they start")
 	case record.Outlook() == slurm.Never && record.Topic() != slurm.AboutAccount:
 		m.shrink(h, record.Topic(), record.Reason)
-	case record.Status().LacksRoom && record.Reason != "Priority" && !strings.Contains(record.Reason, "Jobs") && fit(h.Size, h.For.Amount) > 1:
+	case record.Status().LacksRoom && record.Reason != "Priority" && !strings.Contains(record.Reason, "Jobs") && h.tasks > 1:
 		m.awaitRoom(h)
 	case record.Outlook() > slurm.Ordinary || record.Start.After(h.awaitedUntil):
 		h.awaitedUntil, h.firstInLine = m.now, time.Time{}

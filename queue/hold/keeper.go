@@ -24,9 +24,10 @@ type keeper struct {
 	Machine
 	stem, recipeDir string
 
-	// site is nil until we have asked, and learning says that we are.
-	site     *slurm.Site
-	learning bool
+	// site is nil until we have asked.
+	site *slurm.Site
+	// learning has the keys that we are asking about, and atHome those that the user's own job satisfies.
+	learning, atHome map[string]bool
 
 	peers map[int]*peer
 	jobs  map[*Holder]*job
@@ -71,6 +72,7 @@ func Keep(stem, recipeDir string) {
 	}
 	k := &keeper{
 		Machine: Machine{NewName: newName}, stem: stem, recipeDir: recipeDir, posted: make(chan func(), 256),
+		learning: map[string]bool{}, atHome: map[string]bool{},
 		peers: map[int]*peer{}, jobs: map[*Holder]*job{}, steps: map[*Slot]*step{}, lingerUntil: time.Now().Add(time.Second),
 	}
 	signals := make(chan os.Signal, 1)
@@ -181,38 +183,52 @@ func (k *keeper) hear(p *peer, r request) {
 	}
 }
 
-// passOnWish gives the machine a call's latest wish, once we know the site.
+// passOnWish gives the machine a call's latest wish, once we know the terms of its key.
 func (k *keeper) passOnWish(p *peer) {
-	site := k.site
-	if p.wish.Allocation != "" {
-		site = &slurm.Site{Config: slurm.Config{Propagated: "ALL"}}
-	} else if site == nil {
-		k.learnSite(p.slurm)
+	wish := *p.wish
+	switch {
+	case wish.NowhereElse:
+		k.Learn(wish.Key, slurm.Site{}, "")
+	case k.terms[wish.Key] == nil:
+		k.learn(p)
 		return
+	case !k.atHome[wish.Key]:
+		wish.Allocation = ""
 	}
-	k.Learn(p.wish.Key, *site, p.plan.Flags.Value("partition"))
-	k.Wished(p.id, *p.wish)
-	if t := k.terms[p.wish.Key]; t.told || len(t.refusals) > 0 {
-		k.lingerUntil = time.Now().Add(p.wish.Policy.Idle)
+	k.Wished(p.id, wish)
+	if t := k.terms[wish.Key]; t.told || len(t.refusals) > 0 {
+		k.lingerUntil = time.Now().Add(wish.Policy.Idle)
 	}
 }
 
-// learnSite asks once for all the calls that start together, and they then get one holder.
-func (k *keeper) learnSite(client *slurm.Client) {
-	if k.learning {
+// learn asks once for all the calls that start together, and they then get one holder.
+func (k *keeper) learn(p *peer) {
+	client, plan, key, inside, site := p.slurm, p.plan, p.wish.Key, p.wish.Allocation, k.site
+	if k.learning[key] {
 		return
 	}
-	k.learning = true
+	k.learning[key] = true
 	k.do(func(ctx context.Context) func() {
-		site, err := client.Site(ctx, "")
+		var err error
+		if site == nil {
+			site = new(slurm.Site)
+			*site, err = client.Site(ctx, "")
+		}
+		atHome := false
+		if inside != "" && err == nil {
+			var own slurm.Allocation
+			own, err = client.Allocation(ctx, inside)
+			atHome = len(own.Shares) > 0 && own.Status().Phase == queue.Active && client.Satisfies(ctx, own, plan)
+		}
 		return func() {
-			k.learning = false
+			delete(k.learning, key)
 			if err == nil {
-				k.site = &site
+				k.site, k.atHome[key] = site, atHome
+				k.Learn(key, *site, plan.Flags.Value("partition"))
 			}
 			for _, p := range k.peers {
 				switch {
-				case p.wish == nil || p.wish.Allocation != "":
+				case p.wish == nil || p.wish.Key != key:
 				case err == nil:
 					k.passOnWish(p)
 				default:
@@ -244,7 +260,7 @@ func (k *keeper) decide() time.Time {
 		case Tell:
 			p := k.peers[action.Caller]
 			send(p.wire, reply{Outlook: &action.Outlook})
-			if action.Prospect == slot.Never && action.Reason != "" && p.wish.Allocation == "" {
+			if action.Prospect == slot.Never && action.Reason != "" && !p.wish.NowhereElse {
 				k.lingerUntil = time.Now().Add(p.wish.Policy.Idle)
 			}
 		}
@@ -278,7 +294,13 @@ func (k *keeper) lend(l Lend) {
 	s.grace = p.Grace
 	lent := &offer{
 		Slot: l.Slot.ID, Pipes: s.pipes, Job: h.Job, Step: s.id, Node: l.Slot.Node, Size: l.Slot.Size,
-		Request: l.Request, Limit: l.Limit, Limits: k.terms[h.Key].site.Config,
+		Request: l.Request, Limit: l.Limit, Limits: slurm.Config{Propagated: "ALL"},
+	}
+	if !p.wish.NowhereElse {
+		lent.Limits = k.site.Config
+	}
+	if j := k.jobs[h]; p.UsesJobID && !j.warned {
+		lent.Warn, j.warned = true, true
 	}
 	if !h.Foreign {
 		lent.Holder = h.Name

@@ -17,6 +17,8 @@ type job struct {
 	slurm    *slurm.Client
 	queueDir string
 	stop     context.CancelFunc
+	// warned says that a call has been told that tasks share its id.
+	warned bool
 }
 
 func (k *keeper) place(h *Holder) place { return placeOf(k.recipeDir, h.Name) }

@@ -2,6 +2,7 @@ package hold
 
 import (
 	"bufio"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -39,33 +40,32 @@ func openPipe(path string, ours int) (theirs, our *os.File, err error) {
 	defer both.Close()
 	fd, errTheirs := syscall.Open(path, os.O_WRONLY^ours|syscall.O_CLOEXEC, 0)
 	our, errOurs := os.OpenFile(path, ours|syscall.O_NONBLOCK, 0)
-	return os.NewFile(uintptr(fd), path), our, errors.Join(errTheirs, errOurs)
+	return os.NewFile(uintptr(fd), path), our, cmp.Or(errTheirs, errOurs)
 }
 
 func (k *keeper) open(s *Slot, p *peer) {
 	h := s.Holder
 	st := &step{pipes: fmt.Sprintf("%s.slot.%d.%d", k.stem, os.Getpid(), s.ID)}
 	k.steps[s] = st
-	order := slurm.StepOrder{Job: h.Job, Name: stepName, Amount: s.Size, Overlap: p.Overlap}
+	order := slurm.StepOrder{Job: h.Job, Name: stepName, Amount: s.Size, Gres: s.Gres, OneThread: h.oneThread, Overlap: p.Overlap}
 	holderDir := string(k.place(h))
 	if h.Foreign { // Slurm would oversubscribe the first node of an uneven allocation
 		order.Node, holderDir = s.Node, ""
 	}
-	if s.Size.GPUs > 0 {
-		order.Gres = p.plan.Flags.Gres()
-	}
 	stdin, orders, errIn := openPipe(st.pipes+".in", os.O_WRONLY)
 	stderr, replies, errOut := openPipe(st.pipes+".out", os.O_RDONLY)
-	err := errors.Join(errIn, errOut)
+	err := cmp.Or(errIn, errOut)
 	if st.orders = orders; err == nil {
 		st.srun, err = p.slurm.Srun(order, p.Programs.SlotCommand(holderDir, p.wish.Policy.Idle), stdin, stderr)
 	}
 	_ = stdin.Close()
 	client := p.slurm
 	k.do(func(ctx context.Context) func() {
-		failure, said := slurm.StepsForbidden, fmt.Sprint(err)
+		failure, said := slurm.Shortage, fmt.Sprint(err)
 		if err == nil {
 			failure, said = k.follow(ctx, s, st, client, stderr, replies)
+		} else if errors.Is(err, exec.ErrNotFound) { // the site keeps srun from this host
+			failure = slurm.StepsForbidden
 		}
 		_, _, _ = orders.Close(), stderr.Close(), replies.Close()
 		_, _ = os.Remove(st.pipes+".in"), os.Remove(st.pipes+".out")

@@ -23,6 +23,8 @@ type Machine struct {
 	lastID  int
 	// nextCallBy is until when a recipe's next call is expected, after the last has left.
 	nextCallBy time.Time
+	// shunOwnUntil is until when held calls pass over the user's own job, because a step has failed there.
+	shunOwnUntil time.Time
 
 	now, due time.Time
 	actions  []Action
@@ -34,7 +36,10 @@ type Slot struct {
 	Holder *Holder
 	Node   string
 	Size   slurm.Amount
+	Gres   string
 
+	// key is that of the call for which it was opened.
+	key      string
 	state    slotState
 	since    time.Time
 	borrower *caller
@@ -54,13 +59,13 @@ const (
 type Wish struct {
 	slot.Need
 	// Turn rises whenever the request changes, so that an answer to an earlier one can be told.
-	Turn int
-	Key  string
-	// CPUs is all that a batch job would get for the request.
-	CPUs   int
+	Turn   int
+	Key    string
+	Ask    slurm.Ask
 	Policy Policy
-	// Allocation is the user's own job, if that is where the slots are to be.
-	Allocation string
+	// Allocation is the user's own job, which is the first holder. With NowhereElse it is the only one.
+	Allocation  string
+	NowhereElse bool
 }
 
 // Outlook is a keeper's word on a Wish.
@@ -239,6 +244,9 @@ func (m *Machine) Refused(h *Holder, failure *slurm.Error) {
 		m.failForeign(h, slurm.Unreachable(failure), failure.Text)
 	case failure.Kind == slurm.Permanent:
 		m.shrink(h, failure.Topic, failure.Text)
+	case slurm.Unreachable(failure):
+		m.enter(h, Ended)
+		m.countLoss(h, "cannot hold an allocation just now ("+failure.Text+")")
 	default:
 		m.enter(h, Ended)
 		m.refuse(h.For, "cannot hold an allocation just now ("+failure.Text+")")
@@ -246,10 +254,12 @@ func (m *Machine) Refused(h *Holder, failure *slurm.Error) {
 }
 
 func (m *Machine) failForeign(h *Holder, away bool, said string) {
-	r := &refusal{prospect: slot.Never, until: m.now.Add(2 * time.Second),
+	r := &refusal{prospect: slot.Never, until: m.now.Add(leastPause),
 		reason: fmt.Sprintf("cannot run steps in job %s: %s; --backend slurm submits jobs of their own", h.Job, said)}
+	m.shunOwnUntil = m.now.Add(remembered)
 	if away {
 		r.prospect, r.reason = slot.Away, "cannot reach Slurm's controller ("+said+")"
+		m.shunOwnUntil = r.until
 	}
 	m.terms[h.Key].refusals = append(m.terms[h.Key].refusals, r)
 }
@@ -259,8 +269,9 @@ func (m *Machine) Started(h *Holder, allocation slurm.Allocation) {
 	if !h.waits() {
 		return
 	}
-	asked := h.Size
+	expected := h.Size
 	h.Rooms, h.Size = allocation.Shares, slurm.Amount{}
+	h.defaults, h.oneThread = allocation.Defaults, allocation.OneThread
 	for _, room := range h.Rooms {
 		h.Size = plus(h.Size, 1, room.Amount)
 	}
@@ -272,14 +283,8 @@ func (m *Machine) Started(h *Holder, allocation slurm.Allocation) {
 		h.Limit, h.Capped = granted, true
 	}
 	h.Started = m.now.Add(-allocation.RunTime)
-	t := m.terms[h.Key]
-	t.queueTime = m.now.Sub(h.Submitted)
-	if h.For.asked.Memory == 0 && h.Size.Memory < asked.Memory && h.Size.CPUs > 0 { // the default is not what the site showed
-		t.memory = slurm.DefaultMemory{PerCPU: h.Size.Memory / queue.MiB / queue.Size(h.Size.CPUs) * queue.MiB}
-	} else if !h.serves(h.For, m.now) {
-		m.enter(h, Ended)
-		m.refuse(h.For, "a held allocation got only "+describe(h.Size))
-	}
+	m.terms[h.Key].queueTime = m.now.Sub(h.Submitted)
+	m.check(h, expected, allocation)
 }
 
 // Lost says that a holder has ended, or is of no more use.
@@ -288,12 +293,11 @@ func (m *Machine) Lost(h *Holder) {
 		m.Observed(h, nil)
 		return
 	}
-	h.urgent = true
-	m.enter(h, Draining)
-	if !h.proven() && h.steps > 0 && !h.full {
-		h.full = true
+	if h.State == Running && !h.proven() && h.steps > 0 {
 		m.countLoss(h, "steps do not start in held allocations")
 	}
+	h.urgent = true
+	m.enter(h, Draining)
 }
 
 // Release ends a holder unless a call is using it, and reports whether it did.
@@ -318,15 +322,22 @@ func (m *Machine) Exited(s *Slot, failure slurm.StepFailure, said string) {
 	m.slots = slices.DeleteFunc(m.slots, func(other *Slot) bool { return other == s })
 	switch h := s.Holder; {
 	case s.state != opening:
+	case failure == slurm.Shortage:
+		m.pause(s.key, "cannot start a step just now ("+said+")")
 	case h.Foreign:
 		m.failForeign(h, failure == slurm.ControllerAway, said)
 	case failure == slurm.ControllerAway:
-		m.terms[h.Key].refusals = append(m.terms[h.Key].refusals, &refusal{prospect: slot.Away, until: m.now.Add(startPatience)})
+		m.pause(s.key, "cannot reach Slurm's controller ("+said+")")
 	case failure == slurm.StepsForbidden && !h.proven():
 		m.forbid(h, said)
 	default:
 		m.Lost(h)
 	}
+}
+
+// pause has the calls of a key make do with the slots that are open, while trouble passes.
+func (m *Machine) pause(key, reason string) {
+	m.terms[key].refusals = append(m.terms[key].refusals, &refusal{prospect: slot.Away, reason: reason, until: m.now.Add(leastPause)})
 }
 
 // forbid tells the callers that the site does not allow steps. They keep that in mind for later calls.
@@ -353,6 +364,9 @@ func (m *Machine) Decide() ([]Action, time.Time) {
 	m.due = time.Time{}
 	for _, c := range m.callers {
 		c.demand = m.terms[c.Key].demand(c.Wish)
+		if !c.NowhereElse && !m.after(m.shunOwnUntil) {
+			c.demand.allocation = ""
+		}
 	}
 	for _, h := range m.Holders {
 		m.age(h)

@@ -1,11 +1,9 @@
 package hold
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -27,7 +25,7 @@ type Options struct {
 	Runner runner.Spec
 	Slurm  *slurm.Client
 	Policy Policy
-	// Allocation is the user's own job, if that is where the slots are to be.
+	// Allocation is the user's own job, if that is where all the slots are to be.
 	Allocation string
 }
 
@@ -36,7 +34,11 @@ type Pool struct {
 	Options
 	recipeDir string
 	overlap   bool
-	line      *line
+	// inside is the job that the call was made in, if slots may be there.
+	inside string
+	// sharedJobID is a warning for the first call that uses a holder.
+	sharedJobID string
+	line        *line
 	// connections counts those that we have made. A keeper may be killed, or be exiting as we call.
 	connections int
 	// broken is why there will be no slots at all.
@@ -61,30 +63,32 @@ type line struct {
 func New(options Options) *Pool {
 	// The ids of the batch script and of salloc's shell are at the top of the range.
 	step, notStep := strconv.ParseUint(slurm.Getenv(options.Slurm.Env, "SLURM_STEP_ID"), 10, 32)
-	return &Pool{
-		Options: options, recipeDir: folder.Real(options.Call.Job.Dir), callers: map[callerKey]*callerOnce{},
-		overlap: options.Allocation != "" && notStep == nil && step < 0xfffffff0,
+	inStep := notStep == nil && step < 0xfffffff0
+	p := &Pool{Options: options, recipeDir: folder.Real(options.Call.Job.Dir), callers: map[callerKey]*callerOnce{}}
+	if options.Allocation != "" {
+		p.inside, p.overlap = options.Allocation, inStep
+		return p
 	}
-}
-
-// cpusPerTask counts all that a batch job would get.
-func cpusPerTask(plan slurm.Plan, request queue.Resources) int {
-	return max(request.Threads, 1) * max(plan.Flags.Count("ntasks"), plan.Flags.Count("ntasks-per-node"))
+	if !inStep { // a step has the CPUs already, and may be one of many in its job
+		p.inside = slurm.Getenv(options.Slurm.Env, "SLURM_JOB_ID")
+	}
+	p.sharedJobID = backend.SharedJobID(options.Call.Job)
+	return p
 }
 
 // Unholdable says why tasks must go to sbatch, or returns "" if a holder may serve them.
-func Unholdable(job *queue.Job, plan slurm.Plan, request queue.Resources, policy Policy) string {
-	flag, special := plan.JobOnly()
+func Unholdable(job *queue.Job, plan slurm.Plan, request queue.Resources, policy Policy, env []string) string {
+	flag, ask := plan.BeyondAHolder(env), plan.Ask(request, env)
 	switch {
-	case request.GPUs > 0 && policy.GPUs == 0:
+	case ask.GPUs > 0 && policy.GPUs == 0:
 		return "it asks for GPUs"
-	case request.GPUs > policy.GPUs:
+	case ask.GPUs > policy.GPUs:
 		return "it asks for more GPUs than --hold-gpus"
 	case job.Continue > 0 || job.Warn.Signal != "":
 		return "--continue and --warn need a job of their own"
-	case special:
+	case flag != "":
 		return flag + " needs a job of its own"
-	case cpusPerTask(plan, request) > policy.CPUs:
+	case ask.CPUs > policy.CPUs && slurm.Getenv(env, "SLURM_JOB_ID") == "":
 		return "it asks for more CPUs than --hold-cpus"
 	case request.Avoid != "":
 		return "it must avoid a node"
@@ -96,10 +100,13 @@ func Unholdable(job *queue.Job, plan slurm.Plan, request queue.Resources, policy
 
 // cannotStep says why tasks cannot run in the user's own allocation, or returns "".
 func (p *Pool) cannotStep(plan slurm.Plan, request queue.Resources) string {
+	flag, ask := plan.BeyondAStep(p.Slurm.Env), plan.Ask(request, p.Slurm.Env)
 	switch {
 	case plan.Flags.Count("nodes") > 1:
 		return "a task with several nodes cannot run as a step; use --backend slurm for it"
-	case p.overlap && request.GPUs > 0:
+	case flag != "":
+		return "a step cannot honour " + flag + "; leave that out, or use --backend slurm"
+	case p.overlap && ask.Gres != "":
 		return "from inside a step, such as srun --pty's, Slurm would give every task the same GPU; call kaldiq from salloc or sbatch"
 	}
 	return ""
@@ -110,14 +117,7 @@ func (p *Pool) key(plan slurm.Plan) string {
 	if p.Allocation != "" {
 		return p.Allocation
 	}
-	words := plan.Shared()
-	for _, pair := range p.Slurm.Env {
-		if strings.HasPrefix(pair, "SBATCH_") || strings.HasPrefix(pair, "SLURM_ACCOUNT=") {
-			words = append(words, pair)
-		}
-	}
-	slices.Sort(words[len(plan.Shared()):])
-	return private.Key(words...)
+	return private.Key(plan.Shared(p.Slurm.Env)...)
 }
 
 const (
@@ -131,19 +131,24 @@ const (
 // Supply implements slot.Pool.
 func (p *Pool) Supply(need slot.Need) slot.Supply {
 	wish, message := p.wish, request{}
-	wish.Need, wish.Policy, wish.Allocation = need, p.Policy, p.Allocation
+	wish.Need, wish.Policy = need, p.Policy
+	wish.Allocation, wish.NowhereElse = p.inside, p.Allocation != ""
 	if need.Slots == 0 && wish.Turn > 0 {
 		wish.Request = p.wish.Request
 	} else if need.Request != p.wish.Request || wish.Turn == 0 {
 		plan := p.Call.Plan(need.Request)
-		wish.Turn, wish.Key, wish.CPUs, message.Plan = wish.Turn+1, p.key(plan), cpusPerTask(plan, need.Request), &plan
-		p.unholdable = Unholdable(p.Call.Job, plan, need.Request, p.Policy)
+		wish.Turn++
+		wish.Key, wish.Ask, message.Plan = p.key(plan), plan.Ask(need.Request, p.Slurm.Env), &plan
+		p.unholdable = Unholdable(p.Call.Job, plan, need.Request, p.Policy, p.Slurm.Env)
 		if p.Allocation != "" {
 			p.unholdable = p.cannotStep(plan, need.Request)
 		}
 		p.outlook, p.asked = nil, time.Now()
 	}
-	wish.Slots = min(wish.Slots, mostSlots, cmp.Or(p.Policy.CPUs, mostSlots)+1)
+	wish.Slots = min(wish.Slots, mostSlots)
+	if p.inside == "" {
+		wish.Slots = min(wish.Slots, p.Policy.CPUs+1)
+	}
 	if p.unholdable != "" || p.broken != nil {
 		wish.Slots = 0
 	}
@@ -204,7 +209,7 @@ func (p *Pool) connect(orStart bool) *hello {
 	go p.listen(p.line)
 	options := p.Slurm.Options
 	options.Env = unmarked(options.Env)
-	return &hello{Programs: p.Runner.Programs, Slurm: options, QueueDir: p.Call.Job.QueueDir, Overlap: p.overlap, Grace: p.Call.Job.OwnGrace()}
+	return &hello{Programs: p.Runner.Programs, Slurm: options, QueueDir: p.Call.Job.QueueDir, Overlap: p.overlap, Grace: p.Call.Job.OwnGrace(), UsesJobID: p.sharedJobID != ""}
 }
 
 func (p *Pool) listen(l *line) {
@@ -227,6 +232,9 @@ func (p *Pool) hear(l *line, r reply) {
 	case r.Uses != nil:
 		p.Call.Record(journal.Record{Holder: r.Uses})
 	case r.Offer != nil:
+		if r.Offer.Warn {
+			p.Call.Notice(backend.AboutJobID, p.sharedJobID)
+		}
 		p.offers = append(p.offers, &borrowed{pool: p, line: l, offer: *r.Offer, caller: p.callerFor(r.Offer)})
 	case r.Outlook != nil && r.Outlook.Forbidden:
 		rememberForbidden(p.recipeDir)

@@ -2,6 +2,7 @@ package hold
 
 import (
 	"cmp"
+	"math"
 	"slices"
 	"strings"
 	"time"
@@ -15,8 +16,6 @@ import (
 const (
 	// mostOpening keeps a wide call from flooding the controller. Its tasks go to whichever slots are ready.
 	mostOpening = 8
-	// stepsSpare leaves a few of MaxStepCount unused, such as for someone's own srun.
-	stepsSpare = 2
 	// openPatience is for a step whose node cannot connect back to this host.
 	openPatience = 30 * time.Second
 )
@@ -79,14 +78,17 @@ func (m *Machine) share() {
 // usable lists the rooms that could have one of a caller's slots, the best first.
 func (m *Machine) usable(c *caller, rooms []*room) []*room {
 	rooms = slices.DeleteFunc(slices.Clone(rooms), func(r *room) bool {
-		return !r.holder.serves(c.demand, m.now) || fit(r.Amount, c.demand.in(r.Amount)) == 0 || slices.Contains(strings.Split(c.Request.Avoid, ","), r.Name)
+		return !r.holder.serves(c.demand, m.now) || fit(r.Amount, c.demand.in(r.holder, r.Amount)) == 0 || slices.Contains(strings.Split(c.Request.Avoid, ","), r.Name)
 	})
-	// Of our own holders the largest, so that the others fall idle and end. Of the user's nodes, the emptiest.
-	slices.SortStableFunc(rooms, func(a, b *room) int {
-		if a.holder.Foreign {
-			return cmp.Compare(fit(b.free, c.demand.in(b.Amount)), fit(a.free, c.demand.in(a.Amount)))
+	// First the emptiest of the user's own nodes. Of our holders the largest, so that the others fall idle and end.
+	rank := func(r *room) int {
+		if r.holder.Foreign {
+			return math.MaxInt16 + fit(r.free, c.demand.in(r.holder, r.Amount))
 		}
-		return cmp.Compare(b.CPUs, a.CPUs)
+		return r.CPUs
+	}
+	slices.SortStableFunc(rooms, func(a, b *room) int {
+		return cmp.Compare(rank(b), rank(a))
 	})
 	return rooms
 }
@@ -95,7 +97,9 @@ func (m *Machine) usable(c *caller, rooms []*room) []*room {
 func (m *Machine) serve(c *caller, rooms []*room) bool {
 	for _, state := range []slotState{idle, opening} {
 		for _, r := range rooms {
-			if i := slices.IndexFunc(r.slots, func(s *Slot) bool { return s.state == state && s.Size == c.demand.in(r.Amount) }); i >= 0 {
+			size := c.demand.in(r.holder, r.Amount)
+			gres := c.demand.gres(r.holder, size)
+			if i := slices.IndexFunc(r.slots, func(s *Slot) bool { return s.state == state && s.Size == size && s.Gres == gres }); i >= 0 {
 				m.give(c, r.slots[i])
 				r.slots = slices.Delete(r.slots, i, i+1)
 				return true
@@ -105,10 +109,9 @@ func (m *Machine) serve(c *caller, rooms []*room) bool {
 	if r := m.refusalOf(c.demand); r != nil && r.CPUs == 0 {
 		return false
 	}
-	rooms = slices.DeleteFunc(rooms, func(r *room) bool { return r.holder.full })
 	for _, mayClose := range []bool{false, true} {
 		for _, r := range rooms {
-			if size := c.demand.in(r.Amount); fit(r.free, size) > 0 || mayClose && m.makeRoom(r, size) {
+			if size := c.demand.in(r.holder, r.Amount); fit(r.free, size) > 0 || mayClose && m.makeRoom(r, size) {
 				m.open(c, r, size)
 				return true
 			}
@@ -127,11 +130,8 @@ func (m *Machine) give(c *caller, s *Slot) {
 	s.state, s.borrower, s.lentFor = lent, c, c.Request
 	c.has++
 	h.LastUsed, h.Policy.Idle = m.now, c.Policy.Idle
-	limit := c.demand.time
-	if h.Foreign {
-		limit = c.Request.Time
-	}
-	m.act(Lend{s, c.id, c.Request, queue.WholeMinutes(limit)})
+	h.keepsSlots = c.NowhereElse
+	m.act(Lend{s, c.id, c.Request, queue.WholeMinutes(c.demand.time)})
 }
 
 // makeRoom closes idle slots of other sizes, if that is enough.
@@ -153,6 +153,16 @@ func (m *Machine) makeRoom(r *room, size slurm.Amount) bool {
 // open starts a slot if it can now, and in any case keeps the room for it.
 func (m *Machine) open(c *caller, r *room, size slurm.Amount) {
 	h, starting := r.holder, 0
+	gres := c.demand.gres(h, size)
+	if h.Foreign && gres != "" { // only Slurm counts types and other GRES, and would keep the step waiting for an idle one's
+		r.slots = slices.DeleteFunc(r.slots, func(s *Slot) bool {
+			if s.Gres != "" {
+				m.close(s)
+				r.freeing = plus(r.freeing, 1, s.Size)
+			}
+			return s.Gres != ""
+		})
+	}
 	for _, s := range m.slots {
 		if s.state == opening {
 			starting++
@@ -160,14 +170,12 @@ func (m *Machine) open(c *caller, r *room, size slurm.Amount) {
 	}
 	if fit(r.free, size) > 0 && starting < mostOpening {
 		m.lastID++
-		s := &Slot{ID: m.lastID, Holder: h, Node: r.Name, Size: size, since: m.now}
+		s := &Slot{ID: m.lastID, Holder: h, Node: r.Name, Size: size, Gres: gres, key: c.Key, since: m.now}
 		m.slots = append(m.slots, s)
 		m.act(Open{s, c.id})
 		m.due = queue.Earliest(m.due, m.now.Add(openPatience))
 		c.awaits = queue.Latest(c.awaits, m.now.Add(startPatience))
 		h.steps++
-		most := m.terms[h.Key].site.MaxSteps
-		h.full = most > 0 && h.steps >= most-stepsSpare
 	}
 	r.free = plus(r.free, -1, size)
 	c.coming++
@@ -182,10 +190,6 @@ func (m *Machine) abandonSlowSlots() {
 			continue
 		}
 		m.close(s)
-		if h.proven() {
-			h.full = true
-		} else {
-			m.forbid(h, "one has not started in "+queue.Clock(openPatience))
-		}
+		m.Lost(h)
 	}
 }

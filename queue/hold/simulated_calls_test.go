@@ -1,11 +1,13 @@
 package hold
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
 	"kaldiq/queue"
 	"kaldiq/queue/backend/slot"
+	"kaldiq/queue/slurm"
 )
 
 // fakeCall does with its slots what slot.Backend does.
@@ -27,12 +29,22 @@ func (w *world) shape() Wish {
 		Threads: pick(w, 1, 1, 1, 2, 4), GPUs: pick(w, 0, 0, 0, 1),
 		Memory: pick(w, 0, 0, 100*queue.MiB, 3*queue.GiB), Time: pick(w, 0, 0, time.Minute, 50*time.Minute),
 	}
-	return Wish{Need: slot.Need{Request: request}, Turn: 1, Key: pick(w, "a", "a", "a", "b"), CPUs: request.Threads, Policy: w.policy}
+	return Wish{Need: slot.Need{Request: request}, Turn: 1, Key: pick(w, "a", "a", "a", "b"), Ask: askFor(request), Policy: w.policy}
+}
+
+func askFor(request queue.Resources) slurm.Ask {
+	ask := slurm.Ask{CPUs: request.Threads, Memory: request.Memory, GPUs: request.GPUs}
+	if ask.GPUs > 0 {
+		ask.Gres = fmt.Sprint("gpu:", ask.GPUs)
+	}
+	return ask
 }
 
 func (w *world) addCall(id int, wish Wish, foreign bool) {
 	if foreign {
-		wish.Key, wish.Allocation = "7", "7"
+		wish.Key, wish.Allocation, wish.NowhereElse = "7", "7", true
+	} else if w.inJob && w.chance(0.8) {
+		wish.Allocation = "7"
 	}
 	c := &fakeCall{id: id, wish: wish, waiting: pick(w, 1, 1, 2, 4, 20), taskTime: pick(w, 20*time.Millisecond, time.Second, 10*time.Second)}
 	w.calls[id] = c
@@ -119,7 +131,7 @@ func (w *world) keepWatch(c *fakeCall) {
 		if c.gone {
 			return
 		}
-		if c.running == 0 && !c.spilled && c.outlook.Prospect == slot.Coming && c.wish.Allocation == "" {
+		if c.running == 0 && !c.spilled && c.outlook.Prospect == slot.Coming && !c.wish.NowhereElse {
 			w.require(w.clock.Sub(c.unanswered) < silence, "call %d is neither served nor told", c.id)
 		}
 		w.require(w.clock.Sub(dawn) < starvation, "call %d starves", c.id)
@@ -143,9 +155,9 @@ func (w *world) spill(c *fakeCall) {
 	if c.gone || c.running > 0 || c.spilled || c.outlook.Prospect != slot.Never && c.outlook.Prospect != slot.Away {
 		return
 	}
-	alone := w.alike && w.faults == 0 && c.wish.Allocation == "" && w.site.Partitions != nil && w.policy.Open > time.Hour && w.site.MaxSteps > 1000
+	alone := w.alike && w.faults == 0 && w.inflation == 1 && !c.wish.NowhereElse && w.site.Partitions != nil && w.policy.Open > time.Hour && w.maxSteps > 1000
 	w.require(!alone, "call %d is turned away, though Slurm does all that it is asked", c.id)
-	c.spilled, c.wish.Blocked = true, c.wish.Allocation == "" && w.goesWrong()
+	c.spilled, c.wish.Blocked = true, !c.wish.NowhereElse && w.goesWrong()
 	w.advance(c)
 	w.in(w.upTo(20*time.Second), func() {
 		c.waiting = 0
@@ -158,7 +170,12 @@ func (w *world) lend(l Lend) {
 	h, j, request := s.Holder, w.jobs[s.Holder], w.wishes[c.id].Request
 	w.require(st.ready && !st.closed && h.State == Running, "slot %d is lent, though it is not open", s.ID)
 	w.require(st.borrower == nil, "slot %d is lent twice", s.ID)
-	w.require(h.Key == c.wish.Key && s.Size.CPUs == request.Threads && s.Size.GPUs == request.GPUs && (s.Size.Memory == request.Memory || request.Memory == 0 || h.Size.Memory == 0),
+	want := w.grant(request)
+	if h.Foreign {
+		want = slurm.Amount{CPUs: request.Threads, Memory: request.Memory, GPUs: request.GPUs}
+	}
+	w.require(h.Key == c.wish.Key || h.Job == c.wish.Allocation, "slot %d is in another key's holder", s.ID)
+	w.require(s.Size.CPUs == want.CPUs && s.Size.GPUs == want.GPUs && (s.Size.Memory == want.Memory || want.Memory == 0 || h.Size.Memory == 0),
 		"slot %d has %v, for a task that asks for %+v", s.ID, s.Size, request)
 	w.require(j.limit == 0 || h.Capped || w.clock.Add(request.Time).Sub(j.started) <= j.limit, "slot %d is lent with too little time left", s.ID)
 	st.borrower = c

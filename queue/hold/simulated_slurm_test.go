@@ -26,10 +26,15 @@ type fakeStep struct {
 	borrower            *fakeCall
 }
 
+// grant is what a job gets.
+func (w *world) grant(request queue.Resources) slurm.Amount {
+	request.Threads *= w.inflation
+	return slurm.Amount{CPUs: request.Threads, GPUs: request.GPUs, Memory: cmp.Or(request.TotalMemory(), w.site.Memory.PerCPU*queue.Size(request.Threads))}
+}
+
 func (w *world) submit(s Submit) {
-	h, request := s.Holder, s.Request
-	j := &fakeJob{size: slurm.Amount{CPUs: request.Threads, GPUs: request.GPUs}, limit: request.Time}
-	j.size.Memory = cmp.Or(request.TotalMemory(), w.site.Memory.PerCPU*queue.Size(request.Threads))
+	h := s.Holder
+	j := &fakeJob{size: w.grant(s.Request), limit: s.Request.Time}
 	w.jobs[h] = j
 	w.checkNeed(h)
 	var refusal *slurm.Error
@@ -59,15 +64,15 @@ func (w *world) submit(s Submit) {
 func (w *world) checkNeed(h *Holder) {
 	wanted, room := 0, 0
 	for _, wish := range w.wishes {
-		wanted += wish.Slots * wish.CPUs
+		wanted += wish.Slots * wish.Ask.CPUs * w.inflation
 	}
 	w.require(h.Size.CPUs > 0 && h.Size.CPUs <= wanted, "%s has %d CPUs, and the calls want %d", h.Name, h.Size.CPUs, wanted)
 	for other := range w.jobs {
-		if other.serves(h.For, w.clock) && !other.full {
+		if other.serves(h.For, w.clock) && !other.Foreign {
 			room += fit(other.Size, h.For.Amount)
 		}
 	}
-	w.require(!w.alike || room <= w.mostWanted, "with %s there is room for %d tasks, and no more than %d have ever waited or run", h.Name, room, w.mostWanted)
+	w.require(!w.alike || w.inflation > 1 || room <= w.mostWanted, "with %s there is room for %d tasks, and no more than %d have ever waited or run", h.Name, room, w.mostWanted)
 }
 
 func (w *world) pend(h *Holder, j *fakeJob, start time.Time, reason string) {
@@ -141,14 +146,14 @@ func (w *world) openStep(s *Slot) {
 	}
 	w.require(free.CPUs >= 0 && free.Memory >= 0 && free.GPUs >= 0, "slot %d oversubscribes %s of %s: %v", s.ID, s.Node, h.Name, free)
 	j.steps++
-	w.require(h.Foreign || j.steps <= w.site.MaxSteps, "%s is past MaxStepCount", h.Name)
+	pastLimit := !h.Foreign && j.steps > w.maxSteps
 	w.in(w.upTo(200*time.Millisecond), func() {
 		switch {
 		case st.closed || st.dead:
-		case !j.runs:
+		case !j.runs || pastLimit:
 			w.killStep(s, slurm.AllocationOver)
 		case w.chance(w.faults / 3):
-			w.killStep(s, pick(w, slurm.StepsForbidden, slurm.ControllerAway, slurm.AllocationOver))
+			w.killStep(s, pick(w, slurm.StepsForbidden, slurm.Shortage, slurm.ControllerAway, slurm.AllocationOver))
 		case w.chance(w.faults/3) && !h.Foreign:
 			w.note("slot %d hangs", s.ID)
 		default:

@@ -47,11 +47,15 @@ type world struct {
 	Machine
 	random *rand.Rand
 	// faults is how likely each thing is to go wrong. With none, every task must get a slot.
-	faults float64
-	policy Policy
-	site   slurm.Site
+	faults   float64
+	policy   Policy
+	site     slurm.Site
+	maxSteps int
 	// alike says that all calls have one shape, so that how much they need is plain.
 	alike bool
+	// inflation is what a plugin multiplies each job's CPUs by, and inJob says that the calls are made in a job.
+	inflation int
+	inJob     bool
 
 	clock  time.Time
 	agenda []appointment
@@ -87,10 +91,12 @@ func newWorld(seed int, seen map[string]int) *world {
 	}
 	w.faults, w.alike = pick(w, 0, 0, 0.03, 0.2), w.chance(0.3)
 	w.policy = Policy{Idle: pick(w, time.Second, time.Minute), CPUs: pick(w, 4, 8, 32), GPUs: pick(w, 1, 2), Open: pick(w, 40*time.Second, 2*time.Hour)}
-	w.site = slurm.Site{Config: slurm.Config{MaxSteps: pick(w, 12, 40000, 40000), Memory: pick(w, slurm.DefaultMemory{}, slurm.DefaultMemory{PerCPU: 500 * queue.MiB})}}
+	w.maxSteps = pick(w, 12, 40000, 40000)
+	w.site = slurm.Site{Config: slurm.Config{Memory: pick(w, slurm.DefaultMemory{}, slurm.DefaultMemory{PerCPU: 500 * queue.MiB})}}
 	if w.chance(0.8) { // or else PrivateData hides it
 		w.site.Partitions = []slurm.Partition{{Default: true, MaxTime: pick(w, 0, 0, time.Hour), NodeCPUs: node.CPUs, NodeMemory: node.Memory, NodeGPUs: node.GPUs}}
 	}
+	w.inflation, w.inJob, w.site.RewritesJobs = pick(w, 1, 1, 1, 2), w.chance(0.25), w.chance(0.2)
 	foreign, shape := w.chance(0.25), w.shape()
 	if foreign {
 		w.site = slurm.Site{}
@@ -202,7 +208,7 @@ func (w *world) checkHolders() {
 	var held slurm.Amount
 	for h, j := range w.jobs {
 		if !h.Foreign && h.State != Ended {
-			held = plus(held, 1, j.size)
+			held = plus(held, 1, h.Size) // until it runs, nobody can know of more
 		}
 		if len(w.wishes) == 0 {
 			w.require(!j.queued || w.clock.Sub(w.lastLeft) < betweenCalls, "%s could start long after the last call has left", h.Name)

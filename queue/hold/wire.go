@@ -43,6 +43,8 @@ type hello struct {
 	QueueDir string
 	Overlap  bool
 	Grace    time.Duration
+	// UsesJobID says that its tasks may name something after their job.
+	UsesJobID bool
 }
 
 type giveBack struct {
@@ -76,6 +78,8 @@ type offer struct {
 	Request         queue.Resources
 	Limit           time.Duration
 	Limits          slurm.Config
+	// Warn says that this is the first call in the holder to use its id.
+	Warn bool
 }
 
 // wire is one connection, from either end.

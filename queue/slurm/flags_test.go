@@ -20,7 +20,7 @@ func TestParseFlags(t *testing.T) {
 		"--comment --wait -J -a":             "comment=--wait job-name=-a",
 		"--gres=gpu:1 --mem":                 "gres=gpu:1 mem=",
 		// Flags that only start like one that we know.
-		"--mem-bind=local --wait-all-nodes=1 --gres-flags=a --export-file=f --nodelist=n1 --cluster-constraint=a": "",
+		"--mem-bind=local --gres-flags=a --export-file=f --container=c --cluster-constraint=a": "",
 	} {
 		flags := flagsOf(line)
 		var known []string

@@ -1,7 +1,6 @@
 package slurm
 
 import (
-	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,8 +12,11 @@ import (
 	"kaldiq/queue"
 )
 
-// ourSource marks the flags that kaldiq adds.
-const ourSource = "kaldiq"
+// These mark the flags that kaldiq adds.
+const (
+	ourSource  = "kaldiq"
+	warnSource = "--warn"
+)
 
 // Plan is how a call's jobs are submitted.
 type Plan struct {
@@ -68,7 +70,7 @@ func (f Flags) withoutConflicts() Flags {
 
 // Warned returns the plan with Slurm's warning to the batch script, which passes it on.
 func (p Plan) Warned(w queue.Warning) Plan {
-	p.Flags = append(p.Flags.Without("signal"), newFlag("signal", fmt.Sprintf("B:%s@%d", w.Signal, w.Before/time.Second), "--warn"))
+	p.Flags = append(p.Flags.Without("signal"), newFlag("signal", fmt.Sprintf("B:%s@%d", w.Signal, w.Before/time.Second), warnSource))
 	return p
 }
 
@@ -100,47 +102,6 @@ func (p Plan) Clusters() []string {
 		return strings.Split(names, ",")
 	}
 	return nil
-}
-
-// sizeFlags are those in which the calls that share a holder may differ.
-var sizeFlags = slices.Concat([]string{"job-name", "time", "nodes", "ntasks", "ntasks-per-node"}, cpuFlags, memoryFlags, gpuFlags)
-
-// Shared returns what calls must have in common to share a holder.
-func (p Plan) Shared() []string {
-	gpuKind := strings.TrimRight(p.Flags.Gres(), ":0123456789")
-	if gres := p.Flags.Gres(); strings.Count(gres, ":") > 1 { // the digits of gpu:a100:2 matter
-		gpuKind = gres[:strings.LastIndexByte(gres, ':')]
-	}
-	return slices.Concat(p.Program, p.Flags.Without(sizeFlags...).Words(), []string{gpuKind})
-}
-
-// JobOnly names a flag that a step in a shared holder could not honour.
-func (p Plan) JobOnly() (name string, found bool) {
-	if flag, ok := p.Flags.Last("begin", "dependency", "exclusive", "hold", "licenses", "signal",
-		"mincpus", "cores-per-socket", "sockets-per-node", "threads-per-core", "extra-node-info", "hint", "tres-per-task", "deadline", "time-min"); ok {
-		return "--" + flag.Name, true
-	}
-	for _, name := range []string{"nodes", "ntasks", "ntasks-per-node"} {
-		if p.Flags.Count(name) > 1 {
-			return "--" + name, true
-		}
-	}
-	if flag, ok := p.Flags.Last(memoryFlags...); ok && p.Flags.Request().Memory == 0 { // all of a node's, or a value for sbatch to refuse
-		return "--" + flag.Name, true
-	}
-	if _, timeValid := ParseTime(cmp.Or(p.Flags.Value("time"), "1")); !timeValid {
-		return "--time", true
-	}
-	if gres := p.Flags.Value("gres"); gres != "" && gres != "none" && (!strings.HasPrefix(gres, "gpu") || strings.Contains(gres, ",")) {
-		return "--gres", true
-	}
-	return "--clusters", p.Clusters() != nil
-}
-
-// ForHolder returns the plan without the call's name. A holder's size is a Request like any other.
-func (p Plan) ForHolder() Plan {
-	p.Flags = p.Flags.Without("job-name")
-	return p
 }
 
 // Order is what one submission adds to the plan.

@@ -90,10 +90,13 @@ type Config struct {
 	MaxArraySize int
 	// MaxArrayTasks is the most elements in one array.
 	MaxArrayTasks int
-	MaxSteps      int
-	// WholeCores says that a job gets every thread of its cores.
+	// WholeCores says that a job gets every thread of its cores, and WholeNodes every core of its nodes.
 	WholeCores bool
+	WholeNodes bool
 	Memory     DefaultMemory
+	PerGPU     PerGPU
+	// RewritesJobs says that a plugin may change what a job asks for.
+	RewritesJobs bool
 	// Requeues says that a batch job runs again by itself after a node failure, and RequeueDelay how much later.
 	Requeues     bool
 	RequeueDelay time.Duration
@@ -142,6 +145,8 @@ func parseConfig(output string) (config Config, ok bool) {
 	size, err := strconv.Atoi(fields["MaxArraySize"])
 	config = Config{
 		Version: fields["SLURM_VERSION"], MaxArraySize: size, MaxArrayTasks: size, Memory: readDefaultMemory(fields),
+		PerGPU: readPerGPU(fields["JobDefaults"]), WholeNodes: fields["SelectType"] == "select/linear",
+		RewritesJobs: fields["JobSubmitPlugins"]+fields["CliFilterPlugins"] != "",
 	}
 	for item := range strings.SplitSeq(strings.ToUpper(fields["SelectTypeParameters"]), ",") {
 		unit := strings.TrimSuffix(item, "_MEMORY") // CR_CORE_DEFAULT_DIST_BLOCK is about something else
@@ -159,7 +164,6 @@ func parseConfig(output string) (config Config, ok bool) {
 			config.RequeueDelay = time.Duration(seconds) * time.Second
 		}
 	}
-	config.MaxSteps, _ = strconv.Atoi(fields["MaxStepCount"])
 	for item := range strings.SplitSeq(strings.ToLower(fields["SchedulerParameters"]), ",") {
 		if n, err := strconv.Atoi(strings.TrimPrefix(item, "max_array_tasks=")); err == nil {
 			config.MaxArrayTasks = min(n, size)
@@ -174,12 +178,16 @@ type Partition struct {
 	Default, Up          bool
 	DefaultTime, MaxTime time.Duration
 	Memory               DefaultMemory
+	PerGPU               PerGPU
+	WholeNodes           bool
 	QOS, PreemptMode     string
 	// Nodes is how many it has, and the other two how many a job may have.
 	Nodes, MinNodes, MaxNodes int
 	// These are the most that any one node has.
-	NodeCPUs, NodeGPUs, ThreadsPerCore int
-	NodeMemory                         queue.Size
+	NodeCPUs, NodeGPUs, CPUsPerCore int
+	NodeMemory                      queue.Size
+	// MixedCores says that some of its nodes have fewer CPUs to a core.
+	MixedCores bool
 }
 
 func (c *Client) partitions(ctx context.Context, cluster string) ([]Partition, error) {
@@ -187,8 +195,19 @@ func (c *Client) partitions(ctx context.Context, cluster string) ([]Partition, e
 	if err != nil {
 		return nil, err
 	}
-	nodes, err := c.query(ctx, cluster, "sinfo", "-h", "-a", "-e", "-o", "%R|%c|%m|%Z|%G")
+	nodes, err := c.query(ctx, cluster, "sinfo", "-h", "-a", "-e", "-o", nodeFormat)
 	return parsePartitions(settings, nodes), err
+}
+
+const nodeFormat = "%R|%c|%m|%z|%G"
+
+// cpusPerCore is that of a job's own nodes.
+func (c *Client) cpusPerCore(ctx context.Context, site Site, job Record) int {
+	if slices.ContainsFunc(site.Named(job.Partition), func(p Partition) bool { return p.MixedCores }) {
+		nodes, _ := c.query(ctx, "", "sinfo", "-h", "-a", "-e", "-n", job.Node, "-o", nodeFormat) // without it, they count as 1
+		site.Partitions = parsePartitions("PartitionName="+job.Partition, nodes)
+	}
+	return site.CPUsPerCore(job.Partition)
 }
 
 func parsePartitions(settings, nodes string) []Partition {
@@ -202,6 +221,7 @@ func parsePartitions(settings, nodes string) []Partition {
 		p.MinNodes, _ = strconv.Atoi(fields["MinNodes"])
 		p.MaxNodes, _ = strconv.Atoi(fields["MaxNodes"])
 		p.QOS, p.PreemptMode = strings.TrimPrefix(fields["QoS"], "N/A"), fields["PreemptMode"]
+		p.PerGPU, p.WholeNodes = readPerGPU(fields["JobDefaults"]), fields["OverSubscribe"] == "EXCLUSIVE" || fields["Exclusive"] == "NODE"
 		if p.Name != "" {
 			partitions = append(partitions, p)
 		}
@@ -212,12 +232,15 @@ func parsePartitions(settings, nodes string) []Partition {
 		if i < 0 || len(fields) < 5 {
 			continue
 		}
-		cpus, _ := strconv.Atoi(strings.TrimSuffix(fields[1], "+"))
+		cpus := number(fields[1])
 		memory, _ := queue.ParseSize(strings.TrimSuffix(fields[2], "+"))
-		threads, _ := strconv.Atoi(strings.TrimSuffix(fields[3], "+"))
+		sockets, rest, _ := strings.Cut(fields[3], ":")
+		cores, _, _ := strings.Cut(rest, ":")
+		perCore := cpus / cmp.Or(number(sockets)*number(cores), cpus, 1)
 		p := &partitions[i]
 		p.NodeCPUs, p.NodeMemory = max(p.NodeCPUs, cpus), max(p.NodeMemory, memory)
-		p.ThreadsPerCore, p.NodeGPUs = max(p.ThreadsPerCore, threads), max(p.NodeGPUs, CountGPUs(fields[4]))
+		p.MixedCores = p.MixedCores || p.CPUsPerCore > 0 && p.CPUsPerCore != perCore
+		p.CPUsPerCore, p.NodeGPUs = max(p.CPUsPerCore, perCore), max(p.NodeGPUs, CountGPUs(fields[4]))
 	}
 	return partitions
 }

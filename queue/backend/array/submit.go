@@ -27,6 +27,7 @@ const (
 
 // submitter is the state of submitting. There is one sbatch at a time.
 type submitter struct {
+	lookedForJobID bool
 	// abort ends the sbatch that is under way, if any.
 	abort   context.CancelFunc
 	failure error
@@ -96,7 +97,13 @@ func (b *Backend) submit(c *backend.Call) time.Time {
 	if room <= 0 || b.Waiting()+min(s.sizeLimit, s.wave, c.Job.Units(c.Staged().All)) > window {
 		return time.Time{}
 	}
-	a := s.next(c.Engine, c.Job, room)
+	a := s.next(c.Engine, c.Job, room, c.Plan(c.Staged().Request).Mails())
+	if !s.lookedForJobID && a.Pack != 1 && a.Tasks().Len() > 1 {
+		s.lookedForJobID = true
+		if warning := backend.SharedJobID(c.Job); warning != "" {
+			c.Notice(backend.AboutJobID, warning)
+		}
+	}
 	c.Record(journal.Record{Launch: a.record()})
 	b.arrays = append(b.arrays, a)
 	permit, script := b.Batch(a.permit())
@@ -124,14 +131,20 @@ func (b *Backend) submit(c *backend.Call) time.Time {
 	return time.Time{}
 }
 
+// mostMailingJobs is how many packs stand in for a pool: wide enough for long tasks, and few enough for short ones.
+const mostMailingJobs = 100
+
 // next launches the tasks that go first.
-func (s *submitter) next(state *engine.Engine, job *queue.Job, room int) *array {
+func (s *submitter) next(state *engine.Engine, job *queue.Job, room int, mails bool) *array {
 	staged, jobs := state.Staged(), min(s.sizeLimit, s.wave)
 	layout := engine.Layout{Pack: job.PackSize()}
 	tasks := jobs * layout.Pack
 	switch {
 	case staged.Request.Alone:
 		layout.Pack, tasks = 1, jobs
+	case job.Pack == queue.PackAuto && mails: // Slurm would report the jobs that a pool cancels
+		layout.Pack = (staged.Alike + mostMailingJobs - 1) / mostMailingJobs
+		tasks = jobs * layout.Pack
 	case job.Pack == queue.PackAuto && staged.Alike > 1:
 		// Each job does one task at least, so with as many jobs as tasks no client is needed to finish them.
 		layout.Pack, tasks, room = 0, staged.Alike, min(room, s.poolWidth)
@@ -194,9 +207,9 @@ func (a *array) order(job *queue.Job, token slurm.Token, stem string) slurm.Orde
 }
 
 // FirstOrder returns what a call starts by submitting.
-func FirstOrder(job *queue.Job, token slurm.Token, stem string) slurm.Order {
+func FirstOrder(job *queue.Job, plan slurm.Plan, token slurm.Token, stem string) slurm.Order {
 	s := newSubmitter()
-	return s.next(engine.New(job, time.Now()), job, cmp.Or(job.MaxRunning, queue.MaxTasks)).order(job, token, stem)
+	return s.next(engine.New(job, time.Now()), job, cmp.Or(job.MaxRunning, queue.MaxTasks), plan.Mails()).order(job, token, stem)
 }
 
 // widen gives an array the places that an earlier one no longer needs, or that its pool could use, and reports whether it did.
