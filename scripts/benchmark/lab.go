@@ -19,7 +19,7 @@ import (
 	"kaldiq/queue/slurm/slurmtest"
 )
 
-// patience is longer than the slowest peer needs for anything.
+// patience is longer than the slowest peer needs for most things.
 const patience = 15 * time.Minute
 
 // stockGathering is Slurm's default. The tests' clusters have each step read all of /proc every second.
@@ -42,7 +42,7 @@ type lab struct {
 }
 
 func (l *lab) open() (err error) {
-	l.ctx, l.cancel = context.WithTimeout(l.ctx, patience)
+	l.ctx, l.cancel = context.WithTimeout(l.ctx, max(patience, l.trial.patience))
 	if l.dir, err = os.MkdirTemp(l.work, ""); err != nil {
 		return err
 	}

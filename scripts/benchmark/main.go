@@ -18,13 +18,13 @@ const usage = `usage: [KALDI_ROOT=DIR] scripts/bench [--quick | --long] [MEASURE
 
 Times kaldiq beside its peers, each on a private Slurm cluster with the stock
 scheduler settings. The tables go to stdout, in Markdown. All the measures take
-about 25 minutes, and need a quiet machine. The exit status is 1 if a trial
+about 30 minutes, and need a quiet machine. The exit status is 1 if a trial
 failed or a target was missed. The targets are set for Slurm 24.11:
 
   scripts/cluster on 24.11 scripts/bench held nnet3
 
   --quick   small sizes, to see that it works; targets are shown but not judged
-  --long    also the trials that take minutes each, which add some 25 minutes
+  --long    also the trials that take minutes each, which add about an hour
 
 slurm.pl, run.pl and the recipe come from KALDI_ROOT; see scripts/recipe --help.
 A peer that is not installed is reported as not measured.
@@ -59,7 +59,7 @@ func (b bench) size(full, quick int) int {
 
 func (b bench) measures() []*measure {
 	return []*measure{
-		b.wake(), b.kill(), b.heldCall(), b.rateLimit(), b.heldArray(), b.chain(), b.nnet3(), b.recipe(),
+		b.wake(), b.kill(), b.heldCall(), b.rateLimit(), b.heldArray(), b.chain(), b.nnet3(), b.recipe(), b.busy(),
 		b.pack(), b.uneven(), b.queries(), b.sampler(), b.local(), b.client(), b.scale(),
 		b.items(), b.manyItems(), b.stream(), b.list(), b.reports(),
 	}

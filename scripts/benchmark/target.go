@@ -9,14 +9,16 @@ import (
 type quantity struct{ name, unit string }
 
 var (
-	elapsed      = quantity{"time", "s"}
-	peakMemory   = quantity{"peak memory", "MB"}
-	ownCPU       = quantity{"CPU while waiting", "%"}
-	totalCPU     = quantity{"the same, with its scontrol calls", "%"}
-	firstQueries = quantity{"queries in the first minute", ""}
-	laterQueries = quantity{"queries in the second", ""}
+	elapsed        = quantity{"time", "s"}
+	peakMemory     = quantity{"peak memory", "MB"}
+	ownCPU         = quantity{"CPU while waiting", "%"}
+	totalCPU       = quantity{"the same, with its scontrol calls", "%"}
+	firstQueries   = quantity{"queries in the first minute", ""}
+	laterQueries   = quantity{"queries in the second", ""}
+	jobsSubmitted  = quantity{"jobs", ""}
+	billedOverUsed = quantity{"CPU time billed over used", ""}
 
-	quantities = []quantity{elapsed, peakMemory, ownCPU, totalCPU, firstQueries, laterQueries}
+	quantities = []quantity{elapsed, peakMemory, ownCPU, totalCPU, firstQueries, laterQueries, jobsSubmitted, billedOverUsed}
 )
 
 func (q quantity) format(value float64) string {

@@ -7,6 +7,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"time"
 
 	"kaldiq/queue/slurm/slurmtest"
 )
@@ -29,6 +30,8 @@ type trial struct {
 	settings []string
 	// idle trials spend nearly all their time waiting, so they run together, before the others.
 	idle bool
+	// patience, if set, is for a trial that takes longer than most.
+	patience time.Duration
 	// prepare, if set, runs once and is not measured.
 	prepare func(*lab) error
 	// rounds is how often run is called; 0 means once.
