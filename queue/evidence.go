@@ -22,7 +22,7 @@ func (id RunID) Compare(other RunID) int {
 // Fault is what kept a runner from running a command, or from logging it. Result files store these words.
 type Fault string
 
-// The last two are never in a result: the runner did not get that far.
+// The last three are never in a result: the runner did not get that far.
 const (
 	NoFolder     Fault = "folder"
 	NoLog        Fault = "log"
@@ -31,6 +31,7 @@ const (
 	NotWrapped   Fault = "wrapper"
 	NoProcess    Fault = "process"
 	NoBash       Fault = "bash"
+	NoRunner     Fault = "runner"
 	NoWorkFolder Fault = "work"
 )
 

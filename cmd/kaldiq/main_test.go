@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -34,7 +35,7 @@ func TestMain(m *testing.M) {
 	}
 	if err == nil {
 		binDir, plainDir = dir+"/bin", dir+"/plain"
-		err = errors.Join(build(), linkPlainPrograms(), os.Setenv("XDG_CACHE_HOME", dir+"/cache"))
+		err = errors.Join(build(), linkPlainPrograms(), moveCache(dir+"/cache"))
 	}
 	status := 1
 	if err == nil {
@@ -57,6 +58,12 @@ func build() error {
 		return fmt.Errorf("%w\n%s", err, out)
 	}
 	return exec.Command(binDir+"/kaldiq", "link", binDir).Run()
+}
+
+// moveCache keeps the copies that calls make of the program out of the user's cache folder. Go's own stays.
+func moveCache(dir string) error {
+	cache, _ := os.UserCacheDir()
+	return errors.Join(os.Setenv("GOCACHE", cmp.Or(os.Getenv("GOCACHE"), cache+"/go-build")), os.Setenv("XDG_CACHE_HOME", dir))
 }
 
 func linkPlainPrograms() error {

@@ -88,23 +88,22 @@ func TestASmallAddressSpaceIsForTheCommandAlone(t *testing.T) {
 
 func TestANodeOfAnotherArchitecture(t *testing.T) {
 	r := withOwnCache(t)
-	other, machine := "arm64", "aarch64"
-	if runtime.GOARCH == other {
-		other, machine = "amd64", "x86_64"
+	if runtime.GOARCH != "amd64" {
+		t.Skip("it has an x86 login node call Arm nodes")
 	}
-	r.script("uname", "echo "+machine)
-	r.start("log/x.log", "true").want(1, `cannot start its runner on n\d: it is `+machine+`.*release archive`)
-	r.match("check", r.spawn("kaldiq", "check").want(1).stdout.String(), `problem .*\s+cannot\s+start\s+its\s+runner`)
+	r.script("uname", "echo aarch64")
+	r.start("log/x.log", "true").want(1, `cannot start its runner on n\d: it is aarch64.*release archive`)
+	r.match("check", r.spawn("kaldiq", "check").want(1).stdout.String(), `problem +a node cannot start`, `release\s+archive`)
 
-	// The job runs where the kernel hands such programs to qemu-user.
-	slurmtest.Need(r, "qemu-"+machine)
-	r.script("emulated", `exec unshare --user --map-root-user --mount sh -ec 'mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
-		cat /usr/lib/binfmt.d/qemu-`+machine+`.conf >/proc/sys/fs/binfmt_misc/register; exec "$@"' - "$@"`)
-	r.mustBePossible("a private binfmt_misc", "emulated", "true")
-	r.script("sbatch", `sed 's/^exec "$kq_program"/exec emulated "$kq_program"/' | $real "$@"`)
+	// The job runs in a namespace of its own, in which the kernel hands Arm's programs to qemu-user.
+	slurmtest.Need(r, "qemu-aarch64")
+	r.script("emulated", `exec unshare --user --map-root-user --mount bash -ec 'mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
+		echo ":arm:M:18:\xb7\x00::$(command -v qemu-aarch64):" >/proc/sys/fs/binfmt_misc/register; exec "$@"' - "$@"`)
+	r.mustBePossible("a private binfmt_misc, as from Linux 6.7", "emulated", "true")
+	r.script("sbatch", `sed 's/exec "$kq_program"/exec emulated "$kq_program"/' | $real "$@"`)
 	source, _ := os.Getwd()
 	r.extraPatience = 2 * patience
-	r.shell(`cp "$(command -v kaldiq)" bin/ && XDG_CACHE_HOME= GOARCH=` + other + ` go build -C '` + source + `' -o "$PWD/bin/linux_` + other + `/kaldiq"`).want(0)
+	r.shell(`cp "$(command -v kaldiq)" bin/ && GOARCH=arm64 go build -C '` + source + `' -o "$PWD/bin/linux_arm64/kaldiq"`).want(0)
 	r.spawn("bin/kaldiq", "--pack", "2", "JOB=1:2", "log/x.JOB.log", "readlink", "/proc/$PPID/exe", "|", "cat", ";", "exit", "$((JOB*3-3))").want(3, `1 / 2 failed`)
-	r.wantLog("log/x.1.log", 0, `qemu-`+machine)
+	r.wantLog("log/x.1.log", 0, `qemu-aarch64`)
 }

@@ -205,6 +205,7 @@ func TestWarningSignalReachesTheCommand(t *testing.T) {
 		"to the script":  {"USR1", "--batch"},
 		"to everything":  {"USR1", "--full"},
 		"real-time":      {"35", "--batch"},
+		"also Go's own":  {"URG", "--batch"},
 		"asked for TERM": {"TERM", "--batch"},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -214,8 +215,8 @@ func TestWarningSignalReachesTheCommand(t *testing.T) {
 			call := r.start("--sbatch", "--signal=B:"+test.signal+"@120", "--time", "10", "--pack", "2", "JOB=1:2", "log/x.JOB.log", "job", "JOB", command)
 			r.awaitFiles("at.1")
 			r.slurm("scancel", test.whom, "--signal="+test.signal, r.job())
-			call.want(0)
-			r.wantLog("log/x.1.log", 0, `^saved$`)
+			call.want(124, `1 / 2 failed`, `after its warning`)
+			r.wantLog("log/x.1.log", 124, `^saved$`)
 			r.wantLog("log/x.2.log", 0, `!job `+r.job()+`_`) // too little time was left for it
 		})
 	}

@@ -2,11 +2,13 @@ package process
 
 import (
 	"bytes"
+	"fmt"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -57,7 +59,7 @@ func inspect(pid int) (Member, bool) {
 	stat := string(read(pid, "stat"))
 	open, shut := strings.IndexByte(stat, '('), strings.LastIndexByte(stat, ')')
 	fields := strings.Fields(stat[shut+1:])
-	if open < 0 || len(fields) < 32 {
+	if open < 0 || len(fields) < 22 {
 		return Member{}, false
 	}
 	// The numbers are those of proc(5).
@@ -66,14 +68,11 @@ func inspect(pid int) (Member, bool) {
 		return value
 	}
 	const forkNoExec = 0x40
-	state, threads, blocked := fields[0], field(20), field(32)
-	if blocked>>(unix.SIGSEGV-1)&1 == 1 { // glibc blocks them all for a moment while it forks
-		blocked = 0
-	}
+	state, threads := fields[0], field(20)
 	return Member{
 		PID: pid, Parent: int(field(4)), Name: stat[open+1 : shut], Fork: field(9)&forkNoExec != 0, Busy: state == "R" || state == "D",
 		Resident: queue.Size(field(24)) * queue.Size(os.Getpagesize()),
-		session:  int(field(6)), ticks: field(14) + field(15) + field(16) + field(17), handled: blocked | field(34),
+		session:  int(field(6)), ticks: field(14) + field(15) + field(16) + field(17),
 	}, state != "Z" && state != "X" || threads > 1
 }
 
@@ -149,6 +148,19 @@ func environment(pid int) []string {
 		time.Sleep(time.Millisecond)
 	}
 	return nil
+}
+
+// Handles reports whether the process catches a signal, or waits for it.
+func (m Member) Handles(signal syscall.Signal) bool {
+	status := string(read(m.PID, "status"))
+	has := func(name string, signal syscall.Signal) bool {
+		var mask uint64
+		_, rest, _ := strings.Cut(status, name)
+		_, _ = fmt.Sscanf(rest, "%x", &mask) // one that has ended has none
+		return mask>>(signal-1)&1 == 1
+	}
+	// glibc blocks them all for a moment while it forks, even SIGSEGV.
+	return has("SigCgt:", signal) || has("SigBlk:", signal) && !has("SigBlk:", unix.SIGSEGV)
 }
 
 // Share is the process's memory, with each page divided among those that have it (PSS).

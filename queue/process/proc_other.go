@@ -41,6 +41,7 @@ func Marked(func(env []string) bool) []Member { return nil }
 // Room knows of no limit.
 func Room(wanted int) int { return wanted }
 
+func (Member) Handles(syscall.Signal) bool   { return false }
 func (Member) Share() queue.Size             { return 0 }
 func (Member) Progress() uint64              { return 0 }
 func (Member) Pipes() (reads, writes []Pipe) { return nil, nil }

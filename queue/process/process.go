@@ -100,12 +100,7 @@ type Member struct {
 
 	session int
 	ticks   uint64
-	// handled has a bit for each signal that it catches or waits for.
-	handled uint64
 }
-
-// Handles reports whether a signal would not simply end the process.
-func (m Member) Handles(signal syscall.Signal) bool { return m.handled>>(signal-1)&1 == 1 }
 
 // Signal sends a signal. The next look shows whether it worked.
 func (m Member) Signal(signal syscall.Signal) { _ = syscall.Kill(m.PID, signal) }

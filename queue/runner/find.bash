@@ -45,4 +45,4 @@ if [[ $kq_space != unlimited ]]; then
   [[ $kq_most == unlimited ]] || ((kq_most >= 1048576)) ||
     kq_fail "it may have only $((kq_most / 1024))M of address space (ulimit -v), and needs 1G; where the site sets VSizeFactor, ask for more --mem"
 fi
-exec "$kq_program" "${kq_arguments[@]}" "$kq_space"
+GODEBUG=${GODEBUG-},asyncpreemptoff=1 exec "$kq_program" "${kq_arguments[@]}" "$kq_space"

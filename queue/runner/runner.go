@@ -14,6 +14,7 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"syscall"
 
 	"kaldiq/queue"
@@ -81,9 +82,30 @@ func Main() {
 	os.Exit(status)
 }
 
-// heeded are the signals that are passed on to a task, and never end its runner.
-var heeded = []os.Signal{
-	syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU,
+// heeded lists the signals that are passed on to a task, and never end its runner.
+func heeded() []os.Signal {
+	signals := []os.Signal{
+		syscall.SIGTERM, syscall.SIGHUP, syscall.SIGINT, syscall.SIGQUIT, syscall.SIGUSR1, syscall.SIGUSR2, syscall.SIGALRM, syscall.SIGXCPU,
+	}
+	for realTime := syscall.Signal(35); realTime <= 64; realTime++ {
+		signals = append(signals, realTime)
+	}
+	return signals
+}
+
+// guard runs the runner. On a node it also heeds SIGURG, which find.bash has told Go not to use for itself.
+func guard(as role) (status int, err error) {
+	signals := heeded()
+	if callers, told := strings.CutSuffix(os.Getenv("GODEBUG"), ",asyncpreemptoff=1"); told && as != onHost {
+		signals = append(signals, syscall.SIGURG)
+		if err = os.Unsetenv("GODEBUG"); callers != "" {
+			err = os.Setenv("GODEBUG", callers)
+		}
+	}
+	if err != nil {
+		return 0, err
+	}
+	return process.Guard(slices.Concat([]string{runnerFlag}, os.Args[2:]), signals, as == onHost)
 }
 
 func play(as role, argument, addressSpace string) (status int, err error) {
@@ -94,11 +116,11 @@ func play(as role, argument, addressSpace string) (status int, err error) {
 	case as == inSteps:
 		return 0, signalSteps(argument)
 	case os.Args[1] == guardFlag:
-		return process.Guard(slices.Concat([]string{runnerFlag}, os.Args[2:]), heeded, as == onHost)
+		return guard(as)
 	}
 	r := &runner{role: as, addressSpace: addressSpace, direct: make(chan os.Signal, 1), complaints: os.Stderr}
 	// Ignoring the others would have commands ignore them too.
-	signal.Notify(make(chan os.Signal, 1), append(heeded, syscall.SIGPIPE)...)
+	signal.Notify(make(chan os.Signal, 1), append(heeded(), syscall.SIGPIPE)...)
 	signal.Notify(r.direct, syscall.SIGTERM)
 	r.tree, r.signals = process.Guarded(os.Args[len(os.Args)-1])
 	defer r.tree.DismissHelpers()

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 	"time"
 
@@ -167,7 +168,7 @@ func (t *task) awaitOutput() {
 		// As under run.pl, a local success's children stay, unless a map's output may be waiting for one to end.
 		mayStay := t.role == onHost && code == 0 && (t.stdout == nil || remains.Fed == nil)
 		switch {
-		case time.Since(began) < forkPatience && hasBusyFork(members):
+		case time.Since(began) < forkPatience && slices.ContainsFunc(members, func(m process.Member) bool { return m.Fork && m.Busy }):
 		case !mayStay:
 			t.endLeftovers(remains.Leftovers, doomed)
 		case remains.Finishing == nil:
@@ -182,15 +183,6 @@ func (t *task) awaitOutput() {
 	}
 }
 
-func hasBusyFork(members []process.Member) bool {
-	for _, m := range members {
-		if m.Fork && m.Busy {
-			return true
-		}
-	}
-	return false
-}
-
 func allOverdue(members []process.Member, doomed map[int]time.Time, grace time.Duration) bool {
 	for _, m := range members {
 		if since, isDoomed := doomed[m.PID]; !isDoomed || time.Since(since) < grace {
@@ -200,9 +192,12 @@ func allOverdue(members []process.Member, doomed map[int]time.Time, grace time.D
 	return true
 }
 
+// KeeperFlag starts the program as a keeper of slots. One that a recipe leaves is nothing to tell its user of.
+const KeeperFlag = "--keep-slots"
+
 // endLeftovers sends each SIGTERM, and SIGKILL after the grace. doomed has when each first got one, or its parent did.
 func (t *task) endLeftovers(leftovers []process.Member, doomed map[int]time.Time) {
-	earlier := len(doomed) > 0
+	earlier, ours := len(doomed) > 0, map[int]bool{}
 	for _, m := range leftovers {
 		since, isDoomed := doomed[m.PID]
 		parentSince, parentIsDoomed := doomed[m.Parent]
@@ -214,7 +209,10 @@ func (t *task) endLeftovers(leftovers []process.Member, doomed map[int]time.Time
 			doomed[m.PID] = parentSince
 		default:
 			doomed[m.PID] = time.Now()
-			t.say(fmt.Sprintf("ending process %d (%s), which the command left running", m.PID, m.Name))
+			ours[m.PID] = ours[m.Parent] || slices.Contains(process.Arguments(m.PID), KeeperFlag)
+			if !ours[m.PID] {
+				t.say(fmt.Sprintf("ending process %d (%s), which the command left running", m.PID, m.Name))
+			}
 			m.Signal(syscall.SIGTERM)
 			m.Signal(syscall.SIGCONT)
 		}

@@ -99,6 +99,8 @@ func Annotate(s queue.JobStatus, notes string) queue.JobStatus {
 		s.Detail = Tidy(notes)
 		if strings.Contains(notes, "execve") {
 			s.Fault = queue.NoBash
+		} else if strings.Contains(notes, "cannot start its runner") {
+			s.Fault = queue.NoRunner
 		}
 	}
 	return s
