@@ -34,6 +34,7 @@ var runnerConformance = map[string]func(*recipe){
 		r.write("harmless", `trap '' PIPE; $cmd log/x.log yes \| head -n 1 \&\& grep absent /dev/null \| wc -l \&\& { best-path \| cat \|\| true \; } \; grep SigIgn /proc/self/status`)
 		r.shell(". ./harmless").want(0)
 		r.wantLog("log/x.log", 0, `^y\n0\n`, `^SigIgn:\s+0+$`)
+		r.shell(`echo 'best-path | sort' | `+r.mapCmd()).want(134, "stage `best-path`")
 		r.start("--pipefail", "false", "log/x.log", "best-path", "|", "sort").want(0)
 	},
 	"a reducer fails by any stage but one that was cut off": func(r *recipe) {

@@ -37,21 +37,36 @@ func (t *task) start() (fault queue.Fault, err error) {
 	}
 	// As run.pl does, a local task leaves path.sh to its caller; but what that has set may not hold in a container.
 	t.marked = t.Job.Wrapper != nil || t.role != onHost && exists("path.sh")
-	if t.Job.CommandTable != "" && !t.marked && t.limits() == "" {
-		// A table holds argument lists. If one cannot be run as it is, bash does that or says why not.
+	line, words := t.guardedCommand()
+	if words != nil && !t.marked && t.limits() == "" {
+		// If an argument list cannot be run as it is, bash does that or says why not.
 		direct := child
-		direct.Argv = text.UnquoteAll(t.command)
+		direct.Argv = words
 		if direct.Path = t.env.find(direct.Argv[0], t.Job.Dir); direct.Path != "" {
 			if _, err := t.tree.Start(direct); err == nil {
 				return "", nil
 			}
 		}
 	}
-	if err := t.addShell(&child); err != nil {
+	if err := t.addShell(&child, line); err != nil {
 		return queue.NoCommand, err
 	}
 	_, err = t.tree.Start(child)
 	return queue.NoProcess, err
+}
+
+// guardedCommand is the command as a line of bash, with --pipefail applied. A map's is also a list of arguments.
+func (t *task) guardedCommand() (line string, words []string) {
+	rule, marks := pipeRuleOf(&t.Job), t.work.Marker(t.RunID)+marksSuffix
+	if t.Job.CommandTable == "" {
+		line, t.stages = guardPipelines(t.command, rule, marks)
+		return line, nil
+	}
+	words = text.UnquoteAll(t.command)
+	if len(words) > 2 && words[0] == "bash" && words[1] == "-c" { // as is each line of a file of commands
+		words[2], t.stages = guardPipelines(words[2], rule, marks)
+	}
+	return "exec -- " + text.QuoteAll(words), words // the first must not be taken for a builtin such as eval
 }
 
 func (t *task) stdinPath() string {
@@ -79,11 +94,8 @@ const unlimited = "unlimited"
 // marksDescriptor is where the prelude says how far it has come.
 const marksDescriptor = 9
 
-func (t *task) addShell(child *process.Command) (err error) {
-	line, run := "exec -- "+t.command, t.work.Marker(t.RunID) // a table's first word must not be taken for a builtin such as eval
-	if t.Job.CommandTable == "" {
-		line, t.stages = guardPipelines(t.command, pipeRuleOf(&t.Job), run+marksSuffix)
-	}
+func (t *task) addShell(child *process.Command, line string) (err error) {
+	run := t.work.Marker(t.RunID)
 	if len(line) > longestArgument {
 		if err := os.WriteFile(run+".command", []byte(line), folder.OwnersAlone); err != nil {
 			return err

@@ -27,7 +27,7 @@ const (
 )
 
 func pipeRuleOf(job *queue.Job) pipeRule {
-	isReducer := job.Stdout != ""
+	isReducer := job.Stdout != "" && job.CommandTable == ""
 	switch {
 	case job.Pipefail != queue.Auto && job.Pipefail != queue.On:
 		return lastStage
