@@ -25,6 +25,8 @@ const (
 	mostOpen = 16
 	// headLength is how much of a log is compared, to notice that it has been emptied.
 	headLength = 256
+	// taskBarEvery is how often an array shows each task's progress bar, which then takes a line each time.
+	taskBarEvery = 5 * time.Second
 )
 
 // Follower copies what tasks write to their logs, without our own lines, and to a map's stdout files.
@@ -62,6 +64,8 @@ type followed struct {
 
 	head   string
 	offset int64
+	// redrawn is when its progress bar was last shown.
+	redrawn time.Time
 }
 
 // Follow starts a follower of a job's logs.
@@ -240,7 +244,7 @@ func (f *Follower) settled(log *followed, text string, full bool) string {
 		end = tasklog.BeforeEnding(text)
 	}
 	if f.tagged {
-		end = strings.LastIndexByte(text[:end], '\n') + 1
+		end = log.wholeLines(text[:end])
 	}
 	if end == 0 && full {
 		return text
@@ -248,11 +252,25 @@ func (f *Follower) settled(log *followed, text string, full bool) string {
 	return text[:end]
 }
 
+// wholeLines returns where the last line ends or, now and then, the last whole drawing of a progress bar.
+func (log *followed) wholeLines(text string) int {
+	end := strings.LastIndexByte(text, '\n') + 1
+	// A carriage return with nothing after it may be half of a line's end.
+	redraw := strings.LastIndexByte(strings.TrimRight(text, "\r"), '\r')
+	if redraw > end && time.Since(log.redrawn) >= taskBarEvery {
+		log.redrawn = time.Now()
+		return redraw
+	}
+	return end
+}
+
 func (f *Follower) write(task queue.Task, text string) {
 	if f.tagged {
 		var tagged strings.Builder
 		for line := range strings.Lines(text) {
-			tagged.WriteString(strconv.Itoa(int(task)) + ": " + strings.TrimSuffix(line, "\n") + "\n")
+			// Earlier drawings of a line would overwrite its tag.
+			line = strings.TrimRight(line, "\r\n")
+			tagged.WriteString(strconv.Itoa(int(task)) + ": " + line[strings.LastIndexByte(line, '\r')+1:] + "\n")
 		}
 		text = tagged.String()
 	}

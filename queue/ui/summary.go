@@ -7,7 +7,8 @@ import (
 	"strings"
 
 	"kaldiq/queue"
-	"kaldiq/queue/tasklog"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/report/excerpt"
 	"kaldiq/queue/text"
 )
 
@@ -15,7 +16,6 @@ import (
 const (
 	shownFailures = 5
 	earlyWarnings = 3
-	shownLines    = 8
 	shownColumns  = 300
 )
 
@@ -115,13 +115,27 @@ func (s *Summary) Failures() string {
 	if more := s.Failed - len(s.First); more > 0 {
 		lines = append(lines, fmt.Sprintf("  and %d more; kaldiq failures lists them all", more))
 	}
-	if last := tasklog.LastLines(s.Job.Path(first), s.Job.Commands()(s.First[0].Task), shownLines); len(last) > 0 && !s.Job.LogIsDevice() {
-		lines = append(lines, "  the end of "+first+":")
-		for _, line := range last {
-			lines = append(lines, "    "+text.Shorten(line, shownColumns))
-		}
+	return strings.Join(append(lines, s.quoteLog(s.First[0].Task)...), "\n")
+}
+
+// quoteLog gives the cause that kaldiq failures would find.
+func (s *Summary) quoteLog(task queue.Task) []string {
+	if s.Job.LogIsDevice() {
+		return nil
 	}
-	return strings.Join(lines, "\n")
+	folder.Freshen(s.Job.LogFile(task))
+	found, _ := excerpt.Read(s.Job.LogFile(task), s.Job.Commands()(task)) // the verdict says why there is no log
+	if found.Brief == "" {
+		return nil
+	}
+	lines := []string{"  the end of " + s.Job.LogOf(task) + ":"}
+	if found.Recognised {
+		lines[0] = "  from " + s.Job.LogOf(task) + ":"
+	}
+	for line := range strings.SplitSeq(found.Brief, "\n") {
+		lines = append(lines, "    "+text.Shorten(line, shownColumns))
+	}
+	return lines
 }
 
 // Stops describes the tasks that the call itself ended, or is empty.

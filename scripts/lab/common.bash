@@ -29,7 +29,7 @@ need() {
 shared_folders() {
   printf '%s\n' /tmp "$checkout"
   local folder
-  for folder in "${KALDI_ROOT-}" "${KALDI_BIN:+$KALDI_BIN/..}" "${ESPNET_ROOT-}"; do
+  for folder in "${KALDI_ROOT-}" "${KALDI_BIN:+$KALDI_BIN/..}" "${ESPNET_ROOT-}" "${TORCH_BIN:+$TORCH_BIN/..}"; do
     [[ ! $folder ]] || realpath "$folder"
   done
 }

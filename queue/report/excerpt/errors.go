@@ -1,6 +1,7 @@
 package excerpt
 
 import (
+	"regexp"
 	"strings"
 
 	"kaldiq/queue/text"
@@ -18,6 +19,8 @@ func findErrors(lines []string) []block {
 		switch line := lines[i]; {
 		case startsTraceback(line):
 			b = block{i, endOfTraceback(lines, i)}
+		case startsRootCause(line):
+			b = block{i, endOfRootCause(lines, i)}
 		case startsKaldiError(line):
 			// The warnings just before often name the file that the error is about.
 			b = block{leadIn(lines, floor, i, isKaldiWarning), endOfKaldiError(lines, i)}
@@ -55,13 +58,15 @@ func endOfMessage(lines []string, i int, bare func(string) string) int {
 	const maxMessageLines = 6
 	return skipWhile(lines[:min(i+maxMessageLines, len(lines))], i, func(line string) bool {
 		line = bare(line)
-		return line != "" && !startsTraceback(line) && !startsKaldiError(line) && !startsLogRecord(line)
+		return line != "" && !startsTraceback(line) && !startsKaldiError(line) && !startsRootCause(line) && !startsLogRecord(line)
 	})
 }
 
-// startsLogRecord knows Kaldi's and Python's usual prefixes, and timestamps.
+var torchRecord = regexp.MustCompile(`^[IWE]\d{4} \d\d:`)
+
+// startsLogRecord knows Kaldi's, Python's and PyTorch's usual prefixes, and timestamps.
 func startsLogRecord(line string) bool {
-	return hasAnyPrefix(line, "LOG (", "VLOG[", "WARNING", "INFO", "DEBUG", "[", "20")
+	return hasAnyPrefix(line, "LOG (", "VLOG[", "WARNING", "INFO", "DEBUG", "[", "20", "srun: ") || torchRecord.MatchString(line)
 }
 
 const tracebackTitle = "Traceback (most recent call last):"

@@ -23,6 +23,8 @@ const (
 // Excerpt is part of a log, safe to print.
 type Excerpt struct {
 	Text string
+	// Brief is the same with the middle of each long error left out.
+	Brief string
 	// Recognised says that Text holds an error of a known form, and not just the last lines.
 	Recognised bool
 }
@@ -43,13 +45,26 @@ func Of(log, command string) Excerpt {
 	lines := outputLines(log, command)
 	blocks := findErrors(lines)
 	if len(blocks) == 0 {
-		return Excerpt{Text: join(lines[max(len(lines)-lastLines, 0):])}
+		last := join(lines[max(len(lines)-lastLines, 0):])
+		return Excerpt{Text: last, Brief: last}
 	}
 	// The error may have been caught, and the task have died of something else.
 	closing := block{max(blocks[len(blocks)-1].end, len(lines)-closingLines), len(lines)}
+	blocks = append(mostTelling(lines, withoutAftermath(lines, blocks)), closing)
+	var ends []block
+	for _, b := range blocks {
+		// Kaldi says what is wrong first, and Python last.
+		const head, tail = 4, 8
+		split := min(b.start+head, b.end)
+		ends = append(ends, block{b.start, split}, block{max(split, b.end-tail), b.end})
+	}
+	return Excerpt{Text: show(lines, blocks), Brief: show(lines, ends), Recognised: true}
+}
+
+func show(lines []string, blocks []block) string {
 	var shown []string
 	previousEnd := 0
-	for _, b := range append(mostTelling(lines, blocks), closing) {
+	for _, b := range blocks {
 		if b.start == b.end {
 			continue
 		}
@@ -60,7 +75,7 @@ func Of(log, command string) Excerpt {
 		}
 		shown, previousEnd = append(shown, lines[b.start:b.end]...), b.end
 	}
-	return Excerpt{Text: join(shown), Recognised: true}
+	return join(shown)
 }
 
 const gapMark = "[...]"
