@@ -43,22 +43,22 @@ const (
 // Settings are kaldiq's own options.
 type Settings struct {
 	queue.Policy
-	Config           string        `json:"config,omitempty"`
-	Backend          Backend       `json:"backend"`
-	Sbatch           []string      `json:"sbatch,omitempty"` // each a line of shell words
-	ExitStatus       ExitStyle     `json:"exit_status"`
-	Progress         Progress      `json:"progress"`
-	Follow           bool          `json:"follow,omitempty"`
-	StuckAfter       time.Duration `json:"stuck_after_ns"`
-	SubmitPatience   time.Duration `json:"submit_patience_ns"`
-	Settle           time.Duration `json:"settle_ns,omitempty"`
-	Hold             time.Duration `json:"hold_ns,omitempty"`
-	HoldCPUs         int           `json:"hold_cpus"`
-	HoldGPUs         int           `json:"hold_gpus,omitempty"`
-	HoldTime         time.Duration `json:"hold_time_ns"`
-	Pick             queue.Pick    `json:"pick"`
-	QueriesPerMinute int           `json:"queries_per_minute"`
-	Trace            string        `json:"-"`
+	Config           string
+	Backend          Backend
+	Sbatch           []string // each a line of shell words
+	ExitStatus       ExitStyle
+	Progress         Progress
+	Follow           bool
+	StuckAfter       time.Duration
+	SubmitPatience   time.Duration
+	Settle           time.Duration
+	Hold             time.Duration
+	HoldCPUs         int
+	HoldGPUs         int
+	HoldTime         time.Duration
+	Pick             queue.Pick
+	QueriesPerMinute int
+	Trace            string
 }
 
 // Option describes one setting.

@@ -11,8 +11,8 @@ import (
 
 // Value is an option as it was typed.
 type Value struct {
-	Name string `json:"name"`
-	Text string `json:"value"`
+	Name string
+	Text string
 }
 
 // Choice is an option's value, and the rule that turns it into flags.

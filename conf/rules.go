@@ -26,13 +26,13 @@ type Rules struct {
 // Rule is one line of a slurm.conf. Its body is left as text until it is used,
 // so that an odd line that nobody uses does no harm.
 type Rule struct {
-	Path string `json:"path"`
-	Line int    `json:"line"`
-	Text string `json:"text"` // the line without its comment
-	Name string `json:"name"` // canonical
+	Path string
+	Line int
+	Text string // the line without its comment
+	Name string // canonical
 	// Value is "*" for any value.
-	Value string `json:"value"`
-	Body  string `json:"body"`
+	Value string
+	Body  string
 }
 
 // Place names the rule's file and line.

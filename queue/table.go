@@ -40,7 +40,8 @@ func (t *Table) file(block int) string { return fmt.Sprintf("%s/%d", t.Dir, bloc
 // Add appends the next task's entry.
 func (t *Table) Add(entry string) error {
 	t.pending = append(append(t.pending, entry...), 0)
-	if t.Len++; t.Len%TableBlock == 0 {
+	t.Len++
+	if t.Len%TableBlock == 0 {
 		return t.Flush()
 	}
 	return nil
@@ -136,7 +137,8 @@ func (t *Table) Count(most int) error {
 		if !found {
 			break
 		}
-		if size += len(entry) + 1; (t.Len+1)%TableBlock == 0 {
+		size += len(entry) + 1
+		if (t.Len+1)%TableBlock == 0 {
 			size = 0
 		}
 	}

@@ -190,3 +190,11 @@ func (s *TaskSet) UnmarshalText(text []byte) error {
 	}
 	return nil
 }
+
+// Hull is the shortest span that has all of the tasks.
+func (s TaskSet) Hull() Span {
+	if len(s) == 0 {
+		return Span{First: 1, Last: 1}
+	}
+	return Span{First: s[0].First, Last: s[len(s)-1].Last}
+}

@@ -6,8 +6,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-
-	"kaldiq/queue/process"
 )
 
 // kill ends a client as a login node's watchdog would.
@@ -209,25 +207,15 @@ func TestAnotherUsersJournalIsNotActedOn(t *testing.T) {
 }
 
 // The first release wrote no setup and no launch, which is all that tells its journals from ours.
-func TestAJournalOfTheFirstReleaseIsVerifiedAndCancelled(t *testing.T) {
-	r := onSharedCluster(t)
-	r.gate()
-	r.script("job", `until [[ -e dead ]]; do sleep 0.1; done; (($1 == 3)) && exec gate 3; exit $(($1 - 1))`)
-	first := r.start("JOB=1:3", "log/x.JOB.log", "job", "JOB")
-	r.job()
+func TestACallOfTheFirstReleaseIsReportedAndNotTakenOver(t *testing.T) {
+	r := offCluster(t)
+	first := r.start("--max-jobs-run", "1", "JOB=1:2", "log/x.JOB.log", "((JOB==2))", "&&", r.gate(), "JOB")
+	r.awaitFiles("at.2")
 	first.kill()
-	r.shell(`sed -i '/^{"\(setup\|launch\)"/d' q/*.jsonl; touch dead`).want(0)
-	r.await("two verdicts", func() bool {
-		r.kaldiq("list", "--verify").want(0, anything)
-		return len(r.attempts()) == 2
-	})
-	r.awaitFiles("at.3")
-	if !process.Alive(r.pidOf(3)) {
-		t.Error("verifying ended a task")
-	}
-	r.kaldiq("cancel").want(0)
-	r.wantAttempts("1:completed 2:exit 3:stopped")
-	r.wantLog("log/x.3.log", 1, `its client died`)
+	r.shell(`sed -i '/^{"\(setup\|launch\)"/d' q/*.jsonl`).want(0)
+	r.match("failures", r.kaldiq("failures").want(0, anything).stdout.String(), `1 task failed`)
+	r.kaldiq("attach").want(0, `an older kaldiq wrote it`, `!taking over`)
+	r.wantRuns("2")
 }
 
 func TestEverySpellingOfALogIsTheSameLog(t *testing.T) {

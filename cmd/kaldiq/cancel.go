@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"kaldiq/queue/admin"
 	"kaldiq/queue/call"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
@@ -32,7 +33,7 @@ func cancelCommand() *cli.Command {
 		}
 		paths := tree.Paths()
 		var done []cancellation
-		canceller := call.Canceller{Slurm: cluster, Notice: func(message string) { say("%s", message) }, Cancelled: func(journal int, target call.Target) {
+		canceller := admin.Canceller{Slurm: cluster, Notice: func(message string) { say("%s", message) }, Cancelled: func(journal int, target call.Target) {
 			experiment := "."
 			if journal >= 0 {
 				experiment = tree.Journals[journal].Experiment

@@ -12,7 +12,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
-	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/text"
 )
 
@@ -28,7 +28,7 @@ func explainCommand() *cli.Command {
 		if asJSON {
 			words = words[1:]
 		}
-		setup, job, err := prepareKaldiForm(words, call.NoAlias)
+		setup, job, err := prepareKaldiForm(words, configure.NoAlias)
 		if err != nil {
 			return err
 		}
@@ -43,7 +43,7 @@ func explainCommand() *cli.Command {
 			return cannotRun(err, setup.ExitStatus)
 		}
 		if asJSON {
-			_, err = printJSONLines(slices.Values([]call.Explanation{explanation}))
+			_, err = printJSONLines(slices.Values([]configure.Explanation{explanation}))
 			return err
 		}
 		out := bufio.NewWriter(os.Stdout) // a tabwriter writes each cell apart
@@ -51,7 +51,7 @@ func explainCommand() *cli.Command {
 	})
 }
 
-func writeExplanation(to io.Writer, e call.Explanation) error {
+func writeExplanation(to io.Writer, e configure.Explanation) error {
 	out := tabwriter.NewWriter(to, 0, 0, 2, ' ', 0)
 	row := func(left, right string) { fmt.Fprintf(out, "%s\t%s\n", text.Printable(left), text.Printable(right)) }
 	row("backend", string(e.Backend))

@@ -7,6 +7,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/queue"
+	"kaldiq/queue/admin"
 	"kaldiq/queue/call"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/report"
@@ -27,7 +28,7 @@ func listCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			if err := call.VerifyAll(c.Context, cluster, tree.Paths()); err != nil {
+			if err := admin.VerifyAll(c.Context, cluster, tree.Paths()); err != nil {
 				say("warning: %v", err)
 				verified = false
 			}

@@ -10,7 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/conf"
-	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/hold"
 	"kaldiq/queue/runner"
 	"kaldiq/queue/slurm"
@@ -32,11 +32,11 @@ func main() {
 	case len(os.Args) == 4 && os.Args[1] == hold.KeepFlag:
 		hold.Keep(os.Args[2], os.Args[3])
 	case name == "slurm.pl", name == "queue.pl":
-		err = runKaldiForm(os.Args[1:], call.SlurmPl)
+		err = runKaldiForm(os.Args[1:], configure.SlurmPl)
 	case name == "stdout.pl":
-		err = runKaldiForm(os.Args[1:], call.StdoutPl)
+		err = runKaldiForm(os.Args[1:], configure.StdoutPl)
 	case name == "run.pl":
-		err = runKaldiForm(os.Args[1:], call.RunPl)
+		err = runKaldiForm(os.Args[1:], configure.RunPl)
 	default:
 		err = newApp().Run(os.Args)
 	}
@@ -65,7 +65,7 @@ func newApp() *cli.App {
 func newSlurm() (*slurm.Client, error) {
 	settings := conf.Defaults()
 	err := settings.Load()
-	return call.NewSlurm(settings), err
+	return configure.NewSlurm(settings), err
 }
 
 // programName is the name that we were called by: kaldiq, or a link such as slurm.pl.

@@ -13,6 +13,7 @@ import (
 	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/kaldi"
 	"kaldiq/queue/mapping"
 	"kaldiq/queue/text"
@@ -54,7 +55,7 @@ func (a *mapArgs) reducerOptions() (options kaldi.Options, err error) {
 
 func newMap(args *mapArgs) (m mapping.Map, err error) {
 	m = mapping.Map{Options: args.Options, Input: os.Stdin, Output: os.Stdout}
-	if m.Tasks, err = call.Configure(args.common, call.NoAlias); err != nil {
+	if m.Tasks, err = configure.New(args.common, configure.NoAlias); err != nil {
 		return m, err
 	}
 	if _, typed := args.common.Last("pick"); typed && m.Tasks.Pick != queue.PickAll && args.Dir == "" {
@@ -69,7 +70,7 @@ func newMap(args *mapArgs) (m mapping.Map, err error) {
 	if args.Reduce != "" {
 		options, err := args.reducerOptions()
 		if err == nil {
-			m.Reducer, err = call.Configure(options, call.NoAlias)
+			m.Reducer, err = configure.New(options, configure.NoAlias)
 		}
 		if err != nil {
 			return m, fmt.Errorf("--reduce-opts: %w", err)
@@ -86,7 +87,7 @@ func runMap(words []string) error {
 		m, err = newMap(args)
 	}
 	if err != nil {
-		return cannotRun(err, call.ExitStyle(args.common, call.NoAlias))
+		return cannotRun(err, configure.ExitStyle(args.common, configure.NoAlias))
 	}
 	if m.Over == nil && term.IsTerminal(int(os.Stdin.Fd())) {
 		if err := m.RefuseParallelSyntax(); err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/conf"
+	"kaldiq/queue/admin"
 	"kaldiq/queue/call"
 	"kaldiq/queue/kaldi"
 	"kaldiq/queue/mapping"
@@ -39,7 +40,7 @@ func rerunCommand() *cli.Command {
 		}
 		ctx, display := catchSignals(conf.TaskStatus)
 		for _, rerun := range reruns {
-			summary, err := rerun.Run(ctx, mapping.ListenerOf(rerun.Job, display))
+			summary, err := call.Run(ctx, &rerun.Setup, rerun.Job, mapping.ListenerOf(rerun.Job, display))
 			ended := conclude(ctx, conf.TaskStatus, err, summary)
 			if ctx.Err() != nil {
 				return ended
@@ -82,15 +83,15 @@ func parseRerun(words []string) (changes kaldi.Options, tree *report.Tree, err e
 }
 
 // planReruns returns them in the order of their calls, since a later one may read what an earlier one writes.
-func planReruns(tree *report.Tree, changes kaldi.Options) (reruns []call.Rerun, status error) {
+func planReruns(tree *report.Tree, changes kaldi.Options) (reruns []admin.Rerun, status error) {
 	for path, tasks := range tree.Unsuccessful() {
-		planned, err := call.PlanReruns(path, tasks, changes)
+		planned, err := admin.PlanReruns(path, tasks, changes)
 		if err != nil {
 			say("cannot run %s again: %v", path, err)
 			status = exitStatus(statusCannotRun)
 		}
 		reruns = append(reruns, planned...)
 	}
-	slices.SortStableFunc(reruns, func(a, b call.Rerun) int { return a.Began.Compare(b.Began) })
+	slices.SortStableFunc(reruns, func(a, b admin.Rerun) int { return a.Began.Compare(b.Began) })
 	return reruns, status
 }

@@ -13,6 +13,7 @@ import (
 	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/kaldi"
 	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
@@ -26,7 +27,7 @@ func runCommand() *cli.Command {
 		Usage:       "run a command once for each number, and wait",
 		ArgsUsage:   kaldiForm,
 		Description: "The word run is needed only if the log has a subcommand's name.",
-	}, func(words []string) error { return runKaldiForm(words, call.NoAlias) })
+	}, func(words []string) error { return runKaldiForm(words, configure.NoAlias) })
 }
 
 // kaldiFormCommand completes a command that takes the Kaldi form's options, and so parses its own words.
@@ -56,7 +57,7 @@ func runBare(c *cli.Context) error {
 	if err := kaldi.RefuseGuess(words, commandNames); err != nil {
 		return err
 	}
-	return runKaldiForm(words, call.NoAlias)
+	return runKaldiForm(words, configure.NoAlias)
 }
 
 // looksLikeSubcommand spots "kaldiq lsit" and "kaldiq falures --json", in which the first word is no log.
@@ -65,7 +66,7 @@ func looksLikeSubcommand(words []string) bool {
 	return noCommand && !strings.ContainsAny(words[0], "-./=") && text.Nearest(words[0], commandNames()) != ""
 }
 
-func runKaldiForm(words []string, alias call.Alias) error {
+func runKaldiForm(words []string, alias configure.Alias) error {
 	if asksForHelp(words) {
 		return printHelp()
 	}
@@ -74,20 +75,20 @@ func runKaldiForm(words []string, alias call.Alias) error {
 		return err
 	}
 	ctx, display := catchSignals(setup.ExitStatus)
-	summary, err := setup.Run(ctx, job, call.Listener{Display: display})
+	summary, err := call.Run(ctx, &setup, job, call.Listener{Display: display})
 	return conclude(ctx, setup.ExitStatus, err, summary)
 }
 
-func prepareKaldiForm(words []string, alias call.Alias) (setup call.Setup, job *queue.Job, err error) {
+func prepareKaldiForm(words []string, alias configure.Alias) (setup configure.Setup, job *queue.Job, err error) {
 	args, err := kaldi.Parse(words)
 	if err == nil {
-		setup, err = call.Configure(args.Options, alias)
+		setup, err = configure.New(args.Options, alias)
 	}
 	if err == nil {
 		job, err = setup.NewJob(queue.Job{Tasks: args.Tasks, Var: args.Var, Log: args.Log, Command: args.Command})
 	}
 	if err != nil {
-		return setup, nil, cannotRun(err, call.ExitStyle(args.Options, alias))
+		return setup, nil, cannotRun(err, configure.ExitStyle(args.Options, alias))
 	}
 	return setup, job, nil
 }

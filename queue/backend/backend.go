@@ -47,13 +47,23 @@ type Topic string
 // AboutHold is for why --hold is not used.
 const AboutHold Topic = "hold"
 
+// Mode is what a client is doing with its call.
+type Mode int
+
+// Each may do more than the one before.
+const (
+	Looking  Mode = iota // it writes nothing
+	Settling             // it writes the verdicts of what has ended
+	Reaping              // it also cancels, and leaves at once if it is interrupted
+	Driving              // it also starts tasks, and speaks to the user
+)
+
 // Call is a call as its backend sees it. Only Go, Post and Wake may be used from another goroutine.
 type Call struct {
 	*engine.Engine
 	Host
-	Job *queue.Job
-	// Passive says that the call is only being settled: nothing is to be started or cancelled.
-	Passive bool
+	Job  *queue.Job
+	Mode Mode
 
 	// Posted has what is to be done on the call's goroutine, and Woken says that there are new results.
 	Posted chan func()
@@ -66,6 +76,9 @@ type Call struct {
 func NewCall(life context.Context, state *engine.Engine, host Host, job *queue.Job) *Call {
 	return &Call{Engine: state, Host: host, Job: job, Posted: make(chan func(), 64), Woken: make(chan struct{}, 1), Life: life}
 }
+
+// Passive reports whether nothing is to be started or cancelled.
+func (c *Call) Passive() bool { return c.Mode < Reaping }
 
 // Tell applies an event that has just happened.
 func (c *Call) Tell(event engine.Event) { c.Apply(time.Now(), event) }

@@ -14,6 +14,7 @@ import (
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/slurm"
+	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
 )
 
@@ -25,8 +26,8 @@ func (r *restored) carryOn(ctx context.Context, dead folder.Client, listener Lis
 	if r.work.Stopped() {
 		r.Tell(engine.Stopped{Why: "its client died while it was being cancelled"})
 	}
-	if err := r.from.whyNotRun(); err != nil {
-		listener.Display.Say(fmt.Sprintf("warning: nothing more will be submitted for %s: %v", nearPath(r.work.Journal()), err))
+	if err := r.from.WhyNotRun(); err != nil {
+		listener.Display.Say(fmt.Sprintf("warning: nothing more will be submitted for %s: %v", text.NearPath(r.work.Journal()), err))
 	}
 	if r.isSuperseded() {
 		r.Tell(engine.Stopped{Why: "a later run has taken over its logs"})
@@ -39,9 +40,9 @@ func (r *restored) carryOn(ctx context.Context, dead folder.Client, listener Lis
 }
 
 // resume takes over the same call if it has died, and clears any other away. It returns the tasks that are left to consider.
-func (s *Setup) resume(ctx context.Context, job *queue.Job, listener Listener, summary *ui.Summary) (left queue.TaskSet, err error) {
-	var same *stored
-	err = s.clearRivals(ctx, job, describeCall(job, s.kind()), listener.Display, func(rival *stored) bool {
+func (s starter) resume(ctx context.Context, job *queue.Job, listener Listener, summary *ui.Summary) (left queue.TaskSet, err error) {
+	var same *Stored
+	err = s.clearRivals(ctx, job, describeCall(job, s.Kind()), listener.Display, func(rival *Stored) bool {
 		if same == nil && s.isSame(job, rival) {
 			same = rival
 		}
@@ -56,7 +57,7 @@ func (s *Setup) resume(ctx context.Context, job *queue.Job, listener Listener, s
 	}
 	same.guarded = true // what it runs is what was just typed
 	left = slices.Clone(job.Tasks)
-	for task := range same.call.Tasks.All() {
+	for task := range same.Call.Tasks.All() {
 		left.Remove(task)
 	}
 	r, err := same.takeOver(dead, false, s.Slurm, func(o queue.Outcome) {
@@ -79,15 +80,15 @@ func (s *Setup) resume(ctx context.Context, job *queue.Job, listener Listener, s
 }
 
 // isSame reports whether a call was made in the same folder, with the same logs, tasks, command and request.
-func (s *Setup) isSame(job *queue.Job, other *stored) bool {
-	if !other.isWhole() || other.work.Stopped() || job.Growing || other.call.Backend != s.kind() {
+func (s starter) isSame(job *queue.Job, other *Stored) bool {
+	if !other.isWhole() || other.work.Stopped() || job.Growing || other.Call.Backend != s.Kind() {
 		return false
 	}
-	theirs := other.job()
-	return sameFile(job.Dir, theirs.Dir) && sameLogs(job, theirs, folder.Reals{}) && job.Whole == theirs.Whole && !theirs.Growing &&
+	theirs := other.Job()
+	return sameFile(job.Dir, theirs.Dir) && folder.SameLogs(job, theirs, folder.Reals{}) && job.Whole == theirs.Whole && !theirs.Growing &&
 		job.Var == theirs.Var && sameCommand(job.Command, theirs.Command) && job.Files == theirs.Files && job.Request == theirs.Request &&
 		slices.Equal(job.Wrapper, theirs.Wrapper) && (job.Pipefail == queue.On) == (theirs.Pipefail == queue.On) && job.Continue == theirs.Continue &&
-		slices.Equal(s.Plan.WithoutSecrets(s.Slurm.Env).Flags.Words(), other.setup.Plan.Flags.Words())
+		slices.Equal(s.Plan.WithoutSecrets(s.Slurm.Env).Flags.Words(), other.Setup.Plan.Load().Flags.Words())
 }
 
 // sameCommand overlooks the random name that ESPnet gives the file at which a training's nodes meet.
@@ -105,13 +106,13 @@ type Attached struct {
 
 // AttachAll waits for each of the user's calls among these journals that has not ended, and takes over those that have no client.
 func AttachAll(ctx context.Context, cluster *slurm.Client, paths []string, display *ui.Display) []Attached {
-	var calls []*stored
+	var calls []*Stored
 	for _, path := range paths {
-		if s := openOwn(path, display.Say); s != nil {
+		if s := OpenOwn(path, display.Say); s != nil {
 			calls = append(calls, s)
 		}
 	}
-	slices.SortFunc(calls, func(a, b *stored) int { return a.call.Began.Time().Compare(b.call.Began.Time()) })
+	slices.SortFunc(calls, func(a, b *Stored) int { return a.Call.Began.Time().Compare(b.Call.Began.Time()) })
 	results, done := make([]Attached, len(calls)), make(chan struct{})
 	for i, s := range calls {
 		own := display
@@ -119,7 +120,7 @@ func AttachAll(ctx context.Context, cluster *slurm.Client, paths []string, displ
 			own = &ui.Display{Print: display.Say, Background: true}
 		}
 		go func() {
-			results[i] = Attached{Summary: ui.Summary{Job: s.job()}, Style: s.settings().ExitStatus}
+			results[i] = Attached{Summary: ui.Summary{Job: s.Job()}, Style: s.Setup.Settings.Load().ExitStatus}
 			results[i].Err = s.attach(ctx, cluster, Listener{Display: own}, &results[i].Summary)
 			done <- struct{}{}
 		}()
@@ -130,7 +131,7 @@ func AttachAll(ctx context.Context, cluster *slurm.Client, paths []string, displ
 	return results
 }
 
-func (s *stored) attach(ctx context.Context, cluster *slurm.Client, listener Listener, summary *ui.Summary) error {
+func (s *Stored) attach(ctx context.Context, cluster *slurm.Client, listener Listener, summary *ui.Summary) error {
 	for told := false; ctx.Err() == nil; queue.Sleep(ctx, 200*time.Millisecond) {
 		client, lives := s.driver(ctx)
 		if lives && !told && ctx.Err() == nil {
@@ -156,16 +157,11 @@ func (s *stored) attach(ctx context.Context, cluster *slurm.Client, listener Lis
 }
 
 // readVerdicts counts the tasks of a call that another client has ended.
-func (s *stored) readVerdicts(summary *ui.Summary) error {
-	reader, err := journal.Open(s.work.Journal())
+func (s *Stored) readVerdicts(summary *ui.Summary) error {
+	history, err := journal.Replay(s.work.Journal(), func(a *journal.Attempt) { summary.Add(a.Outcome(summary.Job.Request)) })
 	if err != nil {
 		return fmt.Errorf("the call for %s ended with no verdict, and its client has said why: %w", summary.Job.Log, err)
 	}
-	defer reader.Close()
-	return reader.Scan(func(record journal.Record) {
-		if a := record.Attempt; a != nil && !a.Again {
-			summary.Total++
-			summary.Add(a.Outcome(summary.Job.Request))
-		}
-	})
+	summary.Total = history.Tasks.Len()
+	return nil
 }

@@ -3,16 +3,12 @@ package call
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
-	"time"
+	"strings"
 
-	"kaldiq/queue"
 	"kaldiq/queue/folder"
-	"kaldiq/queue/journal"
 	"kaldiq/queue/slurm"
-	"kaldiq/queue/text"
 )
 
 // TargetKind is what sort of thing was cancelled.
@@ -46,63 +42,9 @@ func (t Target) String() string {
 	}
 }
 
-// Canceller ends calls, and the allocations that they hold.
-type Canceller struct {
-	Slurm *slurm.Client
-	// Cancelled is told of each thing, by its journal's place in the list, or -1 if no journal names it.
-	Cancelled func(journal int, target Target)
-	Notice    func(string)
-	// Under, if set, is a folder whose recipes' keepers all end too.
-	Under string
-}
-
-// clientPatience is how long live clients get to stop.
-const clientPatience = 10 * time.Second
-
-// CancelAll ends the user's calls among these journals.
-func (c Canceller) CancelAll(ctx context.Context, paths []string) error {
-	calls, targets := make([]*stored, len(paths)), make([][]Target, len(paths))
-	for i, path := range paths {
-		calls[i] = openOwn(path, c.Notice)
-	}
-	failure := eachAtOnce(len(paths), func(i int) (err error) {
-		if calls[i] == nil {
-			return nil
-		}
-		if targets[i], err = calls[i].cancel(ctx, c.Slurm); err != nil {
-			return fmt.Errorf("cannot cancel all of %s: %w", paths[i], err)
-		}
-		return nil
-	})
-	for i := range targets {
-		for _, target := range targets[i] {
-			c.Cancelled(i, target)
-		}
-	}
-	// A client that lost its holder before it had stopped would ask for another.
-	for began := time.Now(); time.Since(began) < clientPatience; queue.Sleep(ctx, 50*time.Millisecond) {
-		if !slices.ContainsFunc(calls, func(s *stored) bool { return s != nil && ClientOf(ctx, s.work.Journal()) != folder.Gone }) {
-			break
-		}
-	}
-	return errors.Join(failure, c.cancelHolders(ctx, paths))
-}
-
-// openOwn returns a call that has not ended, if it is the user's to act on.
-func openOwn(path string, notice func(string)) *stored {
-	s, err := openUnended(path)
-	if s != nil && !s.ours {
-		s, err = nil, errors.New("it is another user's")
-	}
-	if err != nil && !errors.Is(err, journal.ErrNotJournal) {
-		notice(fmt.Sprintf("warning: skipped %s: %v", path, text.WithoutPath(err)))
-	}
-	return s
-}
-
-// cancel asks a live client to stop, and cancels its jobs in case it is
+// Cancel asks a live client to stop, and cancels its jobs in case it is
 // suspended. Of a dead client, it also finishes the logs and the journal.
-func (s *stored) cancel(ctx context.Context, cluster *slurm.Client) ([]Target, error) {
+func (s *Stored) Cancel(ctx context.Context, cluster *slurm.Client) ([]Target, error) {
 	client, lives := s.driver(ctx)
 	if !lives {
 		r, err := s.borrow(ctx, cluster)
@@ -140,4 +82,26 @@ func cancelJobs(ctx context.Context, cluster *slurm.Client, jobs []Target) (err 
 		err = errors.Join(err, cluster.Cancel(ctx, job.cluster, job.ID))
 	}
 	return err
+}
+
+// targets names what is live.
+func (r *restored) targets() (targets []Target) {
+	for _, u := range r.live() {
+		_, result := u.Run()
+		job := r.jobOf(u.Launch)
+		target := Target{JobTarget, job.ID, job.Cluster}
+		switch {
+		case !u.Launch.InSlot() && job.ID == "":
+			target.ID, _, _ = strings.Cut(u.Status().Job, "_")
+		case !u.Launch.InSlot():
+		case result.Job != "":
+			target = Target{Kind: StepTarget, ID: result.Job}
+		default:
+			target = Target{Kind: ProcessTarget, ID: strconv.Itoa(result.PID)}
+		}
+		if target.ID != "" && (len(targets) == 0 || targets[len(targets)-1] != target) {
+			targets = append(targets, target)
+		}
+	}
+	return targets
 }

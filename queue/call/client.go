@@ -9,7 +9,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"syscall"
 	"time"
 
 	"golang.org/x/term"
@@ -20,6 +19,7 @@ import (
 	"kaldiq/queue/backend/array"
 	"kaldiq/queue/backend/slot"
 	"kaldiq/queue/backend/slot/local"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/hold"
 	"kaldiq/queue/journal"
@@ -43,8 +43,6 @@ type client struct {
 	recorder   *recorder
 	// runner is what its runners are told, once it is driven.
 	runner runner.Spec
-	// delivered says that what the tasks wrote for a device has reached it.
-	delivered bool
 }
 
 func newClient(call journal.Call, job *queue.Job, settings conf.Settings, work *folder.Work, cluster *slurm.Client) *client {
@@ -53,7 +51,7 @@ func newClient(call journal.Call, job *queue.Job, settings conf.Settings, work *
 		job.Spool = work.Dir + "/logs"
 	}
 	c := &client{loop: newLoop(job, call.Began.Time(), work), call: call, settings: settings, work: work, slurm: cluster}
-	c.recorder = &recorder{loop: c.loop, slurm: cluster, summary: &ui.Summary{Job: job}, commands: job.Commands(), logs: folder.Listing{}}
+	c.recorder = &recorder{loop: c.loop, summary: &ui.Summary{Job: job}, commands: job.Commands(), logs: folder.Listing{}}
 	c.recorder.items.Dir = filepath.Dir(job.CommandTable) + "/items"
 	c.audience = c.recorder
 	return c
@@ -61,6 +59,7 @@ func newClient(call journal.Call, job *queue.Job, settings conf.Settings, work *
 
 func (c *client) own(owner *folder.Owner, writer *journal.Writer) {
 	c.owner, c.owned, c.journal = owner, owner.Check, writer
+	c.Mode, c.stepUsage = backend.Settling, c.slurm.StepUsage
 }
 
 func (c *client) submitsJobs() bool {
@@ -81,7 +80,7 @@ func (c *client) useArrays(controller array.Controller, files array.Files) {
 const stepIdle = time.Second
 
 func (c *client) newBackend() backend.Backend {
-	options := hold.Options{Call: c.Call, Work: c.work, Runner: c.runner, Slurm: c.slurm, Policy: holdPolicy(c.settings)}
+	options := hold.Options{Call: c.Call, Work: c.work, Runner: c.runner, Slurm: c.slurm, Policy: configure.HoldPolicy(c.settings)}
 	switch c.call.Backend {
 	case journal.OnLocal:
 		return c.slots(local.New(c.Job, c.work, func(message string) { c.Notice("local", message) }), c.work)
@@ -95,10 +94,6 @@ func (c *client) newBackend() backend.Backend {
 	}
 }
 
-func holdPolicy(s conf.Settings) hold.Policy {
-	return hold.Policy{Idle: s.Hold, CPUs: s.HoldCPUs, GPUs: s.HoldGPUs, Open: s.HoldTime}
-}
-
 func (c *client) slots(pool slot.Pool, files slot.Files) backend.Backend {
 	return slot.New(slot.Options{
 		Pool: pool, Files: files, Overflow: c.arrays, Patience: c.settings.SubmitPatience,
@@ -109,6 +104,7 @@ func (c *client) slots(pool slot.Pool, files slot.Files) backend.Backend {
 // drive runs the call to its end, or until we have to leave it.
 func (c *client) drive(ctx context.Context) error {
 	display := c.recorder.Display
+	c.Mode = backend.Driving
 	if c.backend == nil {
 		var err error
 		if c.runner, err = runner.Install(c.Job, c.work, c.call.Backend != journal.OnLocal); err != nil {
@@ -125,35 +121,13 @@ func (c *client) drive(ctx context.Context) error {
 	go c.owner.Beat(owning, stop)
 
 	display.Begin(c.settings.Progress)
-	err := c.run(owning)
-	err = errors.Join(err, c.close())
-	undelivered := c.recorder.follower.Close(ctx)
+	err := c.finish(ctx, c.run(owning))
 	display.End()
 	if c.call.Backend != journal.OnLocal {
 		folder.Revalidate(c.Job)
 	}
-	switch {
-	case errors.Is(err, folder.ErrReplaced):
-		return errors.Join(fmt.Errorf("%w; kaldiq attach waits for it", err), c.owner.Release())
-	case errors.Is(err, ErrDetached):
+	if errors.Is(err, ErrDetached) {
 		display.Say(c.howToComeBack())
-		return errors.Join(err, c.leave())
-	case errors.Is(err, ErrLeftRunning): // the next call that writes these logs will find the folder, and cancel what is left
-		return errors.Join(err, c.leave())
-	case !c.used && (err != nil || c.Stopping()):
-		// No log was touched, so the reports should go on showing the call that wrote them.
-		return errors.Join(err, c.discard())
-	}
-	switch {
-	case undelivered == nil:
-		c.delivered = true
-	case c.Job.Spool != "":
-		err = errors.Join(err, fmt.Errorf("cannot write the output: %w; it is kept in %s", text.WithoutPath(undelivered), nearPath(c.work.Output())))
-	case ctx.Err() == nil && !errors.Is(undelivered, syscall.EIO): // nobody misses a copy for a terminal that has closed
-		err = errors.Join(err, fmt.Errorf("cannot write the output: %w; the logs have it", text.WithoutPath(undelivered)))
-	}
-	if failed := c.end(); failed != nil {
-		display.Say(failed.Error() + "; the verdict stands, but kaldiq's reports may lack this call")
 	}
 	return err
 }
@@ -183,38 +157,10 @@ func (c *client) howToComeBack() string {
 	if c.Job.Detach != queue.On {
 		again += " with --detach true"
 	}
-	return fmt.Sprintf("detached from the call for %s, and %s; to come back, %s, or: %s", c.Job.Log, what, again, AttachCommand(c.Job.QueueDir))
+	return fmt.Sprintf("detached from the call for %s, and %s; to come back, %s, or: %s", c.Job.Log, what, again, attachCommand(c.Job.QueueDir))
 }
 
-// AttachCommand is what takes over the calls of a q folder.
-func AttachCommand(queueDir string) string {
-	return "kaldiq attach --dir " + text.Quote(nearPath(queueDir))
-}
-
-// leave lets go of a call that has not ended.
-func (c *client) leave() error { return errors.Join(c.journal.Close(), c.owner.Leave()) }
-
-// end leaves the journal, and nothing else. The results stay if that could not be written.
-func (c *client) end() error {
-	c.journal.End(time.Now())
-	if err := c.journal.Close(); err != nil {
-		return errors.Join(err, c.owner.Release())
-	}
-	if c.Job.Spool != "" && c.Job.Log != os.DevNull && !c.delivered {
-		if err := os.Rename(c.Job.Spool, c.work.Output()); err != nil && !errors.Is(err, os.ErrNotExist) {
-			return errors.Join(err, c.owner.Release())
-		}
-	}
-	// NFS cannot remove a folder in which a file is open.
-	return errors.Join(c.owner.Release(), c.work.Delete())
-}
-
-// discard leaves nothing.
-func (c *client) discard() error {
-	_ = c.leave()                                        // what it could not write is about to go
-	_ = os.Remove(journal.PrivatePath(c.work.Journal())) // few calls have one
-	if err := os.Remove(c.work.Journal()); err != nil && !errors.Is(err, os.ErrNotExist) {
-		return err
-	}
-	return c.work.Delete()
+// attachCommand is what takes over the calls of a q folder.
+func attachCommand(queueDir string) string {
+	return "kaldiq attach --dir " + text.Quote(text.NearPath(queueDir))
 }

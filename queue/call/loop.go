@@ -44,14 +44,12 @@ type loop struct {
 	audience audience
 	// owned returns an error once the call's files are no longer ours.
 	owned func() error
+	// stepUsage asks accounting about a job.
+	stepUsage func(ctx context.Context, job string) (peak queue.Size, cpu time.Duration)
 	// plans has each variant's.
 	plans map[int]slurm.Plan
 	// stopPatience bounds the wait for stopped tasks to end, in case a node or the controller hangs.
 	stopPatience time.Duration
-	// mopsUp says that the call is stopped already, so that the end of a context has the loop return at once.
-	mopsUp bool
-	// driving says that the loop has begun to run, and does more than look.
-	driving bool
 	// used says that a task has been handed over.
 	used bool
 
@@ -67,6 +65,7 @@ func newLoop(job *queue.Job, began time.Time, files resultFiles) *loop {
 		plans: map[int]slurm.Plan{}, noticed: map[backend.Topic]bool{}, stopPatience: job.OwnGrace() + 9*time.Second,
 		owned: func() error { return nil }, results: results{files: files, batch: 1024, known: map[queue.RunID]runFiles{}},
 	}
+	l.stepUsage = func(context.Context, string) (queue.Size, time.Duration) { return 0, 0 }
 	life, end := context.WithCancel(context.Background())
 	l.Call, l.endLife = backend.NewCall(life, engine.New(job, began), l, job), end
 	return l
@@ -74,7 +73,6 @@ func newLoop(job *queue.Job, began time.Time, files resultFiles) *loop {
 
 // run gives every task its verdict. When ctx ends, tasks are stopped and still get theirs.
 func (l *loop) run(ctx context.Context) error {
-	l.driving = true
 	for {
 		if err := l.heed(ctx); err != nil {
 			return err
@@ -103,7 +101,7 @@ func (l *loop) run(ctx context.Context) error {
 		}
 		l.audience.Idle(l.Engine)
 		interrupted := ctx.Done()
-		if l.Stopping() && !l.mopsUp {
+		if l.Stopping() && l.Mode == backend.Driving {
 			interrupted = nil
 		}
 		if !l.changed {
@@ -116,10 +114,10 @@ func (l *loop) run(ctx context.Context) error {
 func (l *loop) heed(ctx context.Context) error {
 	switch cause := context.Cause(ctx); {
 	case cause == nil:
-	case l.mopsUp:
+	case l.Mode == backend.Reaping:
 		return cause
 	case errors.Is(cause, folder.ErrReplaced):
-		l.Passive = true
+		l.Mode = backend.Looking
 		return cause
 	case !l.Stopping() && l.detaches(cause):
 		l.Record(journal.Record{Detached: &journal.Detached{Time: journal.At(time.Now())}})
@@ -135,7 +133,7 @@ func (l *loop) detaches(cause error) bool {
 	case queue.On:
 		return (errors.Is(cause, ErrHangUp) || errors.Is(cause, ErrTerminated)) && (l.used || len(l.Launches()) > 0)
 	case queue.Auto: // other tasks end with us, and are better stopped in order
-		return errors.Is(cause, ErrHangUp) && slices.ContainsFunc(l.Launches(), func(l *engine.Launch) bool { return l.Jobs > 0 })
+		return errors.Is(cause, ErrHangUp) && slices.ContainsFunc(l.Launches(), func(l *engine.Launch) bool { return !l.InSlot() })
 	default:
 		return false
 	}
@@ -168,7 +166,6 @@ func (l *loop) wait(interrupted <-chan struct{}, deadline time.Time) {
 
 // inquire asks about all that an earlier client left, and starts or cancels nothing.
 func (l *loop) inquire(ctx context.Context) error {
-	l.Passive = true
 	for {
 		due, err := l.backend.Advance(l.Call)
 		if err != nil || l.backend.Informed() {

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/backend"
 	"kaldiq/queue/backend/array"
 	"kaldiq/queue/backend/slot"
 	"kaldiq/queue/engine"
@@ -56,6 +57,7 @@ func newMortal(ctx context.Context, c *cluster, job *queue.Job, where placement,
 	}
 	m.steps.Store(int64(steps))
 	m.loop = newLoop(job, time.Now(), m)
+	m.loop.Mode = backend.Settling
 	m.loop.audience, m.loop.journal = m, journal.NewWriter(m, job.Tasks)
 	if few := int(c.seed % 10); few == 1 || few == 2 {
 		m.loop.batch = few // as if the call were large
@@ -78,6 +80,7 @@ func newMortal(ctx context.Context, c *cluster, job *queue.Job, where placement,
 	if m.loop.refresh(); c.disk.Stopped() {
 		m.loop.Tell(engine.Stopped{Why: "cancelled earlier"})
 	}
+	m.loop.Mode = backend.Driving
 	return m
 }
 

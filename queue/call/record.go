@@ -7,6 +7,7 @@ import (
 	"kaldiq/queue/engine"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
+	"kaldiq/queue/slurm"
 )
 
 // This file writes the engine's facts in the journal, and reads them back.
@@ -46,6 +47,9 @@ func (l *loop) Commit() error {
 func (l *loop) drain() {
 	out := l.Drain()
 	l.seals, l.cuts = append(l.seals, out.Seals...), append(l.cuts, out.Cuts...)
+	for _, u := range out.Measures {
+		l.measure(u)
+	}
 	var running queue.TaskSet
 	for _, id := range out.Began {
 		running.Add(id.Task)
@@ -78,27 +82,25 @@ func (l *loop) ended(o queue.Outcome) {
 }
 
 // add gives a growing call more tasks.
-func (l *loop) add(added journal.Added) {
-	if added.Plan.Program != nil {
-		l.plans[added.Request.Variant] = added.Plan
+func (l *loop) add(added journal.Added, plan slurm.Plan) {
+	if plan.Program != nil {
+		l.plans[added.Request.Variant] = plan
 	}
 	l.Tell(engine.Added{Tasks: added.Tasks, Request: added.Request})
 }
 
-// replay applies a record that an earlier client wrote. It returns the attempt, if that is what it is.
-func (l *loop) replay(record journal.Record) (o queue.Outcome, isAttempt bool) {
+// replay applies a record that an earlier client wrote.
+func (l *loop) replay(record journal.Record) {
 	l.used = l.used || handsOver(record)
 	switch launch := record.Launch; {
 	case record.Added != nil:
-		l.add(*record.Added)
+		l.add(*record.Added, record.Added.Plan.Load())
 	case launch != nil && launch.Jobs >= 0 && launch.Jobs <= launch.Tasks.Len() && launch.Pack >= 0 && l.Launch(launch.Launch) == nil:
 		l.Tell(engine.Launched{Number: launch.Launch, Tasks: launch.Tasks, Layout: engine.Layout{Jobs: launch.Jobs, Pack: min(launch.Pack, queue.MaxTasks)}})
 	case record.Staged != nil:
 		l.Tell(engine.Recalled{Tasks: record.Staged.Tasks})
 	case record.Attempt != nil:
-		o, isAttempt = record.Attempt.Outcome(l.Job.Request), true
-		l.Tell(engine.Judged{Outcome: o})
+		l.Tell(engine.Judged{Outcome: record.Attempt.Outcome(l.Job.Request)})
 	}
 	l.Drain()
-	return o, isAttempt
 }

@@ -1,7 +1,6 @@
 package call
 
 import (
-	"context"
 	"errors"
 	"io/fs"
 	"os"
@@ -9,10 +8,10 @@ import (
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/backend"
 	"kaldiq/queue/engine"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
-	"kaldiq/queue/slurm"
 	"kaldiq/queue/tasklog"
 	"kaldiq/queue/ui"
 )
@@ -41,14 +40,9 @@ type recorder struct {
 	Listener
 	loop     *loop
 	summary  *ui.Summary
-	slurm    *slurm.Client
 	follower *ui.Follower
 	// restored says that the logs' names come from a journal, and so may name anything.
 	restored bool
-	// replaced has the tasks whose logs are now a later run's.
-	replaced queue.TaskSet
-	// quiet is for a call that is only being settled.
-	quiet bool
 	// keeps, if set, picks the last attempts whose logs are moved out of another call's way.
 	keeps func(queue.Outcome) bool
 
@@ -57,16 +51,18 @@ type recorder struct {
 	logs     folder.Listing
 }
 
+func (r *recorder) drives() bool { return r.loop.Mode == backend.Driving }
+
 // Say implements audience.
 func (r *recorder) Say(message string) {
-	if !r.quiet {
+	if r.drives() {
 		r.Display.Say(message)
 	}
 }
 
 // Idle implements audience.
 func (r *recorder) Idle(state *engine.Engine) {
-	if r.quiet {
+	if !r.drives() {
 		return
 	}
 	r.Display.Update(state.Progress())
@@ -96,9 +92,6 @@ func (r *recorder) Ended(o queue.Outcome, record *journal.Attempt) {
 	if o.Ended.IsZero() && !r.restored { // a later client may come days after
 		record.Judged = journal.At(time.Now())
 	}
-	if o.Steps && o.Job != "" {
-		r.measureSteps(o.Job, record)
-	}
 	kept := r.closeLog(o)
 	if o.Began {
 		r.follower.Ended(o.RunID, job.LogFile(o.Task)+kept)
@@ -111,7 +104,7 @@ func (r *recorder) Ended(o queue.Outcome, record *journal.Attempt) {
 		r.Say(r.summary.Again(o))
 	default:
 		r.count(r.summary, o)
-		if !o.OK && o.Cause != queue.Stopped && !r.quiet {
+		if !o.OK && o.Cause != queue.Stopped && r.drives() {
 			r.summary.WarnEarly(r.Display, o)
 		}
 	}
@@ -120,21 +113,11 @@ func (r *recorder) Ended(o queue.Outcome, record *journal.Attempt) {
 	}
 }
 
-// measureSteps asks accounting for what the runner could not see.
-func (r *recorder) measureSteps(job string, record *journal.Attempt) {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
-	defer cancel()
-	peak, cpu := r.slurm.StepUsage(ctx, job)
-	if record.PeakMemory = max(record.PeakMemory, peak); cpu > 0 {
-		record.CPUSeconds = new(cpu.Seconds())
-	}
-}
-
 // closeLog gives a failed attempt's log its verdict, and returns the suffix under which that is kept, if it is.
 func (r *recorder) closeLog(o queue.Outcome) (kept string) {
 	job := r.loop.Job
 	keep := !o.Final() || r.keeps != nil && r.keeps(o)
-	if o.OK && !keep || job.LogIsDevice() && job.Spool == "" || r.replaced.Has(o.Task) || r.loop.owned() != nil {
+	if o.OK && !keep || job.LogIsDevice() && job.Spool == "" || r.loop.journal.Replaced.Has(o.Task) || r.loop.owned() != nil {
 		return ""
 	}
 	path := job.LogFile(o.Task)
@@ -174,5 +157,5 @@ func (r *recorder) mayTouch(path string) bool {
 		return true
 	}
 	_, err := os.Lstat(path)
-	return errors.Is(err, fs.ErrNotExist) && !r.quiet || tasklog.IsLog(path)
+	return errors.Is(err, fs.ErrNotExist) && r.drives() || tasklog.IsLog(path)
 }

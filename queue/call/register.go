@@ -5,46 +5,24 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"golang.org/x/sys/unix"
 
-	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
-	"kaldiq/queue/slurm"
 	"kaldiq/queue/text"
 )
 
 // This file makes a new call's files in q/.
 
-// newCallID sorts by step and then by time. Its last part is the call's token.
-func newCallID(job *queue.Job, now time.Time) string {
-	return job.Name() + "." + now.UTC().Format("20060102T150405") + "-" + queue.RandomID(8)
-}
-
-// kind names the backend as the journal does.
-func (s *Setup) kind() journal.Backend {
-	switch {
-	case s.Backend == conf.Local:
-		return journal.OnLocal
-	case s.Backend == conf.Step:
-		return journal.OnStep
-	case s.Hold > 0:
-		return journal.OnHold
-	}
-	return journal.OnSlurm
-}
-
 func describeCall(job *queue.Job, backend journal.Backend) journal.Call {
 	now := time.Now()
 	host, _ := os.Hostname()
 	call := journal.Call{
-		ID: newCallID(job, now), Began: journal.At(now), Host: host, PID: os.Getpid(), Dir: job.Dir, Home: job.QueueDir, Backend: backend,
+		ID: folder.NewID(job, now), Began: journal.At(now), Host: host, PID: os.Getpid(), Dir: job.Dir, Home: job.QueueDir, Backend: backend,
 		Tasks: job.Tasks, Var: job.Var, Log: storedLog(job), Command: job.Command,
 		Threads: max(job.Request.Threads, 1), GPUs: job.Request.GPUs, MemoryPerCPU: job.Request.MemoryPerCPU,
 	}
@@ -71,39 +49,15 @@ func storedLog(job *queue.Job) string {
 	return up + rest
 }
 
-// describeSetup is all else that a later client needs. It has nothing of the environment.
-func (s *Setup) describeSetup(job *queue.Job) *journal.Setup {
-	harmless := func(flags string) string { return slurm.WithoutSecrets(flags, s.Slurm.Env) }
-	stored := &journal.Setup{
-		Settings: s.Settings, Options: slices.Clone(s.typed.Values), Short: s.typed.Short, NoRules: s.ignoresRules(),
-		Variant: journal.Variant{Request: job.Request, Plan: s.Plan.WithoutSecrets(s.Slurm.Env)},
-		Whole:   queue.TaskSet{job.Whole}, Log: job.Log, Files: job.Files, Growing: job.Growing,
-	}
-	stored.Settings.Policy, stored.Settings.Sbatch = job.Policy, nil
-	for _, line := range s.Sbatch {
-		stored.Settings.Sbatch = append(stored.Settings.Sbatch, harmless(line))
-	}
-	for i, option := range stored.Options {
-		stored.Options[i].Text = harmless(option.Text)
-	}
-	if s.Backend == conf.Step {
-		stored.Allocation = os.Getenv("SLURM_JOB_ID")
-	}
-	if exact := job.Dir + "\x00" + job.Log + "\x00" + job.Command + "\x00"; !utf8.ValidString(exact) {
-		stored.Exact = []byte(exact)
-	}
-	return stored
-}
-
 // register makes a call's files. The journal comes last: whoever can read it can tell whether we live.
-func (s *Setup) register(job *queue.Job) (*client, error) {
+func (s starter) register(job *queue.Job) (*client, error) {
 	// A map's logs are in a folder of its own, which a cache that remembers a missing name would keep us from removing.
-	if first := hull(job.Tasks).First; !job.LogIsDevice() && job.Stdout == "" {
+	if first := job.Tasks.Hull().First; !job.LogIsDevice() && job.Stdout == "" {
 		if err := prepareLog(job.LogFile(first)); err != nil {
 			return nil, fmt.Errorf("cannot write the log %s: %w; choose a path that you may write to", job.LogOf(first), err)
 		}
 	}
-	call, stored := describeCall(job, s.kind()), s.describeSetup(job)
+	call, stored := describeCall(job, s.Kind()), s.Store(job)
 	c := newClient(call, job, s.Settings, folder.Of(job.QueueDir, call.ID), s.Slurm)
 	c.plans[0], c.allocation = s.Plan, stored.Allocation
 	c.useArrays(s.Slurm, c.work)
@@ -135,10 +89,4 @@ func prepareLog(path string) error {
 		return errors.New("it is a named pipe, and a log must be read back (--follow true copies it to stdout)")
 	}
 	return unix.Access(dir, unix.W_OK)
-}
-
-// nearPath shortens a path that is under the current folder.
-func nearPath(path string) string {
-	here, _ := os.Getwd()
-	return strings.TrimPrefix(path, here+"/")
 }

@@ -1,7 +1,9 @@
 package call
 
 import (
+	"maps"
 	"os"
+	"slices"
 	"time"
 
 	"kaldiq/queue"
@@ -38,7 +40,7 @@ func (n newerLogs) own(task queue.Task, started time.Time) {
 
 // noteReplaced writes down the logs that are no longer the call's, since our own writes will make the journal the newer file.
 func (r *restored) noteReplaced(reader *journal.Reader) error {
-	newer := findNewerLogs(r.Job, r.journal.Tasks(), reader.Written())
+	newer := findNewerLogs(r.Job, r.journal.Tasks, reader.Written())
 	if len(newer) == 0 {
 		return nil
 	}
@@ -56,24 +58,22 @@ func (r *restored) noteReplaced(reader *journal.Reader) error {
 			newer.own(a.Task, a.Started.Time())
 		}
 	})
-	for task := range newer {
-		r.recorder.replaced.Add(task)
-	}
 	if len(newer) > 0 {
-		r.Record(journal.Record{Replaced: &journal.Replaced{Tasks: r.recorder.replaced}})
+		replaced := slices.Sorted(maps.Keys(newer))
+		r.Record(journal.Record{Replaced: &journal.Replaced{Tasks: queue.SetOf(replaced...)}})
 	}
 	return err
 }
 
 // isSuperseded reports whether a later run has, or is about to have, the log of a task that has no verdict.
 func (r *restored) isSuperseded() bool {
-	open := r.Open()
+	open := r.journal.Unfinished()
 	for rival := range rivalsOf(r.Job, r.call.ID) {
-		_, ours := sharedLogs(rival.job(), r.Job)
+		_, ours := folder.SharedLogs(rival.Job(), r.Job)
 		// A later call of the user's own would have ended those tasks.
-		if !rival.ours && rival.call.Began > r.call.Began && len(ours.Shared(open)) > 0 {
+		if !rival.Ours && rival.Call.Began > r.call.Began && len(ours.Shared(open)) > 0 {
 			return true
 		}
 	}
-	return len(r.recorder.replaced.Shared(open)) > 0
+	return len(r.journal.Replaced.Shared(open)) > 0
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"slices"
 	"sync"
 
 	"kaldiq/queue"
@@ -21,18 +20,14 @@ import (
 // restored is a client whose call comes from a journal.
 type restored struct {
 	*client
-	from *stored
-	// jobs has Slurm's job for each launch that it accepted.
-	jobs map[int]slurm.JobID
-	// detached says that a client has left its jobs running on purpose.
-	detached bool
+	from *Stored
 }
 
 // errEnded says that a call had ended by the time that we owned it.
 var errEnded = errors.New("the call has ended")
 
 // takeOver makes us the owner after a client that has died. It returns folder.ErrOwned if another was quicker.
-func (s *stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Client, earlier func(queue.Outcome)) (*restored, error) {
+func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Client, earlier func(queue.Outcome)) (*restored, error) {
 	owner, err := s.work.TakeOver(dead, passing)
 	if err != nil {
 		return nil, err
@@ -64,89 +59,42 @@ func (s *stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Clien
 			tasklog.Restore(r.Job.LogFile(id.Task), result.Job)
 		}
 	}
-	if s.whyNotRun() != nil {
+	if s.WhyNotRun() != nil {
 		r.Tell(engine.Orphaned{})
 		r.backend = r.slots(noSlots{}, s.work)
 	}
 	return r, nil
 }
 
-func (s *stored) newRestored(cluster *slurm.Client) *restored {
-	r := &restored{client: newClient(s.call, s.job(), s.settings(), s.work, cluster), from: s, jobs: map[int]slurm.JobID{}}
+func (s *Stored) newRestored(cluster *slurm.Client) *restored {
+	r := &restored{client: newClient(s.Call, s.Job(), s.Setup.Settings.Load(), s.work, cluster), from: s}
 	r.recorder.restored = true
-	if s.setup != nil {
-		r.plans[0], r.allocation = s.setup.Plan, cmp.Or(os.Getenv("SLURM_JOB_ID"), s.setup.Allocation)
-	}
+	r.plans[0], r.allocation = s.Setup.Plan.Load(), cmp.Or(os.Getenv("SLURM_JOB_ID"), s.Setup.Allocation)
 	return r
 }
 
 // restore replays the journal. earlier is told of each task's last attempt.
 func (r *restored) restore(reader *journal.Reader, visit func(journal.Record), earlier func(queue.Outcome)) error {
-	apply := func(record journal.Record) {
-		if o, isAttempt := r.replay(record); isAttempt && o.Final() && earlier != nil {
-			earlier(o)
+	err := reader.Scan(func(record journal.Record) {
+		visit(record)
+		r.replay(record)
+		if a := record.Verdict(); a != nil && earlier != nil {
+			earlier(a.Outcome(r.Job.Request))
 		}
 		if r.arrays != nil {
 			r.arrays.Restore(r.Engine, record)
 		}
-		if queued := record.Queued; queued != nil {
-			r.jobs[queued.Launch] = slurm.JobID{ID: queued.Job, Cluster: queued.Cluster}
-		}
-		if record.Replaced != nil {
-			r.recorder.replaced = record.Replaced.Tasks
-		}
-		r.detached = r.detached || record.Detached != nil
-	}
-	old := firstRelease{pack: max(reader.Call.Pack, 1), runs: map[queue.Task]queue.RunID{}}
-	err := reader.Scan(func(record journal.Record) {
-		visit(record)
-		if r.from.setup == nil {
-			old.complete(record, apply)
-		}
-		apply(record)
 	})
-	if r.from.setup == nil {
-		runs, _ := r.files.Scan() // with no folder, none is running
-		old.addSlots(runs, r.jobs, apply)
-	}
 	r.Tell(engine.InputEnded{}) // its input went with its client
 	return err
 }
 
-// firstRelease supplies the records that the first release did not write.
-type firstRelease struct {
-	pack int
-	// runs has the next run of each task that is in a batch job.
-	runs map[queue.Task]queue.RunID
-}
-
-func (f firstRelease) complete(record journal.Record, apply func(journal.Record)) {
-	if queued := record.Queued; queued != nil {
-		for task := range queued.Tasks.All() {
-			f.runs[task] = queue.RunID{Task: task, Launch: queued.Launch}
-		}
-		apply(journal.Record{Launch: &journal.Launch{
-			Launch: queued.Launch, Tasks: queued.Tasks, Jobs: (queued.Tasks.Len() + f.pack - 1) / f.pack, Pack: f.pack, FirstIndex: queued.FirstIndex,
-		}})
+// jobOf returns the one that Slurm made of a launch, if that is known.
+func (r *restored) jobOf(l *engine.Launch) slurm.JobID {
+	if queued := r.journal.Queued[l.Number]; queued != nil {
+		return slurm.JobID{ID: queued.Job, Cluster: queued.Cluster}
 	}
-	if a := record.Attempt; a != nil {
-		run, inJob := f.runs[a.Task]
-		delete(f.runs, a.Task)
-		if a.Launch, a.Restart, a.InPlace = run.Launch, run.Restart, inJob && a.Again && a.Cause == queue.Requeued; a.InPlace {
-			run.Restart++
-			f.runs[a.Task] = run
-		}
-	}
-}
-
-// addSlots launches the tasks that only their files show to have begun, as processes or steps.
-func (firstRelease) addSlots(runs []folder.Begun, jobs map[int]slurm.JobID, apply func(journal.Record)) {
-	slices.SortFunc(runs, func(a, b folder.Begun) int { return cmp.Compare(b.Launch, a.Launch) })
-	for _, id := range runs {
-		if _, inJob := jobs[id.Launch]; !inJob {
-			apply(journal.Record{Launch: &journal.Launch{Launch: id.Launch, Tasks: queue.Range(id.Task, id.Task)}})
-		}
-	}
+	return slurm.JobID{}
 }
 
 // noSlots is the pool of a call that starts nothing more.

@@ -1,9 +1,11 @@
 package call
 
 import (
+	"context"
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/backend"
 	"kaldiq/queue/engine"
 	"kaldiq/queue/folder"
 )
@@ -108,7 +110,7 @@ func (l *loop) sealAndCut() bool {
 
 // heedCancel comes before any verdict. Runners hear of a cancel as soon as we can, so what we have just seen may be its doing.
 func (l *loop) heedCancel() {
-	if !l.Stopping() && !l.Passive && l.files.Stopped() {
+	if !l.Stopping() && !l.Passive() && l.files.Stopped() {
 		l.Tell(engine.Stopped{Why: folder.ErrCancelled.Error()})
 	}
 }
@@ -139,7 +141,8 @@ func (l *loop) scan() {
 			l.read(before, true)
 		}
 		l.read(id, run.HasEndFile)
-		if read++; read == l.batch && l.driving {
+		read++
+		if read == l.batch && l.Mode != backend.Settling { // which may first have more to tell the engine
 			l.heedCancel()
 			l.Tell(engine.CatchUp{})
 			read, _ = 0, l.Commit() // the loop reports a journal that cannot be written
@@ -154,4 +157,23 @@ func (l *loop) read(id queue.RunID, mayHaveEnded bool) {
 		l.known[id] = runFiles{!result.Started.IsZero(), result.Ended, mayHaveEnded}
 		l.Tell(engine.Seen{Run: id, Result: result})
 	}
+}
+
+// measure asks accounting for what the runner could not see. Only a client that is not driving the call can afford to wait.
+func (l *loop) measure(u *engine.Unit) {
+	_, result := u.Run()
+	ask := func() (tell func()) {
+		ctx, cancel := context.WithTimeout(l.Life, 3*time.Second)
+		defer cancel()
+		peak, cpu := l.stepUsage(ctx, result.Job)
+		return func() {
+			l.Tell(engine.Measured{Unit: u, Peak: peak, CPU: cpu})
+			l.changed = true
+		}
+	}
+	if l.Mode != backend.Driving {
+		ask()()
+		return
+	}
+	go func() { l.Post(ask()) }()
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/backend"
 	"kaldiq/queue/engine"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
@@ -31,7 +32,7 @@ func TestABacklogOfResultsIsNeverAllInMemory(t *testing.T) {
 	}
 	l := newLoop(job, time.Now(), work)
 	meter := &backlogMeter{loop: l}
-	l.audience, l.journal, l.driving, l.batch = meter, journal.NewPreview(job.Tasks, func(journal.Record) {}), true, 20
+	l.audience, l.journal, l.Mode, l.batch = meter, journal.NewPreview(job.Tasks, func(journal.Record) {}), backend.Driving, 20
 	l.Tell(engine.Launched{Number: 1, Tasks: job.Tasks, Layout: engine.Layout{Jobs: jobs, Pack: tasks / jobs}})
 	for task := range job.Tasks.All() {
 		if err := os.WriteFile(work.Marker(queue.RunID{Task: task, Launch: 1})+".start", []byte("started=1\n"), 0o666); err != nil {

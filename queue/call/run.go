@@ -4,22 +4,26 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"kaldiq/conf"
 	"kaldiq/queue"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/engine"
-	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
+	"kaldiq/queue/pick"
 	"kaldiq/queue/slurm"
 	"kaldiq/queue/ui"
 )
 
+// starter makes calls as a setup says.
+type starter struct{ *configure.Setup }
+
 // Run runs a job's tasks. When ctx ends, they are cancelled. With an error,
 // the summary still has what became of those that ran.
-func (s *Setup) Run(ctx context.Context, job *queue.Job, listener Listener) (summary ui.Summary, err error) {
+func Run(ctx context.Context, setup *configure.Setup, job *queue.Job, listener Listener) (summary ui.Summary, err error) {
+	s := starter{setup}
 	summary = ui.Summary{Total: job.Tasks.Len(), Job: job, Describe: listener.Describe}
-	if err := s.prepare(ctx, job, listener.Display); err != nil {
+	if err := s.Prepare(ctx, job, listener.Display.Say); err != nil {
 		return summary, err
 	}
 	left := *job
@@ -30,16 +34,16 @@ func (s *Setup) Run(ctx context.Context, job *queue.Job, listener Listener) (sum
 		}
 	}
 	if s.Pick != queue.PickAll {
-		left.Tasks = pick(&left, s.Pick, listener, &summary)
+		left.Tasks = pickTasks(&left, s.Pick, listener, &summary)
 	}
 	if len(left.Tasks) == 0 && !left.Growing {
 		return summary, nil
 	}
 	before := summary
 	err = s.start(ctx, left, listener, &summary)
-	if s.Backend == conf.Auto && slurm.KindOf(err) == slurm.NoCluster && !left.Growing {
-		if err = s.fallBack(noCluster); err == nil {
-			s.announce(listener.Display)
+	if !left.Growing {
+		var locally bool
+		if locally, err = s.FallBack(err, listener.Display.Say); locally {
 			summary = before
 			err = s.start(ctx, left, listener, &summary)
 		}
@@ -50,46 +54,24 @@ func (s *Setup) Run(ctx context.Context, job *queue.Job, listener Listener) (sum
 	return summary, err
 }
 
-// prepare settles where the job runs and keeps its journal, and says what there is to say beforehand.
-func (s *Setup) prepare(ctx context.Context, job *queue.Job, display *ui.Display) error {
-	job.QueueDir = folder.QueueDir(job)
-	submits := func() bool { return s.Backend != conf.Local && s.Backend != conf.Step }
-	if submits() && (job.Growing || !installed("scontrol")) { // a stream cannot be read again after a first try
-		if err := s.Probe(ctx); err != nil {
-			return err
-		}
-		if submits() && !installed("scontrol") {
-			return errors.New("sbatch and scontrol must both be on PATH; load your site's Slurm module, or call kaldiq --backend local")
+// pickTasks returns those that are to run, and counts the others as they ended.
+func pickTasks(job *queue.Job, which queue.Pick, listener Listener, summary *ui.Summary) (picked queue.TaskSet) {
+	past := pick.Of(job)
+	for task := range job.Tasks.All() {
+		if o, complete := past.Last(task); complete && !which.Reruns(o.Status()) {
+			listener.count(summary, pick.Outcome(task, o.Status()))
+		} else {
+			picked.Add(task)
 		}
 	}
-	if submits() && s.Plan.SignalsOnlySteps() && !strings.Contains(job.Command, "srun") {
-		s.Notices = append(s.Notices, fmt.Sprintf("warning: --signal=%s reaches nothing unless the command runs srun; use --warn %s@5m, which reaches the command",
-			s.Plan.Flags.Value("signal"), s.Plan.Warning()))
+	if past.Changed && job.CommandTable == "" {
+		listener.Display.Say("warning: the command has changed since some of the tasks that --pick skips were run; --pick all runs them again")
 	}
-	s.announce(display)
-	return nil
-}
-
-const noCluster = "sbatch finds no cluster here"
-
-// Probe settles --backend auto without submitting anything. Most calls have no
-// need of it, and save the time: their first sbatch gives the same answer.
-func (s *Setup) Probe(ctx context.Context) error {
-	if s.Backend == conf.Auto && s.Slurm.Unconfigured(ctx) {
-		return s.fallBack(noCluster)
-	}
-	return nil
-}
-
-func (s *Setup) announce(display *ui.Display) {
-	for _, notice := range s.Notices {
-		display.Say(notice)
-	}
-	s.Notices = nil
+	return picked
 }
 
 // start makes a new call.
-func (s *Setup) start(ctx context.Context, job queue.Job, listener Listener, summary *ui.Summary) error {
+func (s starter) start(ctx context.Context, job queue.Job, listener Listener, summary *ui.Summary) error {
 	c, err := s.register(&job)
 	if err != nil {
 		return err
@@ -113,7 +95,7 @@ type Batch struct {
 }
 
 // feed gives the call each batch, with a variant of its request for each different set of options.
-func (s *Setup) feed(c *client, more <-chan Batch) {
+func (s starter) feed(c *client, more <-chan Batch) {
 	variants := map[string]queue.Resources{"[]": c.Job.Request}
 	for {
 		var batch Batch
@@ -126,7 +108,8 @@ func (s *Setup) feed(c *client, more <-chan Batch) {
 			c.Post(func() { c.Tell(engine.InputEnded{}) })
 			return
 		}
-		added, key := journal.Added{Tasks: batch.Tasks}, fmt.Sprintf("%q", batch.Options)
+		key := fmt.Sprintf("%q", batch.Options)
+		added, plan := journal.Added{Tasks: batch.Tasks}, slurm.Plan{}
 		if _, known := variants[key]; !known {
 			other, err := s.With(batch.Options)
 			if err != nil {
@@ -134,13 +117,13 @@ func (s *Setup) feed(c *client, more <-chan Batch) {
 				return
 			}
 			other.Request.Variant = len(variants)
-			variants[key], added.Plan, added.Options = other.Request, other.Plan, batch.Options
+			variants[key], plan = other.Request, other.Plan
+			added.Plan, added.Options = journal.StorePlan(plan.WithoutSecrets(s.Slurm.Env)), journal.StoreOptions(batch.Options)
 		}
 		added.Request = variants[key]
 		c.Post(func() {
-			c.add(added)
+			c.add(added, plan)
 			c.recorder.summary.Total += added.Tasks.Len()
-			added.Plan = added.Plan.WithoutSecrets(s.Slurm.Env)
 			c.Record(journal.Record{Added: &added})
 		})
 	}

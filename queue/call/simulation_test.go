@@ -14,7 +14,9 @@ import (
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/backend"
 	"kaldiq/queue/engine"
+	"kaldiq/queue/journal"
 )
 
 var (
@@ -99,6 +101,9 @@ func (s *simulation) drive(ctx context.Context) error {
 		stop := context.AfterFunc(ctx, func() { interrupt(errors.New("interrupted")) })
 		var err error
 		verifies := s.deaths > 0 && deaths > 0 && s.chance(0.3)
+		if verifies {
+			m.loop.Mode = backend.Settling
+		}
 		if !verifies {
 			err = m.loop.run(life)
 		} else if m.loop.inquire(life) == nil {
@@ -149,6 +154,19 @@ func (s *simulation) run() map[queue.Task][]queue.Outcome {
 		s.Errorf("seed %d, %d deaths, %+v:\n%s\n%s", s.seed, s.deaths, s.job.Policy, strings.Join(complaints, "\n"), s.disk.journal)
 	}
 	return seen
+}
+
+// launchesOf counts how often each task was handed to a backend.
+func launchesOf(records []journal.Record) map[queue.Task]int {
+	launches := map[queue.Task]int{}
+	for _, record := range records {
+		if record.Launch != nil {
+			for task := range record.Launch.Tasks.All() {
+				launches[task]++
+			}
+		}
+	}
+	return launches
 }
 
 func (s *simulation) check(seen map[queue.Task][]queue.Outcome, interrupted bool) (complaints []string) {

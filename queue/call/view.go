@@ -13,7 +13,7 @@ import (
 
 // This file restores a call only to look at it: nothing is written, and nobody need own it.
 
-func (s *stored) view(cluster *slurm.Client, controller array.Controller) (*restored, error) {
+func (s *Stored) view(cluster *slurm.Client, controller array.Controller) (*restored, error) {
 	reader, err := journal.Open(s.work.Journal())
 	if err != nil {
 		return nil, err
@@ -22,9 +22,9 @@ func (s *stored) view(cluster *slurm.Client, controller array.Controller) (*rest
 	return s.viewOf(reader, cluster, controller, func(journal.Record) {})
 }
 
-func (s *stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controller array.Controller, visit func(journal.Record)) (*restored, error) {
+func (s *Stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controller array.Controller, visit func(journal.Record)) (*restored, error) {
 	r := s.newRestored(cluster)
-	r.files, r.audience, r.journal = untouched{s.work}, onlooker{r.recorder}, journal.NewPreview(s.call.Tasks, visit)
+	r.files, r.audience, r.journal = untouched{s.work}, onlooker{r.recorder}, journal.NewPreview(s.Call.Tasks, visit)
 	r.useArrays(controller, untouched{s.work})
 	return r, r.restore(reader, r.journal.Append, nil)
 }
@@ -32,7 +32,7 @@ func (s *stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controlle
 // Preview visits a journal's records, and then those that its next client will write of the results that are
 // on disk. It returns each task's state by all of them. It writes nothing, and does not ask Slurm.
 func Preview(reader *journal.Reader, visit func(journal.Record)) (map[queue.State]queue.TaskSet, error) {
-	s, _ := openUnended(reader.Path())
+	s, _ := OpenUnended(reader.Path())
 	if s == nil || ClientOf(context.Background(), reader.Path()) == folder.Present { // which may yet hear otherwise from Slurm
 		preview := journal.NewPreview(reader.Call.Tasks, visit)
 		err := reader.Scan(preview.Append)
@@ -40,11 +40,10 @@ func Preview(reader *journal.Reader, visit func(journal.Record)) (map[queue.Stat
 	}
 	r, err := s.viewOf(reader, nil, nil, visit)
 	defer r.endLife()
-	r.Passive, r.driving = true, true
 	r.scan()
 	r.Tell(engine.CatchUp{})
 	for u := range r.Units() {
-		if _, result := u.Run(); u.Launch.Jobs == 0 && result.Ended && (!result.Unconfirmed || result.Terminated) {
+		if _, result := u.Run(); u.Launch.InSlot() && result.Ended && (!result.Unconfirmed || result.Terminated) {
 			r.Report(u, queue.JobStatus{Phase: queue.Over, Cause: queue.ClientDied})
 		}
 	}
@@ -60,7 +59,7 @@ func (r *restored) look(ctx context.Context, clientLives bool) (err error) {
 	defer r.drain()
 	defer r.endLife()
 	switch {
-	case !r.from.ours || clientLives && r.arrays == nil: // Slurm lists only our own jobs
+	case !r.from.Ours || clientLives && r.arrays == nil: // Slurm lists only our own jobs
 		r.scan()
 	case clientLives:
 		r.backend = r.arrays
@@ -88,7 +87,8 @@ func (u untouched) Fence(launch int) bool {
 }
 
 func (u untouched) Claim(launch int, job string) (claimant, cluster string) {
-	if claimant, cluster = u.Work.Claim(launch, ""); claimant == "" {
+	claimant, cluster = u.Work.Claim(launch, "")
+	if claimant == "" {
 		claimant = job
 	}
 	return claimant, cluster

@@ -8,7 +8,7 @@ import (
 	"slices"
 
 	"kaldiq/conf"
-	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/kaldi"
 	"kaldiq/queue/slurm"
 )
@@ -33,7 +33,7 @@ type Finding struct {
 type checker struct {
 	options kaldi.Options
 	report  func(Finding)
-	setup   call.Setup
+	setup   configure.Setup
 	site    slurm.Site
 	noticed map[string]bool
 }
@@ -45,10 +45,10 @@ func (c *checker) say(level Level, format string, args ...any) {
 func (c *checker) problem(text, fix string) { c.report(Finding{Problem, text, fix}) }
 
 // configure is the setup of a call with these further options. It passes on each notice that a call would give, once.
-func (c *checker) configure(more ...conf.Value) (call.Setup, error) {
+func (c *checker) configure(more ...conf.Value) (configure.Setup, error) {
 	options := c.options
 	options.Values = slices.Concat(options.Values, more, []conf.Value{{Name: "backend", Text: string(conf.Slurm)}})
-	setup, err := call.Configure(options, call.NoAlias)
+	setup, err := configure.New(options, configure.NoAlias)
 	for _, notice := range setup.Notices {
 		if !c.noticed[notice] {
 			c.noticed[notice] = true

@@ -9,6 +9,7 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/hold"
 	"kaldiq/queue/runner"
@@ -32,7 +33,7 @@ type trial struct {
 }
 
 // run starts the task in the folder from.
-func run(ctx context.Context, setup call.Setup, from, log string) (t trial, err error) {
+func run(ctx context.Context, setup configure.Setup, from, log string) (t trial, err error) {
 	ctx, cancel := context.WithTimeout(ctx, jobPatience)
 	defer cancel()
 	setup.Retries, setup.Pick, setup.SubmitPatience, setup.StuckAfter = 0, queue.PickAll, 0, 10*time.Second
@@ -42,7 +43,7 @@ func run(ctx context.Context, setup call.Setup, from, log string) (t trial, err 
 	}
 	t.job.Dir = folder.Real(t.job.Path(from))
 	err = errNotInTime
-	_, failure := setup.Run(ctx, t.job, call.Listener{
+	_, failure := call.Run(ctx, &setup, t.job, call.Listener{
 		Display:  &ui.Display{Print: func(message string) { t.notices = append(t.notices, message) }},
 		Finished: func(o queue.Outcome) { t.Outcome, err = o, nil },
 	})

@@ -33,7 +33,8 @@ func (b *backlog) add(task queue.Task, wanted wish, now time.Time) {
 	i := slices.IndexFunc(b.groups, func(g *group) bool { return g.wish == wanted })
 	if i < 0 {
 		// Retries go first, so that they do not wait for the rest.
-		if i = len(b.groups); wanted.Retry {
+		i = len(b.groups)
+		if wanted.Retry {
 			i = 0
 		}
 		b.groups = slices.Insert(b.groups, i, &group{wish: wanted, since: now})
@@ -49,7 +50,8 @@ func (b *backlog) remove(task queue.Task) (from *group, found bool) {
 			continue
 		}
 		b.size--
-		if g.size--; g.size == 0 {
+		g.size--
+		if g.size == 0 {
 			b.groups = slices.Delete(b.groups, i, i+1)
 		}
 		return g, true

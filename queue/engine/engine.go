@@ -65,6 +65,8 @@ func (e *Engine) Apply(now time.Time, event Event) {
 		if u := event.Unit; u.seal == sealing || u == u.Launch.sweeper {
 			u.seal = sealed
 		}
+	case Measured:
+		event.Unit.measuring, event.Unit.measured = false, &event
 	case PoolCut:
 		e.cut(event.Launch, event.Position)
 	case Refused:

@@ -47,6 +47,9 @@ type Layout struct {
 	Pack int
 }
 
+// InSlot reports whether a slot runs the one task.
+func (l Layout) InSlot() bool { return l.Jobs == 0 }
+
 // IsPool reports whether jobs take the tasks as they become free.
 func (l Layout) IsPool() bool { return l.Jobs > 0 && l.Pack == 0 }
 
@@ -88,6 +91,14 @@ type PoolCut struct {
 	event
 	Launch   *Launch
 	Position int
+}
+
+// Measured answers one of Measures. What accounting does not know is zero.
+type Measured struct {
+	event
+	Unit *Unit
+	Peak queue.Size
+	CPU  time.Duration
 }
 
 // Refused ends a launch of retries that cannot be run. Each keeps the cause of its last attempt.
@@ -155,6 +166,8 @@ type Output struct {
 	Began []queue.RunID
 	Seals []Seal
 	Cuts  []CutPool
+	// Measures has the units whose run started steps, which only Slurm's accounting can weigh.
+	Measures []*Unit
 }
 
 // Seal asks that each of these runs be revoked or, if it has begun, read. A listing may lag, and that cannot.

@@ -129,7 +129,8 @@ func (l *Launch) lastStatus() (status queue.JobStatus) {
 	if l.lastEnded == nil {
 		return status
 	}
-	if status = l.lastEnded.knownStatus(); status.Phase == queue.Gone && !l.lastEnded.Began() && !l.replayed {
+	status = l.lastEnded.knownStatus()
+	if status.Phase == queue.Gone && !l.lastEnded.Began() && !l.replayed {
 		status.Cause = queue.Cancelled // Slurm keeps no record of an element that is cancelled while pending
 	}
 	return status

@@ -87,7 +87,8 @@ func (e *Engine) passOn(u *Unit, r run) {
 func (e *Engine) supersede(u *Unit, r run, nextBegun bool) {
 	status := queue.JobStatus{Phase: queue.Over, Cause: cmp.Or(r.Continued, queue.Requeued), Granted: u.status.Granted}
 	o := e.evidence(u, r, status).outcome()
-	if o.Again = queue.Continuation; r.Continued == queue.NoCause {
+	o.Again = queue.Continuation
+	if r.Continued == queue.NoCause {
 		o.Again, o.Verdict = queue.Rerun, queue.Verdict{Cause: queue.Requeued, Fact: "requeued by Slurm"}
 	}
 	o.RunID, o.Queued, o.Advice = r.RunID, u.queued, ""
@@ -109,14 +110,16 @@ func (e *Engine) settleUnit(u *Unit, urgency Urgency, force bool) {
 	// But Slurm's blame for a pool's job may be about a task that we have yet to see.
 	r := u.current()
 	passed := r.Passed && (!u.Launch.IsPool() || !u.knownStatus().Blames())
-	if u.seal == sealed || len(u.tasks) == 0 || len(u.tasks) == 1 && r.Ended && (passed || u.Launch.Jobs == 0) {
-		e.conclude(u)
+	if u.seal == sealed || len(u.tasks) == 0 || len(u.tasks) == 1 && r.Ended && (passed || u.Launch.InSlot()) {
+		if !e.awaitsFigures(u) {
+			e.conclude(u)
+		}
 		return
 	}
 	u.seal = sealing
 	seal := Seal{Unit: u}
 	last := u.lastRestart()
-	if u.Launch.Jobs == 0 {
+	if u.Launch.InSlot() {
 		last = 0
 	}
 	for _, task := range u.tasks[:min(len(u.tasks), 2)] {
@@ -127,13 +130,25 @@ func (e *Engine) settleUnit(u *Unit, urgency Urgency, force bool) {
 	e.out.Seals = append(e.out.Seals, seal)
 }
 
+// awaitsFigures asks what the steps of a unit's run used, before its verdict is written for good.
+func (e *Engine) awaitsFigures(u *Unit) bool {
+	if r := u.current(); !r.Steps || r.Job == "" || u.measured != nil || e.Stopping() {
+		return false
+	}
+	if !u.measuring {
+		u.measuring = true
+		e.out.Measures = append(e.out.Measures, u)
+	}
+	return true
+}
+
 // ready reports whether the unit's current task can be judged, and otherwise when that may change.
 func (e *Engine) ready(u *Unit, urgency Urgency) (due time.Time, ready bool) {
 	status, r, goesOn := u.knownStatus(), u.current(), u.GoesOn()
 	switch {
 	case len(u.tasks) == 0: // a pool's job, between tasks
 		return due, status.Phase >= queue.Over || status.Phase == queue.Ending && e.Stopping()
-	case u.Launch.Jobs == 0: // a slot says when it is over, and has by then read its result
+	case u.Launch.InSlot(): // a slot says when it is over, and has by then read its result
 		return due, status.Phase >= queue.Over
 	case u.Requeued() && status.Phase < queue.Over && !e.Stopping():
 		return due, false
@@ -223,6 +238,9 @@ func (e *Engine) evidence(u *Unit, r run, status queue.JobStatus) Evidence {
 }
 
 func (e *Engine) outcome(u *Unit, r run, status queue.JobStatus) queue.Outcome {
+	if u.measured != nil {
+		status.Peak = max(status.Peak, u.measured.Peak)
+	}
 	o := e.evidence(u, r, status).outcome()
 	cutShort := r.Terminated || !r.Ended || o.Cause == queue.Cancelled
 	verdict, dropped := e.verdictIfDropped(r.Task)
@@ -242,6 +260,9 @@ func (e *Engine) outcome(u *Unit, r run, status queue.JobStatus) queue.Outcome {
 	case o.Cause == queue.TimeLimit && u.Launch.IsPool() && u.judgedAny && r.Limit == queue.NoCause && !r.Warned:
 		// Without --time, a task has a right to all of a job's.
 		o.Verdict, o.Request.Alone = queue.Verdict{Cause: queue.Requeued, Fact: "its job ran out of time, part of which had gone to other tasks"}, true
+	}
+	if m := u.measured; m != nil && m.CPU > 0 {
+		o.CPU = &m.CPU
 	}
 	o.RunID, o.Queued = r.RunID, u.queued
 	return o

@@ -26,6 +26,9 @@ type Unit struct {
 	// missedSince is when a result should have been there, and was not.
 	missedSince time.Time
 	seal        sealState
+	// measuring says that accounting is being asked, and measured is its answer.
+	measuring bool
+	measured  *Measured
 }
 
 type sealState int
@@ -175,5 +178,5 @@ func (u *Unit) release(task queue.Task) {
 	if len(u.runs) <= 1 { // or the unit would keep all the runs that it has dropped
 		u.runs = slices.Clone(u.runs)
 	}
-	u.missedSince = time.Time{}
+	u.missedSince, u.measured = time.Time{}, nil
 }

@@ -27,26 +27,13 @@ func (e *Engine) Progress() queue.Progress {
 // Unfinished counts the tasks that have no verdict.
 func (e *Engine) Unfinished() int { return e.progress.Unfinished() }
 
-// Open returns those tasks.
-func (e *Engine) Open() queue.TaskSet {
-	var open []queue.Task
-	for _, g := range e.staged.groups {
-		open = slices.AppendSeq(open, g.tasks.All())
-	}
-	for _, l := range e.launches {
-		open = slices.AppendSeq(open, l.open.All())
-	}
-	slices.Sort(open)
-	return queue.SetOf(open...)
-}
-
 // Unended returns those that batch jobs are running, or have yet to, by the last that was heard.
 func (e *Engine) Unended() queue.TaskSet {
 	var tasks []queue.Task
 	for _, l := range e.launches {
 		lives := false
 		for _, u := range l.Units {
-			if l.Jobs == 0 || u.Done() || u.status.Phase >= queue.Over || u.status.Phase == queue.Ending && !u.Requeued() {
+			if l.InSlot() || u.Done() || u.status.Phase >= queue.Over || u.status.Phase == queue.Ending && !u.Requeued() {
 				continue
 			}
 			lives = true

@@ -202,3 +202,8 @@ func (w *Work) Delete() (err error) {
 	}
 	return err
 }
+
+// NewID names a call. It sorts by step and then by time. Its last part is the call's token.
+func NewID(job *queue.Job, now time.Time) string {
+	return job.Name() + "." + now.UTC().Format("20060102T150405") + "-" + queue.RandomID(8)
+}

@@ -77,7 +77,8 @@ func (w *Work) Announce(job *queue.Job) (withdraw func()) {
 	made := os.Mkdir(place, 0o777) == nil
 	_ = os.Symlink(w.Dir, link) // calls that spell it as we do still see us
 	return func() {
-		if _ = unix.Unlink(link); made {
+		_ = unix.Unlink(link)
+		if made {
 			_ = unix.Rmdir(place)
 		}
 	}
@@ -114,7 +115,8 @@ func standIns(job *queue.Job) (dirs []string) {
 func Neighbours(job *queue.Job) (found []Neighbour) {
 	searched, known, beside := map[string]bool{}, map[string]bool{}, true
 	search := func(queueDir string) {
-		if queueDir = Real(queueDir); searched[queueDir] {
+		queueDir = Real(queueDir)
+		if searched[queueDir] {
 			return
 		}
 		searched[queueDir] = true

@@ -7,9 +7,7 @@ import (
 	"math"
 	"time"
 
-	"kaldiq/conf"
 	"kaldiq/queue"
-	"kaldiq/queue/slurm"
 )
 
 // Version is the format that this release writes, and the newest that it reads.
@@ -94,42 +92,6 @@ type Record struct {
 	Detached    *Detached `json:"detached,omitempty"`
 	Replaced    *Replaced `json:"replaced,omitempty"`
 	End         *End      `json:"end,omitempty"`
-}
-
-// Setup is the second line: all else that is needed to carry the call on. The first release wrote none.
-type Setup struct {
-	Settings conf.Settings `json:"settings"`
-	// Options are those typed for the rules, and Short the one-dash ones.
-	Options []conf.Value `json:"options,omitempty"`
-	Short   []string     `json:"short,omitempty"`
-	// NoRules says that the call was made as run.pl.
-	NoRules bool `json:"no_rules,omitempty"`
-	Variant
-	// Whole is the range that was asked for, and Log the log as it was typed.
-	Whole queue.TaskSet `json:"whole"`
-	Log   string        `json:"log"`
-	queue.Files
-	Growing bool `json:"growing,omitempty"`
-	// Allocation is the job in which --backend step runs.
-	Allocation string `json:"allocation,omitempty"`
-	// Exact has the folder, log and command, each ended by a NUL, if JSON's text cannot hold them.
-	Exact []byte `json:"exact,omitempty"`
-}
-
-// Variant is what some tasks ask for, and what the rules made of that.
-type Variant struct {
-	Request queue.Resources `json:"request"`
-	Plan    slurm.Plan      `json:"plan,omitzero"`
-	// Private says that the plan and the options are in another file, which has not been read.
-	Private bool `json:"private,omitempty"`
-}
-
-// Added says that a growing call has more tasks. It has a plan if they are the first of their variant.
-type Added struct {
-	Tasks queue.TaskSet `json:"tasks"`
-	Variant
-	// Options are those that the tasks' columns gave.
-	Options []conf.Value `json:"options,omitempty"`
 }
 
 // Launch says that tasks are about to be handed to sbatch, or to a slot.

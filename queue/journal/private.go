@@ -10,7 +10,6 @@ import (
 	"syscall"
 
 	"kaldiq/queue/folder"
-	"kaldiq/queue/slurm"
 )
 
 // Colleagues read journals, and a value that sbatch is to export may be a secret. So a record with
@@ -35,7 +34,7 @@ func public(record Record) (shown Record, withheld bool) {
 	switch {
 	case record.Setup != nil && record.Setup.hasSecret(record.Setup.typed()...):
 		setup := *record.Setup
-		setup.Private, setup.Plan, setup.Options, setup.Short, setup.Settings.Sbatch = true, slurm.Plan{}, nil, nil, nil
+		setup.Private, setup.Plan, setup.Options, setup.Short, setup.Settings.Sbatch = true, Plan{}, nil, nil, nil
 		return Record{Setup: &setup}, true
 	case record.Added != nil && record.Added.hasSecret():
 		return Record{Added: &Added{Tasks: record.Added.Tasks, Variant: Variant{Request: record.Added.Request, Private: true}}}, true

@@ -9,6 +9,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"strings"
 	"time"
 
 	"kaldiq/queue"
@@ -136,6 +137,19 @@ func (c *Call) LogOf(queueDir string, t queue.Task) string {
 	return filepath.Join(queueDir, queue.Fill(c.Log, c.Var, t))
 }
 
+// Job is what a journal's first line says, with the logs where they are now.
+func (c *Call) Job(queueDir string) *queue.Job {
+	job := &queue.Job{
+		Dir: queueDir, QueueDir: queueDir, Tasks: c.Tasks, Var: c.Var, Log: c.Log, Command: c.Command,
+		Request: queue.Resources{Threads: c.Threads, GPUs: c.GPUs, MemoryPerCPU: c.MemoryPerCPU},
+	}
+	for strings.HasPrefix(job.Log, "../") && job.Dir != "" {
+		dir, _ := filepath.Split(job.Dir)
+		job.Dir, job.Log = strings.TrimSuffix(dir, "/"), job.Log[len("../"):]
+	}
+	return job
+}
+
 // Scan calls visit with each record in order. An unfinished last line is left
 // out without complaint, because the client may be writing it.
 func (r *Reader) Scan(visit func(Record)) error {
@@ -177,20 +191,4 @@ func (r *Reader) End() (*End, error) {
 		break
 	}
 	return nil, nil
-}
-
-// States returns each task's last known state, and whether the call has ended.
-func (r *Reader) States() (states map[queue.State]queue.TaskSet, ended bool, err error) {
-	end, err := r.End()
-	if err != nil {
-		return nil, false, err
-	}
-	if end != nil {
-		return end.States, true, nil
-	}
-	tally := newTally(r.Call.Tasks)
-	if err := r.Scan(tally.apply); err != nil {
-		return nil, false, err
-	}
-	return tally.states(), false, nil
 }

@@ -1,6 +1,7 @@
 package journal_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"os"
@@ -44,9 +45,18 @@ func scan(t *testing.T, reader *journal.Reader) []journal.Record {
 	return records
 }
 
+// statesOf returns each task's last known state, and whether the call has ended.
+func statesOf(reader *journal.Reader) (map[queue.State]queue.TaskSet, bool, error) {
+	if end, err := reader.End(); end != nil || err != nil {
+		return cmp.Or(end, &journal.End{}).States, end != nil, err
+	}
+	history, err := reader.Replay(nil)
+	return history.States(), false, err
+}
+
 func wantStates(t *testing.T, reader *journal.Reader, want map[queue.State]queue.TaskSet, wantEnded bool) {
 	t.Helper()
-	states, ended, err := reader.States()
+	states, ended, err := statesOf(reader)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -99,7 +109,7 @@ func TestEveryPrefixReadsAsItsWholeLines(t *testing.T) {
 			t.Fatal(err)
 		}
 		wantEqual(t, "records", scan(t, reader), version1Records()[:strings.Count(text[:size], "\n")-1])
-		_, ended, err := reader.States()
+		_, ended, err := statesOf(reader)
 		if err = errors.Join(err, reader.Close()); err != nil || reader.Damaged > 0 || ended != (size >= len(text)-1) {
 			t.Fatalf("at %d bytes: error %v, %d damaged lines, ended %v", size, err, reader.Damaged, ended)
 		}
@@ -169,7 +179,7 @@ func FuzzReader(f *testing.F) {
 			return
 		}
 		defer reader.Close()
-		states, ended, err := reader.States()
+		states, ended, err := statesOf(reader)
 		if err != nil || ended {
 			return
 		}

@@ -18,8 +18,9 @@ import (
 // Writer appends to one journal. Records gather in memory until Flush, so that
 // a burst of results costs one write.
 type Writer struct {
+	// History is by all that has been appended.
+	*History
 	file    io.WriteCloser
-	tally   *tally
 	pending bytes.Buffer
 	// path is the journal's, and secret has the records that are to be kept from it.
 	path   string
@@ -30,12 +31,12 @@ type Writer struct {
 
 // NewWriter writes the records of a call with these tasks to any file.
 func NewWriter(file io.WriteCloser, tasks queue.TaskSet) *Writer {
-	return &Writer{file: file, tally: newTally(tasks)}
+	return &Writer{file: file, History: newHistory(tasks)}
 }
 
 // NewPreview returns a writer that only shows its records.
 func NewPreview(tasks queue.TaskSet, visit func(Record)) *Writer {
-	return &Writer{tally: newTally(tasks), visit: visit}
+	return &Writer{History: newHistory(tasks), visit: visit}
 }
 
 // sentFile has each write reach the file server, where other hosts see it and it outlives this one.
@@ -87,7 +88,7 @@ func Resume(r *Reader) (*Writer, error) {
 			w.pending.WriteString(" torn\n")
 		}
 	}
-	if err := r.Scan(w.tally.apply); err != nil {
+	if w.History, err = r.Replay(nil); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return w, nil
@@ -101,7 +102,7 @@ func encode[Line header | Record](to *bytes.Buffer, line Line) {
 
 // Append adds a record.
 func (w *Writer) Append(record Record) {
-	w.tally.apply(record)
+	w.apply(record)
 	if w.visit != nil {
 		w.visit(record)
 		return
@@ -137,18 +138,12 @@ func (w *Writer) Flush() error {
 	return nil
 }
 
-// States returns each task's state, by all that has been appended.
-func (w *Writer) States() map[queue.State]queue.TaskSet { return w.tally.states() }
-
 // End adds the last line.
 func (w *Writer) End(now time.Time) {
-	w.Append(Record{End: &End{Time: At(now), States: w.tally.states()}})
+	w.Append(Record{End: &End{Time: At(now), States: w.States()}})
 }
 
 // Close flushes and closes the file.
 func (w *Writer) Close() error {
 	return errors.Join(w.Flush(), w.file.Close())
 }
-
-// Tasks returns all that the call has.
-func (w *Writer) Tasks() queue.TaskSet { return w.tally.tasks }

@@ -9,6 +9,7 @@ import (
 	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
 )
 
 // pace is how a stream's items are handed to the call.
@@ -19,7 +20,7 @@ type pace struct {
 	window int
 }
 
-func paceFor(setup *call.Setup) pace {
+func paceFor(setup *configure.Setup) pace {
 	// A few milliseconds let a short input end, and so be one plain call.
 	quick := pace{5 * time.Millisecond, max(1024, 16*runtime.NumCPU(), 4*setup.MaxRunning)}
 	if setup.Backend == conf.Local || setup.Backend == conf.Step {

@@ -16,6 +16,7 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
@@ -28,7 +29,7 @@ var ErrClosed = errors.New("the output was closed")
 type Map struct {
 	Options
 	// Tasks and Reducer say how the two stages run.
-	Tasks, Reducer call.Setup
+	Tasks, Reducer configure.Setup
 	Input          *os.File
 	Output         io.Writer
 	// ReaderGone is closed if nobody is left to read Output.
@@ -162,7 +163,7 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 		}
 	}
 	if !r.DryRun {
-		err = r.Tasks.ClearRivals(ctx, everything, r.Display)
+		err = call.ClearRivals(ctx, &r.Tasks, everything, r.Display)
 	}
 	switch {
 	case err != nil || !r.folder.isUsed():

@@ -5,77 +5,42 @@ import (
 	"errors"
 	"os"
 	"slices"
-	"strings"
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
-	"kaldiq/queue/folder"
-	"kaldiq/queue/journal"
+	"kaldiq/queue/pick"
 )
 
 // past says which results of earlier runs stand.
 type past struct {
 	folder  *workFolder
-	history *call.History
+	history *pick.Past
 	pick    queue.Pick
-	// recorded has more of each ending than its status, where --json is to show that.
-	recorded map[queue.Task]ending
 }
 
-func (r *run) readPast(job *queue.Job, pick queue.Pick) past {
-	p := past{r.folder, call.ReadHistory(job), pick, map[queue.Task]ending{}}
-	if !r.JSON {
-		return p
-	}
-	for _, path := range journalsOf(job) {
-		reader, err := journal.Open(path)
-		if err != nil {
-			continue // its tasks' seconds are unknown
-		}
-		_ = reader.Scan(func(record journal.Record) { // as above
-			if a := record.Attempt; a != nil {
-				p.recorded[a.Task] = endingOf(a.Outcome(job.Request))
-			}
-		})
-		_ = reader.Close()
-	}
-	return p
-}
-
-// journalsOf lists those of a map's tasks, by the second in which they began.
-func journalsOf(job *queue.Job) []string {
-	return slices.Sorted(slices.Values(folder.Journals(job.QueueDir, func(id string) bool { return strings.HasPrefix(id, job.Name()+".") })))
+func (r *run) readPast(job *queue.Job, which queue.Pick) past {
+	history := pick.Of(job)
+	history.WithTimes = r.JSON
+	return past{r.folder, history, which}
 }
 
 // endingOf is how a task ended that is not to run again.
 func (p past) endingOf(task queue.Task) (e ending, stands bool) {
-	status, complete := p.history.Of(task)
-	if !complete || p.pick.Reruns(status) {
+	o, complete := p.history.Last(task)
+	if !complete || p.pick.Reruns(o.Status()) {
 		return e, false
 	}
-	if _, err := os.Stat(p.folder.output(task)); status == 0 && err != nil {
+	if _, err := os.Stat(p.folder.output(task)); o.OK && err != nil {
 		return e, false
 	}
-	e = endingOf(earlierOutcome(task, status))
-	if recorded, found := p.recorded[task]; found && recorded.status() == status {
-		e = recorded
-	}
-	return e, true
-}
-
-func earlierOutcome(task queue.Task, status int) queue.Outcome {
-	verdict := queue.Success
-	if status != 0 {
-		verdict = queue.Verdict{Cause: queue.Exited, Code: status, Fact: "failed in an earlier call; --pick failed runs it again"}
-	}
-	return queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Began: true}
+	return endingOf(o), true
 }
 
 // detachedCalls lists the journals of the folder's calls that have neither ended nor a client.
 func detachedCalls(ctx context.Context, job *queue.Job) []string {
-	return slices.DeleteFunc(journalsOf(job), func(path string) bool {
-		_, err := os.Stat(strings.TrimSuffix(path, folder.JournalSuffix) + folder.WorkSuffix)
-		return err != nil || call.ClientLives(ctx, path)
+	return slices.DeleteFunc(pick.Journals(job), func(path string) bool {
+		s, _ := call.OpenUnended(path)
+		return s == nil || s.MayLive(ctx)
 	})
 }
 

@@ -7,7 +7,7 @@ import (
 	"io"
 	"os"
 
-	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
 )
 
 // source reads the input on a goroutine of its own, since nothing can interrupt a read from a pipe.
@@ -79,7 +79,7 @@ func (m *Map) checkWhole(check func(item) error) error {
 }
 
 // optionChecker returns a function that refuses an item whose columns give a bad option.
-func optionChecker(setup call.Setup) func(item) error {
+func optionChecker(setup configure.Setup) func(item) error {
 	const mostRemembered = 1000
 	good := map[string]bool{}
 	return func(it item) error {

@@ -13,6 +13,8 @@ import (
 	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
+	"kaldiq/queue/pick"
 	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
 )
@@ -58,7 +60,7 @@ func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary
 	for status, tasks := range f.spared {
 		for task := range tasks.All() {
 			summary.Total++
-			summary.Add(earlierOutcome(task, status))
+			summary.Add(pick.Outcome(task, status))
 		}
 	}
 	return summary, errors.Join(err, f.failure())
@@ -83,13 +85,13 @@ func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
 	listener.Finished = func(o queue.Outcome) { f.order.finished(o.Task, endingOf(o)) }
 	r.Tasks.Pick = queue.PickAll // the feeder has picked
 	if !job.Growing {
-		return r.Tasks.Run(ctx, job, listener)
+		return call.Run(ctx, &r.Tasks, job, listener)
 	}
 	feeding, stopFeeding := context.WithCancel(ctx)
 	later, fed := make(chan call.Batch), make(chan error, 1)
 	go func() { fed <- f.feed(feeding, batches, more, later) }()
 	listener.More = later
-	summary, err := r.Tasks.Run(ctx, job, listener)
+	summary, err := call.Run(ctx, &r.Tasks, job, listener)
 	stopFeeding()
 	return summary, errors.Join(err, <-fed)
 }
@@ -119,7 +121,7 @@ func (r *run) reduce(ctx context.Context, input string) (ui.Summary, error) {
 	}
 	var finished atomic.Bool
 	defer r.watchReader(func() bool { return !finished.Load() })()
-	summary, err := r.Reducer.Run(ctx, job, call.Listener{
+	summary, err := call.Run(ctx, &r.Reducer, job, call.Listener{
 		Display:  r.Display,
 		Describe: func(queue.Task) string { return "the --reduce command" },
 		Finished: func(queue.Outcome) { finished.Store(true) },
@@ -130,7 +132,7 @@ func (r *run) reduce(ctx context.Context, input string) (ui.Summary, error) {
 	return summary, err
 }
 
-func (r *run) newPrinter(stage *call.Setup, l *layout, to io.Writer) *printer {
+func (r *run) newPrinter(stage *configure.Setup, l *layout, to io.Writer) *printer {
 	return newPrinter(&r.Options, r.folder, l, stage.Backend != conf.Local, to)
 }
 

@@ -125,7 +125,7 @@ type failureReader struct {
 func (r *failureReader) read() {
 	r.tree.scan(r.call, func(header *journal.Call, record journal.Record) {
 		r.header, r.CanRerun = *header, r.CanRerun || record.Setup != nil
-		if last := record.Attempt; last != nil && !last.Again && last.Cause != queue.Requeued {
+		if last := record.Verdict(); last != nil {
 			r.add(last)
 		}
 	})

@@ -4,6 +4,7 @@ package text
 import (
 	"errors"
 	"io/fs"
+	"os"
 	"slices"
 	"strings"
 	"unicode"
@@ -134,4 +135,10 @@ func WithoutPath(err error) error {
 		return pathError.Err
 	}
 	return err
+}
+
+// NearPath shortens a path that is under the current folder.
+func NearPath(path string) string {
+	here, _ := os.Getwd()
+	return strings.TrimPrefix(path, here+"/")
 }

@@ -98,7 +98,8 @@ func (d *Display) Begin(mode conf.Progress) {
 func (d *Display) Update(progress queue.Progress) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	if d.progress = progress; d.firstRun.IsZero() && progress.Pending() < progress.Total {
+	d.progress = progress
+	if d.firstRun.IsZero() && progress.Pending() < progress.Total {
 		d.firstRun = time.Now()
 	}
 }

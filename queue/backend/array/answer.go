@@ -43,7 +43,8 @@ func (b *Backend) followUp(ctx context.Context, plan slurm.Plan, token slurm.Tok
 		ctx, cancel := context.WithTimeout(b.ctx, patience)
 		defer cancel()
 		jobs, err := b.Slurm.Find(ctx, plan.Clusters(), token)
-		if a.lookedUp = err == nil; len(jobs) > 0 {
+		a.lookedUp = err == nil
+		if len(jobs) > 0 {
 			return answer{id: jobs[0].JobID}
 		}
 	case a.refusal.Kind == slurm.BadArray || a.refusal.Topic == slurm.AboutTime:
@@ -95,16 +96,19 @@ func (b *Backend) answered(c *backend.Call, a *array, answer answer) {
 		return
 	case claimant != "" && claimant != answer.id.ID:
 		a.doom(answer.id.ID)
-		if answer.id.ID = claimant; c.Plan(a.Request).Clusters() != nil {
+		answer.id.ID = claimant
+		if c.Plan(a.Request).Clusters() != nil {
 			answer.id.Cluster = cluster
 		}
 	}
 	s := &b.submits
-	if s.accepted++; s.accepted > 1 {
+	s.accepted++
+	if s.accepted > 1 {
 		s.wave = min(2*s.wave, largestArray)
 	}
 	s.backoff, s.failingSince, s.notBefore, s.liveAtRefusal = 0, time.Time{}, time.Time{}, 0
-	if a.id, b.Accepted = answer.id, true; a.cancelled {
+	a.id, b.Accepted = answer.id, true
+	if a.cancelled {
 		a.doom(a.id.ID)
 	}
 	b.polls.submitted()
@@ -118,7 +122,8 @@ const mostClaimLooks = 20
 // awaitClaim looks again at a claim that a job is still writing. If it stays
 // empty, the disk is full and no job can get past it.
 func (b *Backend) awaitClaim(c *backend.Call, a *array, answer answer) {
-	if answer.claimLooks++; answer.claimLooks > mostClaimLooks {
+	answer.claimLooks++
+	if answer.claimLooks > mostClaimLooks {
 		b.strays = append(b.strays, b.Token.Launch(a.Number))
 		b.drop(c, a)
 		b.submits.failure = fmt.Errorf("sbatch gave no job id (%w), and the work folder cannot be written; is the disk full?", answer.refusal)
@@ -137,22 +142,12 @@ func (b *Backend) refused(c *backend.Call, a *array, answer answer) {
 	if refusal.MayBeQueued() || refusal.Kind == slurm.Full {
 		b.strays = append(b.strays, b.Token.Launch(a.Number))
 	}
-	kind := refusal.Kind
-	if kind == slurm.Unrecognised && answer.lookedUp || kind == slurm.BadArray && !s.shrinkArrays(a, answer.site) {
-		kind = slurm.Permanent
-	}
-	switch {
-	case kind == slurm.Permanent && refusal.Topic == slurm.AboutTime && b.askForLessTime(c, a, answer.site):
-		kind = slurm.BadArray // and so is tried again at once
-	case kind == slurm.Permanent && a.Retry:
-		c.Tell(engine.Refused{Launch: a.Launch, Reason: refusal.Text})
-		kind = slurm.BadArray
-	}
+	kind := b.mend(c, a, answer)
 	b.drop(c, a)
 	switch {
+	case kind == retryNow, refusal == errClientDied:
 	case kind == slurm.Permanent, kind == slurm.NoCluster:
 		s.failure = fmt.Errorf("sbatch refused the job: %w", refusal)
-	case kind == slurm.BadArray, refusal == errClientDied:
 	case kind == slurm.Full:
 		c.Notice("quota", "Slurm has no room for more jobs ("+refusal.Text+"); submitting in waves as room appears")
 		s.liveAtRefusal = b.liveUnits()
@@ -163,6 +158,26 @@ func (b *Backend) refused(c *backend.Call, a *array, answer answer) {
 	case !c.Stopping() && b.backOff(refusal):
 		c.Notice("submit", fmt.Sprintf("cannot submit just now (%v); trying again for up to %s", refusal, queue.Clock(b.Patience)))
 	}
+}
+
+// retryNow is the kind of a refusal whose cause has been removed.
+const retryNow = slurm.BadArray
+
+// mend removes the cause of a refusal if it can, and returns the kind that is left.
+func (b *Backend) mend(c *backend.Call, a *array, answer answer) slurm.Kind {
+	refusal := answer.refusal
+	switch kind := refusal.Kind; {
+	case kind == slurm.BadArray && b.submits.shrinkArrays(a, answer.site):
+		return retryNow
+	case kind != slurm.Permanent && kind != slurm.BadArray && (kind != slurm.Unrecognised || !answer.lookedUp):
+		return kind
+	case refusal.Topic == slurm.AboutTime && b.askForLessTime(c, a, answer.site):
+		return retryNow
+	case a.Retry:
+		c.Tell(engine.Refused{Launch: a.Launch, Reason: refusal.Text})
+		return retryNow
+	}
+	return slurm.Permanent
 }
 
 // hasSpareTime reports whether an array asks for time that we added, to a pool or to a retry.
@@ -176,7 +191,8 @@ func (b *Backend) askForLessTime(c *backend.Call, a *array, site *slurm.Site) bo
 	case !a.hasSpareTime(c):
 		return false
 	case a.IsPool() && a.jobTime > own:
-		if b.submits.poolTimeLimit = own; site != nil {
+		b.submits.poolTimeLimit = own
+		if site != nil {
 			b.submits.poolTimeLimit = max(site.ShorterThan(a.jobTime, c.Plan(a.Request).Flags.Value("partition")), own)
 		}
 	default:
@@ -199,7 +215,8 @@ func (s *submitter) shrinkArrays(refused *array, config *slurm.Site) bool {
 		s.indexLimit = min(end/2, s.indexLimit)
 	}
 	// Leaving index 0 unused keeps the first array's indices equal to its tasks.
-	if s.sizeLimit = min(s.sizeLimit, s.indexLimit-1); s.sizeLimit < 1 {
+	s.sizeLimit = min(s.sizeLimit, s.indexLimit-1)
+	if s.sizeLimit < 1 {
 		s.indexLimit, s.sizeLimit = 0, 1
 	}
 	return true

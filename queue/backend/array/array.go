@@ -181,7 +181,7 @@ func (b *Backend) Advance(c *backend.Call) (time.Time, error) {
 	if err := b.submits.failure; err != nil && !c.Stopping() {
 		return time.Time{}, err
 	}
-	if len(b.arrays) > 0 && c.Unfinished() <= watchedTasks && !c.Passive {
+	if len(b.arrays) > 0 && c.Unfinished() <= watchedTasks && !c.Passive() {
 		b.Files.Watch(c.Wake)
 	}
 	if b.withdrawing != nil {
@@ -190,7 +190,7 @@ func (b *Backend) Advance(c *backend.Call) (time.Time, error) {
 	}
 	b.resolveDoubts(c)
 	b.retire(c)
-	if c.Passive {
+	if c.Passive() {
 		return b.poll(c), b.polls.failure
 	}
 	return queue.Earliest(b.sendCancels(c), b.submit(c), b.poll(c)), nil

@@ -84,7 +84,8 @@ func (b *Backend) sendCancels(c *backend.Call) (next time.Time) {
 				queue.Sleep(b.ctx, time.Second)
 			}
 			return func() {
-				if a.cancelling = false; err == nil {
+				a.cancelling = false
+				if err == nil {
 					a.doomed = a.doomed[len(ids):]
 					b.polls.hurry()
 				}
@@ -101,7 +102,7 @@ const closePatience = 5 * time.Second
 func (b *Backend) Close(c *backend.Call) error {
 	b.cancel()
 	b.busy.Wait()
-	if c.Passive && !c.Done() {
+	if c.Passive() && !c.Done() {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), closePatience)

@@ -89,7 +89,8 @@ func (b *Backend) lookCloser(c *backend.Call, a *array, who slurm.Identity, shri
 			site, _ = b.Slurm.Site(b.ctx, id.Cluster) // without its limits, we give up all the spare time
 		}
 		return func() {
-			if a.checking = false; err != nil {
+			a.checking = false
+			if err != nil {
 				return
 			}
 			a.hopeless, a.checked = hopeless, time.Now()

@@ -32,15 +32,16 @@ type poller struct {
 	spread       float64 // jitter for the next interval
 	youngest     time.Time
 	hurried      time.Time
-	// retryAt is when the budget has a turn for a routine question, or for an urgent one.
-	retryAt map[bool]time.Time
-	failure error
+	// These are when the budget has a turn for a routine question, and for an urgent one.
+	routineAt, urgentAt time.Time
+	failure             error
 
 	nextWiden time.Time
 }
 
 func (p *poller) submitted() {
-	if p.youngest = time.Now(); p.began.IsZero() {
+	p.youngest = time.Now()
+	if p.began.IsZero() {
 		p.began, p.ended, p.spread = p.youngest, p.youngest, 1
 	}
 }
@@ -65,8 +66,8 @@ func (p *poller) due(c *backend.Call) (due time.Time, poll slurm.Poll) {
 		urgency, since = engine.Now, queue.Latest(since, p.hurried)
 	}
 	switch {
-	case p.began.IsZero() || c.Passive:
-		due, poll.Urgent, poll.Many = time.Now(), true, c.Passive
+	case p.began.IsZero() || c.Passive():
+		due, poll.Urgent, poll.Many = time.Now(), true, c.Passive()
 	case urgency == engine.Now && p.began.Sub(since) < engine.ConfirmFor:
 		// Each wait is as long as all before it, which makes at most eight queries.
 		due = queue.Earliest(due, queue.Latest(since, p.ended).Add(max(firstConfirm, p.began.Sub(since))))
@@ -74,7 +75,10 @@ func (p *poller) due(c *backend.Call) (due time.Time, poll slurm.Poll) {
 	case urgency != engine.Routine:
 		due = queue.Earliest(due, queue.Latest(p.began.Add(min(c.Job.Poll, time.Second)), since.Add(4*firstConfirm)))
 	}
-	return queue.Latest(due, p.retryAt[poll.Urgent]), poll
+	if poll.Urgent {
+		return queue.Latest(due, p.urgentAt), poll
+	}
+	return queue.Latest(due, p.routineAt), poll
 }
 
 func (a *array) watched() bool { return a.id.ID != "" && slices.ContainsFunc(a.Units, live) }
@@ -116,7 +120,7 @@ func (b *Backend) poll(c *backend.Call) time.Time {
 		}
 		return p.sent.Add(slowAnswer)
 	}
-	if !slices.ContainsFunc(b.arrays, func(a *array) bool { return a.watched() && (!c.Passive || !a.polled) }) {
+	if !slices.ContainsFunc(b.arrays, func(a *array) bool { return a.watched() && (!c.Passive() || !a.polled) }) {
 		return time.Time{}
 	}
 	due, timing := p.due(c)
@@ -130,13 +134,16 @@ func (b *Backend) poll(c *backend.Call) time.Time {
 		answer := b.Slurm.Poll(b.ctx, poll)
 		b.addMostTime(poll, answer)
 		return func() {
-			if p.asking, p.retryAt = false, map[bool]time.Time{poll.Urgent: answer.RetryAt}; !answer.RetryAt.IsZero() {
-				p.retryAt[false] = answer.RetryAt
+			p.asking, p.routineAt, p.urgentAt = false, answer.RetryAt, time.Time{}
+			if poll.Urgent {
+				p.urgentAt = answer.RetryAt
+			}
+			if !answer.RetryAt.IsZero() {
 				return
 			}
 			p.began, p.ended, p.spread = answer.Began, time.Now(), float64(b.jitter(time.Second))/float64(time.Second)
 			tell(answer)
-			if !c.Passive {
+			if !c.Passive() {
 				b.checkOutlooks(c, poll.Who)
 			}
 		}
@@ -161,7 +168,8 @@ func (b *Backend) addMostTime(poll slurm.Poll, answer slurm.Answer) {
 
 // apply tells an array's units what Slurm said of them.
 func (b *Backend) apply(c *backend.Call, a *array, answer slurm.Elements, asked time.Time) {
-	if b.polls.failure = answer.Err; answer.Err != nil && b.ctx.Err() == nil && !c.Passive {
+	b.polls.failure = answer.Err
+	if answer.Err != nil && b.ctx.Err() == nil && !c.Passive() {
 		c.Notice("controller", fmt.Sprintf("cannot reach Slurm's controller (%v); still waiting, and tasks may finish meanwhile", answer.Err))
 	}
 	a.polled = answer.Err == nil

@@ -68,7 +68,7 @@ func (b *Backend) Advance(c *backend.Call) (next time.Time, err error) {
 	if c.Stopping() {
 		b.cancel()
 	}
-	if !c.Passive {
+	if !c.Passive() {
 		next = b.fill(c)
 		next = queue.Earliest(next, b.abandonSlowStarts(c))
 	}
@@ -78,7 +78,7 @@ func (b *Backend) Advance(c *backend.Call) (next time.Time, err error) {
 		b.explainSpill(c)
 		return queue.Earliest(next, due, b.spillDue()), cmp.Or(b.failure, err)
 	}
-	if !c.Passive {
+	if !c.Passive() {
 		b.judgeProspect(c)
 	}
 	return next, b.failure
@@ -250,7 +250,7 @@ func (b *Backend) abandonSlowStarts(c *backend.Call) (next time.Time) {
 func (b *Backend) adoptOrphans(c *backend.Call) {
 	for _, l := range c.Launches() {
 		u := l.Units[0]
-		if t := b.running[l.Number]; t != nil && t.looked && !c.Passive && b.failure == nil {
+		if t := b.running[l.Number]; t != nil && t.looked && !c.Passive() && b.failure == nil {
 			delete(b.running, l.Number) // it was only looked at, and is now to be ended
 		}
 		if l.Jobs > 0 || l.Done() || b.running[l.Number] != nil || u.Status().Phase >= queue.Over {
@@ -268,7 +268,7 @@ func (b *Backend) adoptOrphans(c *backend.Call) {
 // await makes sure that an attempt is over before it is judged, and so before the next begins.
 func (b *Backend) await(c *backend.Call, t *task, known queue.JobStatus) {
 	id, _ := t.unit.Run()
-	end := !c.Passive
+	end := !c.Passive()
 	c.Go(&b.busy, func() func() {
 		status, err := b.Orphans.Await(c.Life, id, known, end)
 		result := b.Files.Read(id, true)

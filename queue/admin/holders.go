@@ -1,4 +1,4 @@
-package call
+package admin
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"kaldiq/queue/call"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/hold"
 	"kaldiq/queue/journal"
@@ -31,11 +32,12 @@ func holdersOf(paths []string) map[string]usedHolder {
 			continue // CancelAll has warned of it
 		}
 		if reader.Call.Backend == journal.OnHold && reader.Ours() {
-			_ = reader.Scan(func(record journal.Record) { // what can be read is enough
-				if h := record.Holder; h != nil && hold.NameOf(h.Token) != "" {
-					holders[hold.NameOf(h.Token)] = usedHolder{slurm.Token(h.Token), i, reader.Call.Dir}
+			history, _ := reader.Replay(nil) // what can be read is enough
+			for _, token := range history.Holders {
+				if name := hold.NameOf(token); name != "" {
+					holders[name] = usedHolder{slurm.Token(token), i, reader.Call.Dir}
 				}
-			})
+			}
 		}
 		_ = reader.Close()
 	}
@@ -74,7 +76,7 @@ func (c Canceller) cancelHolders(ctx context.Context, paths []string) error {
 		}
 		hold.Forget(folder.Real(holder.recipeDir), name)
 		if len(steps) == 0 {
-			c.Cancelled(holder.journal, Target{Kind: HolderTarget, ID: jobs[i].ID})
+			c.Cancelled(holder.journal, call.Target{Kind: call.HolderTarget, ID: jobs[i].ID})
 		} else {
 			c.Notice(fmt.Sprintf("left held allocation %s, which another host or experiment is using; it ends once that is idle", jobs[i].ID))
 		}
@@ -104,7 +106,7 @@ func (c Canceller) release(keeper hold.Report, holders map[string]usedHolder) {
 		switch {
 		case h.Foreign || h.Job == "" || !used && names != nil:
 		case h.State == hold.Ended:
-			c.Cancelled(holder.journal, Target{Kind: HolderTarget, ID: h.Job})
+			c.Cancelled(holder.journal, call.Target{Kind: call.HolderTarget, ID: h.Job})
 		default:
 			c.Notice(fmt.Sprintf("left held allocation %s, in which another experiment has a task running", h.Job))
 		}

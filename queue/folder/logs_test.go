@@ -1,4 +1,4 @@
-package call
+package folder
 
 import (
 	"os"
@@ -29,7 +29,7 @@ func TestSharedLogs(t *testing.T) {
 		},
 	} {
 		for _, ours := range all {
-			if _, shared := sharedLogs(ours, theirs); shared.String() != want {
+			if _, shared := SharedLogs(ours, theirs); shared.String() != want {
 				t.Errorf("%s for %v has the logs of tasks %q, want %q", ours.Log, ours.Tasks, shared, want)
 			}
 		}

@@ -1,4 +1,4 @@
-package call
+package configure
 
 import (
 	"cmp"
@@ -32,7 +32,7 @@ type Explanation struct {
 
 // Explain asks Slurm nothing, and writes no file.
 func (s *Setup) Explain(job *queue.Job) (Explanation, error) {
-	id := newCallID(job, time.Now())
+	id := folder.NewID(job, time.Now())
 	work := folder.Of(job.QueueDir, id)
 	spec := runner.NewSpec(job, work, runner.Locate(job, work))
 	e := Explanation{Backend: s.Backend, Tasks: job.Tasks, Log: job.Log, Command: job.Command, Flags: slurm.Flags{}}
@@ -55,7 +55,7 @@ func (s *Setup) Explain(job *queue.Job) (Explanation, error) {
 		_, e.Script = spec.Batch(runner.Permit{Launch: 1})
 		e.Backend, e.Argv, e.Program, e.Flags = conf.Slurm, slices.Concat(s.Plan.Program, flags.Words()), s.Plan.Program, flags
 		if s.Hold > 0 {
-			why := hold.Unholdable(job, s.Plan, job.Request, holdPolicy(s.Settings), s.Slurm.Env)
+			why := hold.Unholdable(job, s.Plan, job.Request, HoldPolicy(s.Settings), s.Slurm.Env)
 			if why != "" {
 				why = "not used, because " + why
 			}

@@ -1,11 +1,10 @@
-package call
+// Package configure applies the settings and the rules to what was typed, and so says how and where tasks are to run.
+package configure
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -36,6 +35,8 @@ type Setup struct {
 	// Notices are for the user, before anything runs.
 	Notices []string
 	Slurm   *slurm.Client
+	// Beside has the ids of calls with the same logs that are known to be done with this one's tasks.
+	Beside []string
 
 	// What it was made from: the settings before any typed one, and what was typed.
 	base  conf.Settings
@@ -60,13 +61,13 @@ func baseSettings(alias Alias) (conf.Settings, error) {
 func ExitStyle(options kaldi.Options, alias Alias) conf.ExitStyle {
 	settings, _ := baseSettings(alias)
 	if style, typed := options.Last("exit-status"); typed {
-		_ = settings.Set("exit-status", style) // Configure reports a bad one
+		_ = settings.Set("exit-status", style) // New reports a bad one
 	}
 	return settings.ExitStatus
 }
 
-// Configure applies the settings and the rules to what was typed. It does not ask Slurm.
-func Configure(options kaldi.Options, alias Alias) (Setup, error) {
+// New applies the settings and the rules to what was typed. It does not ask Slurm.
+func New(options kaldi.Options, alias Alias) (Setup, error) {
 	base, err := baseSettings(alias)
 	if err != nil {
 		return Setup{Settings: base}, err
@@ -168,55 +169,10 @@ func (s *Setup) readPlan(choices conf.Choices) {
 	}
 }
 
-func (s *Setup) chooseBackend(rules *conf.Rules) error {
-	options, alias := s.typed, s.alias
-	for _, name := range []string{"sbatch", "config"} {
-		if _, typed := options.Last(name); typed {
-			s.wantsSlurm = "--" + name
-		}
-	}
-	typed, _ := options.Last("backend")
-	switch {
-	case alias == SlurmPl && conf.Backend(typed) == conf.Local:
-		return errors.New("under this name tasks always go to Slurm; for --backend local, call kaldiq or run.pl")
-	case alias == SlurmPl && s.Backend != conf.Step:
-		s.Backend = conf.Slurm
-	case s.Backend == conf.Step && os.Getenv("SLURM_JOB_ID") == "":
-		return errors.New("--backend step needs an allocation, and SLURM_JOB_ID is not set; run inside salloc or sbatch, or use --hold 60s")
-	case s.Backend == conf.Auto && !hasSubmitter(rules):
-		return s.fallBack("sbatch is not on PATH")
-	}
-	return nil
-}
-
-// hasSubmitter reports whether sbatch or the site's wrapper is installed.
-func hasSubmitter(rules *conf.Rules) bool {
-	if installed("sbatch") {
-		return true
-	}
-	submitter, err := rules.Submitter()
-	program, _ := slurm.SplitProgram(submitter.Words)
-	return err != nil || len(program) == 0 || installed(program[len(program)-1])
-}
-
-func installed(program string) bool {
-	_, err := exec.LookPath(program)
-	return err == nil
-}
-
-// fallBack turns --backend auto into local, because there is no cluster.
-func (s *Setup) fallBack(why string) error {
-	if s.wantsSlurm != "" {
-		return fmt.Errorf("%s, but %s asks for Slurm; run this on the cluster, or add --backend local", why, s.wantsSlurm)
-	}
-	s.Backend, s.Plan, s.fellBack = conf.Local, slurm.Plan{}, true
-	s.Notices = []string{why + ", so tasks run on this machine; --backend local skips this notice"}
-	return nil
-}
-
 // Inherit spares a later stage the notices that an earlier one has given, and its search for a cluster.
 func (s *Setup) Inherit(earlier *Setup) {
-	if s.Notices = nil; s.Backend == conf.Auto && earlier.fellBack {
+	s.Notices = nil
+	if s.Backend == conf.Auto && earlier.fellBack {
 		s.Backend, s.Plan, s.fellBack = conf.Local, slurm.Plan{}, true
 	}
 }
@@ -227,9 +183,9 @@ func (s *Setup) NewJob(job queue.Job) (*queue.Job, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot find the current folder (%w); has it been removed?", err)
 	}
-	job.Dir, job.Whole = dir, cmp.Or(job.Whole, hull(job.Tasks))
+	job.Dir, job.Whole = dir, cmp.Or(job.Whole, job.Tasks.Hull())
 	job.QueueDir = job.UsualQueueDir()
-	s.complete(&job)
+	s.Complete(&job)
 	// path.sh may change folder.
 	for _, path := range []*string{&job.Stdin, &job.Stdout, &job.CommandTable} {
 		if *path != "" {
@@ -239,14 +195,7 @@ func (s *Setup) NewJob(job queue.Job) (*queue.Job, error) {
 	return &job, nil
 }
 
-func (s *Setup) complete(job *queue.Job) {
+// Complete gives a job the request and the policy.
+func (s *Setup) Complete(job *queue.Job) {
 	job.Request, job.Policy, job.Signal, job.JobName = s.Request, s.Policy, s.Plan.Warning(), s.Plan.Flags.Value("job-name")
-}
-
-// hull is the shortest span that has all of the tasks.
-func hull(tasks queue.TaskSet) queue.Span {
-	if len(tasks) == 0 {
-		return queue.Span{First: 1, Last: 1}
-	}
-	return queue.Span{First: tasks[0].First, Last: tasks[len(tasks)-1].Last}
 }

@@ -1,0 +1,41 @@
+// Package admin is the commands that act on many stored calls at once: status, list --verify, cancel and rerun.
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"kaldiq/queue/call"
+	"kaldiq/queue/slurm"
+)
+
+// VerifyAll settles, as far as Slurm's answers allow, the user's calls among these journals whose clients have died.
+func VerifyAll(ctx context.Context, cluster *slurm.Client, paths []string) error {
+	return errors.Join(eachAtOnce(len(paths), func(i int) error {
+		s, _ := call.OpenUnended(paths[i]) // the report warns of a journal that cannot be read
+		if s == nil || !s.Ours {
+			return nil
+		}
+		if err := s.Verify(ctx, cluster); err != nil {
+			return fmt.Errorf("cannot verify %s: %w", paths[i], err)
+		}
+		return nil
+	})...)
+}
+
+// eachAtOnce lets calls wait together, for a dead client on another host or for the same answer from Slurm.
+func eachAtOnce(n int, do func(i int) error) []error {
+	failures, places := make([]error, n), make(chan struct{}, 64)
+	var all sync.WaitGroup
+	for i := range n {
+		places <- struct{}{}
+		all.Go(func() {
+			failures[i] = do(i)
+			<-places
+		})
+	}
+	all.Wait()
+	return failures
+}

@@ -1,0 +1,144 @@
+// Package pick says how a job's tasks ended in earlier calls, for --pick.
+package pick
+
+import (
+	"cmp"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"kaldiq/queue"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/tasklog"
+)
+
+// Past is what a job's journals and logs say.
+type Past struct {
+	// WithTimes has it remember when each task started and ended, which costs memory.
+	WithTimes bool
+	// Changed says that some task that has been asked about ran another command.
+	Changed bool
+
+	job *queue.Job
+	// calls has the newest first, and unread the journals that are older than all of those.
+	calls  []*call
+	unread []string
+	reals  folder.Reals
+	logs   folder.Listing
+}
+
+// call is what one journal says.
+type call struct {
+	*journal.History
+	began   journal.Time
+	written time.Time
+	command string
+	// endings has the tasks that failed by themselves and, WithTimes, those that succeeded.
+	endings map[queue.Task]ending
+}
+
+type ending struct {
+	cause          queue.Cause
+	code           int
+	started, ended journal.Time
+}
+
+// Journals lists those of the calls that may have had a job's logs, by the second in which they began.
+func Journals(job *queue.Job) []string {
+	paths := folder.Journals(job.QueueDir, func(id string) bool { return id[:max(strings.LastIndexByte(id, '.'), 0)] == job.Name() })
+	slices.Sort(paths)
+	return paths
+}
+
+// Of returns a job's past. Its journals are read as they are needed.
+func Of(job *queue.Job) *Past {
+	return &Past{job: job, unread: Journals(job), logs: folder.Listing{}, reals: folder.Reals{}}
+}
+
+// lastCallOf returns the newest call that had a task, if any did.
+func (p *Past) lastCallOf(task queue.Task) *call {
+	for i := 0; ; i++ {
+		for i == len(p.calls) && len(p.unread) > 0 {
+			p.readNextSecond()
+		}
+		if i == len(p.calls) {
+			return nil
+		} else if p.calls[i].Tasks.Has(task) {
+			return p.calls[i]
+		}
+	}
+}
+
+// readNextSecond reads the newest calls that are left. Their names order them only to the second.
+func (p *Past) readNextSecond() {
+	newest, known := p.unread[len(p.unread)-1], len(p.calls)
+	second := newest[:strings.LastIndexByte(newest, '-')+1]
+	for len(p.unread) > 0 && strings.HasPrefix(p.unread[len(p.unread)-1], second) {
+		if c := p.read(p.unread[len(p.unread)-1]); c != nil {
+			p.calls = append(p.calls, c)
+		}
+		p.unread = p.unread[:len(p.unread)-1]
+	}
+	slices.SortFunc(p.calls[known:], func(a, b *call) int { return cmp.Compare(b.began, a.began) })
+}
+
+func (p *Past) read(path string) *call {
+	if head, err := journal.Head(path); err != nil || !folder.SameLogs(p.job, head.Job(p.job.QueueDir), p.reals) {
+		return nil
+	}
+	reader, err := journal.Open(path)
+	if err != nil {
+		return nil // its logs speak for it
+	}
+	defer reader.Close()
+	c := &call{began: reader.Call.Began, written: reader.Written(), command: reader.Call.Command, endings: map[queue.Task]ending{}}
+	c.History, _ = reader.Replay(func(a *journal.Attempt) { // a task whose end cannot be read runs again
+		if o := a.Outcome(p.job.Request); o.Began && o.Cause != queue.Stopped && (!o.OK || p.WithTimes) {
+			c.endings[a.Task] = ending{o.Cause, o.Code, a.Started, a.Ended}
+		}
+	})
+	return c
+}
+
+// Outcome is that of a task which an earlier call ended with a status.
+func Outcome(task queue.Task, status int) queue.Outcome {
+	verdict := queue.Success
+	if status != 0 {
+		verdict = queue.Verdict{Cause: queue.Exited, Code: status, Fact: "failed in an earlier call; --pick failed runs it again"}
+	}
+	return queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Began: true}
+}
+
+// outcome reports false for a task that did not run to an end.
+func (c *call) outcome(task queue.Task) (o queue.Outcome, complete bool) {
+	e, complete := c.endings[task]
+	o = Outcome(task, 0)
+	o.OK, o.Cause, o.Code = c.State(task) == queue.Completed, e.cause, e.code
+	o.Started, o.Ended = e.started.Time(), e.ended.Time()
+	return o, complete || o.OK
+}
+
+// Last returns how a task last ended, and whether it ran to an end. It believes the journal, since a
+// task's own output can pose as a log's ending. Removing a log has its task run again.
+func (p *Past) Last(task queue.Task) (o queue.Outcome, complete bool) {
+	path := p.job.Path(p.job.LogOf(task))
+	if p.job.LogIsDevice() || !p.logs.Has(path) {
+		return o, false
+	}
+	by := p.lastCallOf(task)
+	if by == nil {
+		log := tasklog.Read(path)
+		return Outcome(task, log.Status), log.Complete
+	}
+	o, complete = by.outcome(task)
+	if info, err := os.Stat(path); err == nil && info.ModTime().After(by.written) || by.Replaced.Has(task) {
+		// Something has written the log since, such as run.pl. Only that can make a success of a failure.
+		if log := tasklog.Read(path); log.Complete && !log.Ours || o.OK && (!log.Complete || log.Failed()) {
+			return Outcome(task, log.Status), log.Complete
+		}
+	}
+	p.Changed = p.Changed || o.OK && by.command != strings.ToValidUTF8(p.job.Command, "\uFFFD")
+	return o, complete
+}
