@@ -86,6 +86,15 @@ func TestARecipeInOneJobIsSeenAndCancelledOnBothLevels(t *testing.T) {
 	}
 }
 
+func TestARecipeInOneJobSurvivesALogout(t *testing.T) {
+	r := onSharedCluster(t)
+	<-r.startRecipe().signal(syscall.SIGHUP).done
+	r.write("open", "")
+	r.kaldiq("attach", "--dir", "q").want(0, anything)
+	r.wantRuns("1 2")
+	r.wantLog("run.log", 0, `!srun|keep-slots`)
+}
+
 func TestARecipeInOneJobIsContinued(t *testing.T) {
 	r := onOwnCluster(t)
 	call := r.startRecipe("--time", "60", "--continue", "1")
