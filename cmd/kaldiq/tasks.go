@@ -114,8 +114,10 @@ func taskCells(row report.TaskRow) []screen.Cell {
 	if row.Seconds != nil {
 		seconds = row.Seconds.String()
 	}
-	state := screen.Cell{Text: string(row.State), Style: screen.Yellow}
+	state := screen.Cell{Text: string(row.State)}
 	switch row.State {
+	case queue.Staged, queue.Pending, queue.Running:
+		state.Style = screen.Yellow
 	case queue.Completed:
 		state.Style = screen.Green
 	case queue.Failed, queue.Killed, queue.Interrupted:

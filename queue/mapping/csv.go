@@ -41,12 +41,13 @@ func readCSV(input io.Reader, separator string, take func(row) error) error {
 		}
 		line, _ := records.FieldPos(0)
 		written := source.record.String()
-		if swallowsRows(written, separator, len(cells), guessed) {
+		switch {
+		case swallowsRows(written, separator, len(cells), guessed):
 			err = fmt.Errorf("a quote opens here and closes on a later line, and each line looks like a whole row; %s", rowsOrCellHint(separator))
-		} else if guessed && !strings.Contains(first, separator) && strings.ContainsAny(withoutQuoted(written), ";\t") {
+		case guessed && !strings.Contains(first, separator) && strings.ContainsAny(withoutQuoted(written), ";\t"):
 			err = fmt.Errorf("%s has a separator, where on line %d %s; if that is a title, remove it, and for one column add --colsep ,",
 				show(strings.TrimSpace(written)), source.skipped+1, describeColumns([]string{strings.TrimSpace(first)}))
-		} else {
+		default:
 			err = take(row{number: source.skipped + line, line: written, cells: trimUnquoted(cells, written, records)})
 		}
 		if err != nil {

@@ -115,8 +115,9 @@ func (s spot) quote(value string) string {
 		return inHereText.Replace(value)
 	case comment:
 		return strings.ReplaceAll(value, "\n", " ")
+	default:
+		return value
 	}
-	return value
 }
 
 // standIn has a placeholder's place while the script is parsed. It is a name, and so valid wherever a value is.

@@ -278,8 +278,9 @@ func (p part) values(task queue.Task, it item) []string {
 		return []string{p.edit(it.cells[p.column-1])}
 	case wholeItem:
 		return it.edited(p.edit)
+	default:
+		return []string{p.text}
 	}
-	return []string{p.text}
 }
 
 // commandOf returns a task's argument list, quoted for a shell.

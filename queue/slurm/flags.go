@@ -307,9 +307,8 @@ func ParseTime(value string) (time.Duration, bool) {
 		if err != nil || i >= len(units) {
 			return 0, false
 		}
-		count := time.Duration(n) //nolint:gosec // it has 63 bits
-		endless = endless || count > 3650*day/units[i]
-		total += count * units[i]
+		endless = endless || float64(n)*units[i].Hours() > 3650*24
+		total += time.Duration(n) * units[i] //nolint:gosec // it has 63 bits
 	}
 	if endless {
 		return 0, true
