@@ -4,7 +4,6 @@ import (
 	"errors"
 	"io/fs"
 	"os"
-	"strconv"
 	"time"
 
 	"kaldiq/queue"
@@ -122,11 +121,12 @@ func (r *recorder) closeLog(o queue.Outcome) (kept string) {
 	}
 	path := job.LogFile(o.Task)
 	switch {
-	case o.Superseded: // the runner has moved it
-		if n := tasklog.LastKept(path); n > 0 {
-			return "." + strconv.Itoa(n)
+	case o.Superseded: // the runner has moved it, perhaps before it had an ending
+		kept = tasklog.Kept(path, o.Started)
+		if kept != "" {
+			_ = tasklog.End(path+kept, r.commands(o.Task), o) // the next run's log is the one that counts
 		}
-		return ""
+		return kept
 	case !o.Submitted:
 		// An earlier call's log of a task that this one did not get to would pass for this one's.
 		if r.loop.used && r.logs.Has(path) && r.mayTouch(path) {

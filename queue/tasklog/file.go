@@ -126,6 +126,16 @@ func LastKept(path string) (n int) {
 	}
 }
 
+// Kept returns the suffix under which the log of a run that started then was kept, if it was.
+func Kept(path string, started time.Time) string {
+	for n := LastKept(path); n > 0; n-- {
+		if suffix := "." + strconv.Itoa(n); StartOf(path + suffix).Is(started) {
+			return suffix
+		}
+	}
+	return ""
+}
+
 // firstLine returns what a log says after "Running on".
 func firstLine(path string) (where string, found bool) {
 	line, _, _ := strings.Cut(string(folder.Start(path)), "\n")
