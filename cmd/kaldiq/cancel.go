@@ -25,7 +25,9 @@ func cancelCommand() *cli.Command {
 		Name:  "cancel",
 		Usage: "cancel the live jobs and held allocations of experiments",
 		Description: "A call that is still waiting stops, and fails.\n" +
-			"A held allocation stays if another experiment has a task running in it.",
+			"A held allocation stays if another experiment has a task running in it.\n" +
+			"With --task, only those tasks end, and are not retried; the others run on.",
+		Flags: []cli.Flag{taskFlag()},
 	}, func(c *cli.Context, tree *report.Tree) error {
 		cluster, err := newSlurm()
 		if err != nil {
@@ -40,6 +42,9 @@ func cancelCommand() *cli.Command {
 			}
 			done = append(done, cancellation{experiment, target})
 		}}
+		if canceller.Tasks, err = chosenTasks(c); err != nil {
+			return err
+		}
 		if !c.Args().Present() {
 			canceller.Under, _ = filepath.Abs(tree.Dir)
 		}

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/conf"
+	"kaldiq/queue"
 	"kaldiq/queue/admin"
 	"kaldiq/queue/call"
 	"kaldiq/queue/kaldi"
@@ -21,19 +22,27 @@ func rerunCommand() *cli.Command {
 	return kaldiFormCommand(cli.Command{
 		Name:      "rerun",
 		Usage:     "run the tasks that failures shows again, with any options changed",
-		ArgsUsage: "[OPTIONS] [--dir DIR] [PATTERN]",
+		ArgsUsage: "[OPTIONS] [--task SET] [--dir DIR] [PATTERN]",
 		Description: "Each runs in its call's folder, with that call's options and today's environment.\n" +
 			"PATTERN is a regular expression, searched for in each experiment's path.\n\n" +
 			"    kaldiq rerun --mem 8G exp/tri1",
-		Flags: []cli.Flag{&cli.StringFlag{Name: "dir", Value: ".", Usage: "search `DIR` for experiments", TakesFile: true}},
+		Flags: []cli.Flag{taskFlag(), &cli.StringFlag{Name: "dir", Value: ".", Usage: "search `DIR` for experiments", TakesFile: true}},
 	}, func(words []string) error {
 		changes, tree, err := parseRerun(words)
 		if err != nil {
 			return err
 		}
-		reruns, status := planReruns(tree, changes)
+		chosen, err := takeTasks(&changes)
+		if err != nil {
+			return err
+		}
+		reruns, status := planReruns(tree, changes, chosen)
 		if len(reruns) == 0 && status == nil && len(tree.Journals) > 0 {
-			say("nothing to run again: no task has failed")
+			which := "no task"
+			if chosen != nil {
+				which += " among " + chosen.String()
+			}
+			say("nothing to run again: %s has failed", which)
 		}
 		for _, rerun := range reruns {
 			say("will run %s", &rerun)
@@ -82,10 +91,30 @@ func parseRerun(words []string) (changes kaldi.Options, tree *report.Tree, err e
 	return changes, tree, nil
 }
 
+// takeTasks removes --task from the options. Its set is nil without that.
+func takeTasks(options *kaldi.Options) (queue.TaskSet, error) {
+	typed, found := options.Last("task")
+	if !found {
+		return nil, nil
+	}
+	options.Values = slices.DeleteFunc(options.Values, func(v conf.Value) bool { return v.Name == "task" })
+	chosen, err := queue.ParseTasks(typed)
+	if err != nil {
+		return nil, fmt.Errorf("--task: %w", err)
+	}
+	return chosen, nil
+}
+
 // planReruns returns them in the order of their calls, since a later one may read what an earlier one writes.
-func planReruns(tree *report.Tree, changes kaldi.Options) (reruns []admin.Rerun, status error) {
+func planReruns(tree *report.Tree, changes kaldi.Options, chosen queue.TaskSet) (reruns []admin.Rerun, status error) {
 	for path, tasks := range tree.Unsuccessful() {
-		planned, err := admin.PlanReruns(path, tasks, changes)
+		if chosen != nil {
+			tasks = tasks.Shared(chosen)
+		}
+		if len(tasks) == 0 {
+			continue
+		}
+		planned, err := admin.PlanReruns(path, tasks, changes, chosen != nil)
 		if err != nil {
 			say("cannot run %s again: %v", path, err)
 			status = exitStatus(statusCannotRun)

@@ -21,6 +21,8 @@ type Canceller struct {
 	Notice    func(string)
 	// Under, if set, is a folder whose recipes' keepers all end too.
 	Under string
+	// Tasks, if set, are all that is cancelled of each call.
+	Tasks queue.TaskSet
 }
 
 // clientPatience is how long live clients get to stop.
@@ -40,7 +42,12 @@ func (c Canceller) CancelAll(ctx context.Context, paths []string) error {
 		if calls[i] == nil {
 			return nil
 		}
-		if targets[i], err = calls[i].Cancel(ctx, c.Slurm); err != nil {
+		if c.Tasks != nil {
+			targets[i], err = calls[i].CancelTasks(ctx, c.Slurm, c.Tasks)
+		} else {
+			targets[i], err = calls[i].Cancel(ctx, c.Slurm)
+		}
+		if err != nil {
 			return fmt.Errorf("cannot cancel all of %s: %w", paths[i], err)
 		}
 		return nil
@@ -49,6 +56,9 @@ func (c Canceller) CancelAll(ctx context.Context, paths []string) error {
 		for _, target := range targets[i] {
 			c.Cancelled(i, target)
 		}
+	}
+	if c.Tasks != nil {
+		return errors.Join(failures...)
 	}
 	// A client that lost its holder before it had stopped would ask for another.
 	for began := time.Now(); time.Since(began) < clientPatience; queue.Sleep(ctx, 50*time.Millisecond) {

@@ -25,17 +25,18 @@ type Rerun struct {
 }
 
 // PlanReruns prepares those of a journal's tasks, with these options in place of the call's: one Rerun
-// for each kind of request among them.
-func PlanReruns(path string, tasks queue.TaskSet, changes kaldi.Options) (reruns []Rerun, err error) {
+// for each kind of request among them. With beside, the call may still be waiting for its other tasks.
+func PlanReruns(path string, tasks queue.TaskSet, changes kaldi.Options, beside bool) (reruns []Rerun, err error) {
 	s, err := call.Open(path)
 	if err == nil {
 		err = s.WhyNotRun()
 	}
-	switch {
-	case err != nil:
+	if err != nil {
 		return nil, err
-	case !s.Ended && s.MayLive(context.Background()):
-		return nil, errors.New("its call is still running")
+	}
+	mayLive := !s.Ended && s.MayLive(context.Background())
+	if mayLive && !beside {
+		return nil, errors.New("its call is still running; --task runs some of its tasks again beside it")
 	}
 	earlier := s.Job()
 	here, err := os.Getwd()
@@ -55,6 +56,9 @@ func PlanReruns(path string, tasks queue.TaskSet, changes kaldi.Options) (reruns
 			return nil, err
 		}
 		setup.Complete(&job)
+		if mayLive {
+			setup.Beside = []string{s.Call.ID}
+		}
 		reruns = append(reruns, Rerun{setup, &job, s.Call.Began.Time()})
 	}
 	return reruns, err

@@ -21,6 +21,7 @@ const (
 	StepTarget    TargetKind = "step"
 	ProcessTarget TargetKind = "process"
 	CallTarget    TargetKind = "call"
+	TaskTarget    TargetKind = "task" // its id is a set of them
 )
 
 // Target is something that can be cancelled.

@@ -95,8 +95,10 @@ func (d *disk) Refresh() {
 	d.refreshed = time.Now()
 }
 
-func (*disk) Stem(int) string       { return "stem" }
-func (*disk) Notes(int, int) string { return "" }
+func (*disk) NewCancels() []queue.TaskSet { return nil }
+func (*disk) AskToStop(queue.RunID)       {}
+func (*disk) Stem(int) string             { return "stem" }
+func (*disk) Notes(int, int) string       { return "" }
 
 func (d *disk) Watch(wake func()) {
 	defer d.lock()()

@@ -63,7 +63,7 @@ type loop struct {
 func newLoop(job *queue.Job, began time.Time, files resultFiles) *loop {
 	l := &loop{
 		plans: map[int]slurm.Plan{}, noticed: map[backend.Topic]bool{}, stopPatience: job.OwnGrace() + 9*time.Second,
-		owned: func() error { return nil }, results: results{files: files, batch: 1024, known: map[queue.RunID]runFiles{}},
+		owned: func() error { return nil }, results: results{files: files, scanned: time.Now(), batch: 1024, known: map[queue.RunID]runFiles{}},
 	}
 	l.stepUsage = func(context.Context, string) (queue.Size, time.Duration) { return 0, 0 }
 	life, end := context.WithCancel(context.Background())

@@ -75,6 +75,8 @@ func (s *Stored) newRestored(cluster *slurm.Client) *restored {
 
 // restore replays the journal. earlier is told of each task's last attempt.
 func (r *restored) restore(reader *journal.Reader, visit func(journal.Record), earlier func(queue.Outcome)) error {
+	_, _ = r.files.Scan() // for its orders: a task that was cancelled by itself does not set off --fail-fast
+	r.noteCancels()
 	err := reader.Scan(func(record journal.Record) {
 		visit(record)
 		r.replay(record)

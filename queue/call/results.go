@@ -22,6 +22,8 @@ type resultFiles interface {
 	Remove(id queue.RunID, hasEndFile bool)
 	Stop() error
 	Stopped() bool
+	NewCancels() []queue.TaskSet
+	AskToStop(queue.RunID)
 }
 
 type results struct {
@@ -40,6 +42,8 @@ type results struct {
 	seals []engine.Seal
 	cuts  []engine.CutPool
 	spent []queue.RunID
+	// cancelled has the tasks whose runners have yet to be told to leave them.
+	cancelled []queue.TaskSet
 	// changed says that a task has changed its state since the last Tick.
 	changed bool
 }
@@ -71,6 +75,7 @@ func (l *loop) judge(patience engine.Patience) {
 	for again := true; again; {
 		l.heedCancel()
 		l.Tell(engine.Tick{Patience: patience})
+		l.stopCancelled()
 		l.drain()
 		again = l.changed && patience != engine.Patient
 		l.changed = false
@@ -116,19 +121,15 @@ func (l *loop) heedCancel() {
 }
 
 func (l *loop) refresh() {
-	if len(l.Launches()) > 0 {
-		l.files.Refresh()
-		l.scan()
-	}
+	l.files.Refresh()
+	l.scan()
 }
 
 func (l *loop) scan() {
 	l.scanned, l.woken = time.Now(), false
-	if len(l.Launches()) == 0 {
-		return
-	}
 	runs, err := l.files.Scan()
 	l.blind = err != nil
+	l.noteCancels()
 	read := 0
 	for _, run := range runs {
 		id := run.RunID

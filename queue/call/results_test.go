@@ -42,6 +42,7 @@ func TestABacklogOfResultsIsNeverAllInMemory(t *testing.T) {
 			t.Fatal(err)
 		}
 	}
+	l.woken = true
 	l.review(engine.Patient)
 	// Each job's last task waits for Slurm's word.
 	if meter.judged != tasks-jobs || meter.most > l.batch+jobs {

@@ -109,7 +109,7 @@ func (s starter) endRival(ctx context.Context, rival *Stored, shared queue.TaskS
 	switch inTheWay := len(running.Shared(shared)) > 0; {
 	case inTheWay && r.journal.Detached && (s.Detach != queue.On || r.Job.Detach != queue.On):
 		return r.finish(ctx, errDetached)
-	case !inTheWay && len(running) > 0:
+	case !inTheWay && (len(running) > 0 || r.outlivesClient()):
 		r.Tell(engine.Dropped{Tasks: shared, Verdict: queue.Verdict{Cause: queue.Stopped, Fact: "a later call took over its log"}})
 		r.judge(engine.Prompt)
 		if len(r.journal.Unfinished().Shared(shared)) == 0 {

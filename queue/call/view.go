@@ -32,11 +32,15 @@ func (s *Stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controlle
 // Preview visits a journal's records, and then those that its next client will write of the results that are
 // on disk. It returns each task's state by all of them. It writes nothing, and does not ask Slurm.
 func Preview(reader *journal.Reader, visit func(journal.Record)) (map[queue.State]queue.TaskSet, error) {
+	history, err := preview(reader, visit)
+	return history.States(), err
+}
+
+func preview(reader *journal.Reader, visit func(journal.Record)) (*journal.History, error) {
 	s, _ := OpenUnended(reader.Path())
 	if s == nil || ClientOf(context.Background(), reader.Path()) == folder.Present { // which may yet hear otherwise from Slurm
-		preview := journal.NewPreview(reader.Call.Tasks, visit)
-		err := reader.Scan(preview.Append)
-		return preview.States(), err
+		written := journal.NewPreview(reader.Call.Tasks, visit)
+		return written.History, reader.Scan(written.Append)
 	}
 	r, err := s.viewOf(reader, nil, nil, visit)
 	defer r.endLife()
@@ -51,7 +55,7 @@ func Preview(reader *journal.Reader, visit func(journal.Record)) (map[queue.Stat
 		r.arrays.ReportFromFiles(r.Call)
 	}
 	r.judge(engine.Prompt)
-	return r.journal.States(), err
+	return r.journal.History, err
 }
 
 // look brings a view up to date. A live client removes results as it judges them, so then only it can judge.
@@ -79,6 +83,7 @@ type untouched struct{ *folder.Work }
 func (u untouched) Revoke(id queue.RunID) bool { return !u.Read(id, false).Began }
 func (untouched) CutPool(_, from int) int      { return from }
 func (untouched) Remove(queue.RunID, bool)     {}
+func (untouched) AskToStop(queue.RunID)        {}
 func (untouched) Refresh()                     {}
 func (untouched) Retire(int, int)              {}
 func (u untouched) Fence(launch int) bool {

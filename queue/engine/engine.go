@@ -81,6 +81,8 @@ func (e *Engine) Apply(now time.Time, event Event) {
 		e.stop(event.Why)
 	case Dropped:
 		e.dropped = append(e.dropped, event)
+	case Revoked:
+		e.revoked(event.Run)
 	case Orphaned:
 		e.orphaned, e.growing = true, false
 	case InputEnded:
@@ -163,9 +165,13 @@ func (e *Engine) record(o queue.Outcome) {
 		return
 	}
 	var from wish
+	_, dropped := e.verdictIfDropped(o.Task)
 	if l := e.release(o.Task); l != nil {
 		from = l.wish
-		l.judged(o)
+		if o.Began || !dropped { // or else its job has not come to it, and may not have started
+			l.judged(o)
+		}
+		delete(l.takenBy, o.Task)
 	} else if group, found := e.staged.remove(o.Task); found {
 		from = group.wish
 	} else {
@@ -180,7 +186,7 @@ func (e *Engine) record(o queue.Outcome) {
 		e.progress.Done++
 	default:
 		e.progress.Failed++
-		if _, dropped := e.verdictIfDropped(o.Task); e.job.FailFast && !dropped {
+		if e.job.FailFast && !dropped {
 			e.stop(fmt.Sprintf("cancelled by --fail-fast (task %d failed)", o.Task))
 		}
 	}
@@ -237,6 +243,14 @@ func (e *Engine) abandon(tasks queue.TaskSet, verdict queue.Verdict) {
 			e.judged(queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: ranBefore, Request: g.Request})
 		}
 	}
+}
+
+func (e *Engine) revoked(id queue.RunID) {
+	l := e.Launch(id.Launch)
+	if u := l.unitOf(id.Task); u != nil && u.current().Task == id.Task && u.current().Began {
+		e.supersede(u, u.current(), false) // it was waiting to run again
+	}
+	e.finish(l, e.outcome(&Unit{Launch: l, queued: l.queued}, run{RunID: id}, queue.JobStatus{}))
 }
 
 // verdictIfDropped is what a task gets for being Dropped.

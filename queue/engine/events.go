@@ -133,6 +133,12 @@ type Dropped struct {
 	Verdict queue.Verdict
 }
 
+// Revoked says that a Dropped task's next run can never begin.
+type Revoked struct {
+	event
+	Run queue.RunID
+}
+
 // Orphaned says that nobody will start anything more for the call.
 type Orphaned struct{ event }
 

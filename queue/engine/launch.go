@@ -46,6 +46,15 @@ func (l *Launch) Open() queue.TaskSet { return slices.Clone(l.open) }
 // Done reports whether all of its tasks have a verdict or were recalled.
 func (l *Launch) Done() bool { return len(l.open) == 0 }
 
+// NextRun is the one that a task is at, or would begin with.
+func (l *Launch) NextRun(task queue.Task) queue.RunID {
+	id := queue.RunID{Task: task, Launch: l.Number}
+	if u := l.unitOf(task); u != nil {
+		id.Restart = max(u.restart, u.status.Restarts)
+	}
+	return id
+}
+
 // unitOf returns the unit that has a task. Of a pool, that is known only once the task has begun.
 func (l *Launch) unitOf(task queue.Task) *Unit {
 	if l.IsPool() {
@@ -80,7 +89,6 @@ func (l *Launch) judged(o queue.Outcome) {
 	}
 	if l.IsPool() {
 		l.noteTaken(o.Task)
-		delete(l.takenBy, o.Task)
 	}
 }
 

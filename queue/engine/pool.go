@@ -63,7 +63,9 @@ func (l *Launch) give(task queue.Task, u *Unit) {
 }
 
 // mayTake reports whether a job of the pool could still turn out to have a task.
-func (l *Launch) mayTake() bool { return l.Untaken() > 0 || l.open.Len() > len(l.takenBy) }
+func (l *Launch) mayTake() bool {
+	return !l.Done() && (l.Untaken() > 0 || l.open.Len() > len(l.takenBy))
+}
 
 // strayPatience is how long a task may be taken without being seen to begin.
 const strayPatience = 5 * time.Second

@@ -66,10 +66,13 @@ func (e *Engine) catchUpWith(u *Unit) {
 		if len(u.runs) > 1 {
 			later = u.runs[1]
 		}
+		_, dropped := e.verdictIfDropped(r.Task)
 		switch {
 		case later.Task == r.Task && later.Began:
 			e.supersede(u, r, true)
 		case r.Ended && later.Began && later.Restart == r.Restart, r.Passed && (later.Began || u.Requeued()):
+			e.passOn(u, r)
+		case dropped && r.Ended && r.Terminated && !u.Launch.InSlot(): // its job goes on
 			e.passOn(u, r)
 		default:
 			return

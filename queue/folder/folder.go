@@ -36,6 +36,9 @@ type Work struct {
 
 	watcher *fsnotify.Watcher
 	watch   sync.Once
+	// cancels has the orders that have yet to be passed on, and cancelsRead the names of all that have been read.
+	cancels     []queue.TaskSet
+	cancelsRead []string
 }
 
 // Of returns the work folder of a call, which need not exist.
@@ -76,6 +79,8 @@ func (w *Work) Scan() (runs []Begun, err error) {
 		for _, entry := range entries {
 			if id, ok := parseRunFile(entry.Name()); ok && !entry.IsDir() {
 				hasEndFile[id] = hasEndFile[id] || strings.HasSuffix(entry.Name(), endSuffix)
+			} else if strings.HasPrefix(entry.Name(), cancelPrefix) {
+				w.readCancel(entry.Name())
 			}
 		}
 	}

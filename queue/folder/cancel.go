@@ -1,0 +1,36 @@
+package folder
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"kaldiq/queue"
+)
+
+// An order to cancel some tasks is a file that a Scan comes across, so that it costs the owner nothing to look for one.
+const cancelPrefix = "cancel."
+
+// CancelTasks orders the call's owner, now or later, to end these tasks for good.
+func (w *Work) CancelTasks(tasks queue.TaskSet) error {
+	id := queue.RandomID(8)
+	draft := w.Dir + "/draft." + id
+	return errors.Join(os.WriteFile(draft, []byte(tasks.String()), OwnersAlone), os.Rename(draft, w.Dir+"/"+cancelPrefix+id))
+}
+
+// NewCancels returns the tasks of each order that a Scan has found, once.
+func (w *Work) NewCancels() []queue.TaskSet {
+	orders := w.cancels
+	w.cancels = nil
+	return orders
+}
+
+func (w *Work) readCancel(name string) {
+	if slices.Contains(w.cancelsRead, name) {
+		return
+	}
+	var tasks queue.TaskSet
+	if content, err := readFile(w.Dir + "/" + name); err == nil && tasks.UnmarshalText(content) == nil {
+		w.cancels, w.cancelsRead = append(w.cancels, tasks), append(w.cancelsRead, name)
+	}
+}
