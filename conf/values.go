@@ -109,12 +109,17 @@ func optionalFile(to *string, value string) error {
 	return file(to, value)
 }
 
-func program(to *[]string, value string) (err error) {
+func program(to *queue.Wrapper, value string) (err error) {
 	*to = nil
 	if !isOff(value) {
-		*to, err = Split(value)
+		*to, err = split(value, isTaskVariable)
 	}
 	return err
+}
+
+// isTaskVariable reports whether a variable gets its value only once a task has its place.
+func isTaskVariable(name string) bool {
+	return name == "CUDA_VISIBLE_DEVICES" || name == "ROCR_VISIBLE_DEVICES" || name == "SLURMD_NODENAME" || strings.HasPrefix(name, "SLURM_")
 }
 
 func pack(to *int, value string) error {

@@ -11,6 +11,7 @@ import (
 	"mvdan.cc/sh/v3/expand"
 	"mvdan.cc/sh/v3/syntax"
 
+	"kaldiq/queue"
 	"kaldiq/queue/text"
 )
 
@@ -102,6 +103,11 @@ func Words(line string) ([]string, error) {
 
 // Split reads typed flags as a shell would, but runs nothing.
 func Split(line string) ([]string, error) {
+	return split(line, func(string) bool { return false })
+}
+
+// split leaves the variables that are deferred for a task to expand.
+func split(line string, isDeferred func(name string) bool) ([]string, error) {
 	if words, ok := plainWords(line); ok {
 		return words, nil
 	}
@@ -110,6 +116,7 @@ func Split(line string) ([]string, error) {
 		if err != nil {
 			return nil, fmt.Errorf("%w; put a word with special characters in quotes, like --constraint='a|b'", err)
 		}
+		deferVariables(word.Parts, line, isDeferred)
 		words = append(words, word)
 	}
 	// With no way to read folders or run commands, it matches no file names and refuses $(...).
@@ -118,6 +125,19 @@ func Split(line string) ([]string, error) {
 		return nil, fmt.Errorf("%w; typed flags run no commands, so put it in single quotes", err)
 	}
 	return fields, nil
+}
+
+func deferVariables(parts []syntax.WordPart, line string, isDeferred func(name string) bool) {
+	for i, part := range parts {
+		switch part := part.(type) {
+		case *syntax.DblQuoted:
+			deferVariables(part.Parts, line, isDeferred)
+		case *syntax.ParamExp:
+			if part.Param != nil && isDeferred(part.Param.Value) {
+				parts[i] = &syntax.SglQuoted{Value: queue.Deferred(line[part.Pos().Offset():part.End().Offset()])}
+			}
+		}
+	}
 }
 
 func refuseProcess(*syntax.ProcSubst) (string, error) {

@@ -71,7 +71,7 @@ type Policy struct {
 	Warn        Warning       `json:"warn,omitzero"`
 	// Grace is the time from SIGTERM to SIGKILL; zero is automatic.
 	Grace   time.Duration `json:"grace_ns,omitempty"`
-	Wrapper []string      `json:"wrapper,omitempty"`
+	Wrapper Wrapper       `json:"wrapper,omitempty"`
 	Detach  Toggle        `json:"detach,omitempty"`
 	// Poll is how often to look for results. It must be positive.
 	Poll time.Duration `json:"poll_ns"`

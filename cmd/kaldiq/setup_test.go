@@ -71,7 +71,7 @@ func TestCheckShowsWhatStaysOnThisHost(t *testing.T) {
 func TestInitAndCheckWhereLittleCanBeSeen(t *testing.T) {
 	for what, rules := range map[string][]string{
 		"nodes":      {`^#   short +2 +00:05:00$`, `^option gpu=\* .*--partition=gpu$`},
-		"partitions": {`^command sbatch --export=ALL --ntasks-per-node=1$`, `^option gpu=\* --gres=gpu:\$0 [^#]*\)$`},
+		"partitions": {`^command sbatch --export=ALL$`, `^option gpu=\* --gres=gpu:\$0 [^#]*\)$`},
 	} {
 		t.Run(what, func(t *testing.T) {
 			r := onOwnCluster(t, "PrivateData=jobs,nodes,"+what)

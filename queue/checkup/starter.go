@@ -32,7 +32,7 @@ func StarterRules(site slurm.Site) string {
 	fmt.Fprintf(&out, `
 # Flags that every job needs go here, such as --account=speech.
 # Without --export=ALL, a site's SBATCH_EXPORT=NONE would take even PATH from the tasks.
-command sbatch --export=ALL --ntasks-per-node=1%s
+command sbatch --export=ALL%s
 
 # --mem is for each thread, as Kaldi's recipes expect. For the whole task, use --mem=$0.
 option mem=* --mem-per-cpu=$0

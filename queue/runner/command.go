@@ -113,7 +113,7 @@ func (t *task) addShell(child *process.Command, line string) (err error) {
 	}
 	child.Argv = []string{Bash, "--norc", "-c", prelude(&t.Job), name, run, t.limits() + line}
 	if t.Job.Wrapper != nil { // it is started by a bash of its own, whose complaint names no script
-		child.Argv = append(append([]string{Bash, "--norc", "-c", t.limits() + `exec -- "$@"`, "bash"}, t.Job.Wrapper...), child.Argv...)
+		child.Argv = append([]string{Bash, "--norc", "-c", t.limits() + "exec -- " + t.Job.Wrapper.Line() + ` "$@"`, "bash"}, child.Argv...)
 	}
 	if t.marks == nil {
 		if t.marks, err = newPipe(); err != nil {

@@ -1,11 +1,7 @@
 package runner
 
 import (
-	"fmt"
-	"os"
-	"slices"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -14,7 +10,7 @@ import (
 	"kaldiq/queue/process"
 )
 
-// This file is who gets which signal.
+// This file is what a task makes of each signal.
 
 // warning is the signal that the job has asked for before its time limit, or 0.
 func (r *runner) warning() syscall.Signal {
@@ -78,102 +74,42 @@ func (t *task) hearLastSignals() {
 // passOn gives a signal to the processes that handle it, so that it does not kill a tee beside them.
 func (t *task) passOn(signal syscall.Signal) {
 	t.warned = true
-	reached, anywhere := t.send(signal, false)
+	to, anywhere := t.send(signal, false)
 	// --warn is only for those. Any other signal goes to all, if none does.
 	if !anywhere && (signal != t.warning() || t.Job.Warn.Before == 0) {
-		reached, anywhere = t.send(signal, true)
+		to, anywhere = t.send(signal, true)
 	}
 	if !anywhere || signal != t.warning() {
 		return
 	}
-	for _, m := range reached { // a shell around it may end before it has saved
+	for _, m := range to.chosen { // a shell around it may end before it has saved
 		t.finishing[m.PID] = true
 	}
 	t.result.Warned = true
 	t.note()
 }
 
-// terminate is kaldiq's own SIGTERM.
-func (t *task) terminate() {
-	t.send(syscall.SIGTERM, true)
+// terminate is kaldiq's own SIGTERM. It returns the processes that it has left to their managers.
+func (t *task) terminate() (spared []process.Member) {
+	to, _ := t.send(syscall.SIGTERM, true)
 	for _, m := range t.tree.Members() {
 		m.Signal(syscall.SIGCONT)
 	}
+	return to.spared
 }
 
-// send signals the task's processes on every node, and returns those on this one.
-func (t *task) send(signal syscall.Signal, toAll bool) (reached []process.Member, anywhere bool) {
-	reached, sruns := choose(t.tree.Members(), signal, toAll)
-	if len(sruns) > 0 && t.role != onHost {
-		// An srun would pass it to every process of its step, or for SIGTERM kill them. So a step of ours chooses on each node.
-		if said, _ := t.askSteps(signal, toAll); said != "" {
-			anywhere, sruns = strings.Contains(said, reachedReply), nil
-		}
-	}
-	reached = append(reached, sruns...)
-	for _, m := range reached {
-		m.Signal(signal)
-	}
-	return reached, anywhere || len(reached) > 0
-}
-
-// choose keeps parents first: a shell that saw its child die could end before its own trap had run.
-func choose(members []process.Member, signal syscall.Signal, toAll bool) (chosen, sruns []process.Member) {
+// terminateOrphans gives those their SIGTERM whose manager has gone, and returns the others.
+func terminateOrphans(spared, members []process.Member) (rest []process.Member) {
+	parents := map[int]int{}
 	for _, m := range members {
-		words, handles := process.Arguments(m.PID), m.Handles(signal)
-		var gets bool
-		switch preludeAt := slices.IndexFunc(words, isPrelude); {
-		case m.Name == "srun":
-			sruns = append(sruns, m)
-		case preludeAt == 3: // the command's own shell always handles a warning, but means to only if the command has a trap
-			gets = toAll || handles && strings.Contains(words[len(words)-1], "trap")
-		case preludeAt > 0: // a wrapper that died would take the command with it, and leave it no time to save
-			gets = toAll && handles
-		default:
-			gets = toAll || handles
-		}
-		if gets {
-			chosen = append(chosen, m)
+		parents[m.PID] = m.Parent
+	}
+	for _, m := range spared {
+		if parent, lives := parents[m.PID]; parent == m.Parent {
+			rest = append(rest, m)
+		} else if lives {
+			m.Signal(syscall.SIGTERM)
 		}
 	}
-	return chosen, sruns
-}
-
-func isPrelude(word string) bool { return strings.HasSuffix(word, `builtin eval -- "$__kaldiq_line"`) }
-
-// What signalSteps prints.
-const reachedReply, missedReply = "reached", "missed"
-
-// stepsFormat is its argument: the signal, whether it is for all, the runner's own step, and the run's marker.
-const stepsFormat = "%d %t %q %q"
-
-func (t *task) askSteps(signal syscall.Signal, toAll bool) (string, bool) {
-	nodes := t.env.withDefault("SLURM_JOB_NUM_NODES", "1").get("SLURM_JOB_NUM_NODES")
-	argument := fmt.Sprintf(stepsFormat, int(signal), toAll, t.env.get("SLURM_STEP_ID"), t.marker())
-	return t.ask(time.Minute, t.env.with("SLURM_OVERLAP=1"), "srun", "--nodes="+nodes, "--ntasks="+nodes, "--ntasks-per-node=1",
-		"--cpus-per-task=1", "--mem=0", "--gres=none", "--mpi=none", "--input=none", "--immediate=20", "--export=NONE", "--job-name=kaldiq-signal",
-		Bash, "--norc", "-p", "-c", t.Programs.script(inSteps, argument))
-}
-
-// signalSteps runs on each node of a job, and signals what the task's sruns have started there.
-func signalSteps(argument string) error {
-	var signal int
-	var toAll bool
-	var ownStep, marker string
-	if _, err := fmt.Sscanf(argument, stepsFormat, &signal, &toAll, &ownStep, &marker); err != nil {
-		return err
-	}
-	members := process.Marked(func(pairs []string) bool {
-		env := environment(pairs)
-		step := env.get("SLURM_STEP_ID")
-		return slices.Contains(pairs, marker) && env.get("SLURMD_NODENAME") == os.Getenv("SLURMD_NODENAME") && step != "" && step != ownStep
-	})
-	chosen, _ := choose(members, syscall.Signal(signal), toAll)
-	reply := missedReply
-	for _, m := range chosen {
-		m.Signal(syscall.Signal(signal))
-		reply = reachedReply
-	}
-	_, err := fmt.Println(reply)
-	return err
+	return rest
 }

@@ -150,6 +150,8 @@ func (r *runner) inherit(call session) environment {
 	}
 	// What Slurm has set for the step beats the caller's, but for these, which are only its stand-ins or the shell's.
 	own = own.without("OLDPWD", "SHLVL", "SLURM_EXPORT_ENV", "SLURM_UMASK")
+	// These are from the slot's own srun, and tell a trainer not to start its ranks. SLURM_NPROCS stays, so that a bare srun starts one process.
+	own = own.without("SLURM_NTASKS", "SLURM_NTASKS_PER_NODE")
 	if own.get("TMPDIR") == "/tmp" {
 		own = own.without("TMPDIR")
 	}

@@ -127,6 +127,7 @@ func (t *task) run() {
 		return
 	}
 	t.result.EarlierKill = t.cgroup.kills > 0
+	t.clearMeetingFile()
 	if fault, err := t.start(); err != nil {
 		t.say("cannot start the command: " + err.Error())
 		t.result.Fault = fault
@@ -143,6 +144,7 @@ func (t *task) run() {
 	}
 	t.result.OutOfMemory = t.cgroup.hasKilled()
 	t.readMarks()
+	t.blameFirstRank()
 	if t.stdout.finish() != nil {
 		t.result.Fault = queue.NoCommand
 	}
@@ -187,10 +189,14 @@ func (t *task) marker() string {
 
 // environment gives a task on Slurm the variables of an element of one plain array, however it was submitted.
 func (t *task) environment() environment {
-	if t.role == onHost || t.Job.Var == "" {
-		return t.env.with(t.marker())
+	env := t.env
+	if t.role != onHost {
+		env = t.forRanks(env)
 	}
-	env, number := t.env, strconv.Itoa(int(t.Task))
+	if t.role == onHost || t.Job.Var == "" {
+		return env.with(t.marker())
+	}
+	number := strconv.Itoa(int(t.Task))
 	if env.get("SLURM_ARRAY_TASK_ID") != number { // with another index, it would name another task's job
 		env = env.without("SLURM_ARRAY_JOB_ID")
 	}

@@ -123,15 +123,19 @@ func (t *task) isAskedToStop() bool {
 // end has all of the task's processes terminate, and kills those that are left after the grace.
 func (t *task) end() {
 	t.note()
+	var spared []process.Member
 	if !t.signalled {
-		t.terminate()
+		spared = t.terminate()
 	}
 	// When Slurm ends a task, the grace is Slurm's, unless kaldiq has asked for that.
 	patient := t.signalled && t.Job.Grace == 0 && !t.work.Stopped()
 	for began := time.Now(); patient || time.Since(began) < t.Job.OwnGrace(); t.await(time.After(50 * time.Millisecond)) {
-		if t.tree.Reap(); len(t.tree.Members()) == 0 {
+		t.tree.Reap()
+		members := t.tree.Members()
+		if len(members) == 0 {
 			break
 		}
+		spared = terminateOrphans(spared, members)
 	}
 	t.tree.Kill()
 }

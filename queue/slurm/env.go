@@ -76,6 +76,12 @@ func (p Plan) ExportsAll() bool {
 // make; login is that of a holder that was submitted with the same flag.
 func (p Plan) StepEnv(ours, login []string) []string {
 	ours = scrub(ours)
+	if _, asked := p.Flags.Last("ntasks", "ntasks-per-node"); asked { // a step has only one
+		ours = append(ours, "SLURM_NTASKS=1")
+	}
+	if _, asked := p.Flags.Last("ntasks-per-node"); asked {
+		ours = append(ours, "SLURM_NTASKS_PER_NODE=1")
+	}
 	if p.ExportsAll() {
 		return append(ours, "ENVIRONMENT=BATCH")
 	}
