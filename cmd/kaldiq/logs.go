@@ -13,7 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/queue"
-	"kaldiq/queue/call"
+	"kaldiq/queue/admin"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/report"
 	"kaldiq/queue/tasklog"
@@ -84,8 +84,8 @@ func hasStalled(ctx context.Context, journals []string) bool {
 	if err != nil {
 		return false
 	}
-	calls, _, err := call.StatusOf(ctx, cluster, journals, "")
-	return err == nil && !slices.ContainsFunc(calls, func(s call.Status) bool {
+	calls, _, err := admin.StatusOf(ctx, cluster, journals, "")
+	return err == nil && !slices.ContainsFunc(calls, func(s admin.Status) bool {
 		return s.Client != folder.Gone || s.Counts[queue.Pending]+s.Counts[queue.Running] > 0
 	})
 }

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/term"
 
 	"kaldiq/queue"
+	"kaldiq/queue/admin"
 	"kaldiq/queue/call"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
@@ -109,7 +110,7 @@ func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error
 			say("waiting for Slurm, or for a turn in --queries-per-minute, which your calls share")
 		}
 	})
-	calls, holders, failure := call.StatusOf(context.Background(), cluster, tree.Paths(), dir)
+	calls, holders, failure := admin.StatusOf(context.Background(), cluster, tree.Paths(), dir)
 	hint.Stop()
 	if c.Bool("watch") && !c.Bool("json") && term.IsTerminal(int(os.Stdout.Fd())) {
 		fmt.Print("\x1b[H\x1b[2J")
@@ -122,7 +123,7 @@ func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error
 	}
 	lines := make([]statusLine, len(calls))
 	for i, s := range calls {
-		lines[i] = newStatusLine(tree.Journals[s.Journal].Experiment, s)
+		lines[i] = newStatusLine(tree.Journals[s.Journal].Experiment, s.Status)
 	}
 	if c.Bool("json") {
 		_, err := printJSONLines(slices.Values(lines))
@@ -131,7 +132,7 @@ func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error
 	return printOnScreen(func(out *screen.Screen) {
 		out.Assume(80)
 		for i, s := range calls {
-			printCallStatus(out, lines[i], s)
+			printCallStatus(out, lines[i], s.Status)
 		}
 		for _, h := range holders {
 			out.Prose(screen.Plain, "", describeHeld(h))
@@ -195,7 +196,7 @@ func some(names []string) string {
 	return strings.Join(names, ", ")
 }
 
-func describeHeld(h call.Held) string {
+func describeHeld(h admin.Held) string {
 	words := fmt.Sprintf("held allocation %s: %s, %s", h.ID, h.State, report.Count(h.CPUs, "CPU"))
 	if h.GPUs > 0 {
 		words += " and " + report.Count(h.GPUs, "GPU")

@@ -22,7 +22,7 @@ var cancelledAlone = queue.Verdict{Cause: queue.Cancelled, Fact: "cancelled by k
 // noteCancels comes before any verdict, since a result may be an order's doing.
 func (l *loop) noteCancels() {
 	for _, tasks := range l.files.NewCancels() {
-		l.Tell(engine.Dropped{Tasks: tasks, Verdict: cancelledAlone})
+		l.Tell(engine.Dropped{Tasks: tasks, Verdict: cancelledAlone, Ends: true})
 		l.cancelled = append(l.cancelled, tasks)
 	}
 }
@@ -82,6 +82,6 @@ func (s *Stored) unfinished(tasks queue.TaskSet) (queue.TaskSet, error) {
 		return nil, err
 	}
 	defer reader.Close()
-	history, err := preview(reader, func(journal.Record) {})
+	history, err := Preview(reader, func(journal.Record) {})
 	return history.Unfinished().Shared(tasks), err
 }

@@ -107,9 +107,6 @@ func (r *recorder) Ended(o queue.Outcome, record *journal.Attempt) {
 			r.summary.WarnEarly(r.Display, o)
 		}
 	}
-	if o.OK && o.Warned && job.Warn.Signal != "" {
-		r.loop.Notice("warned", r.summary.Name(o)+" exited 0 after its warning, so it may have saved with its work half done; --continue N runs it again")
-	}
 }
 
 // closeLog gives a failed attempt's log its verdict, and returns the suffix under which that is kept, if it is.

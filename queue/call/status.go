@@ -18,8 +18,6 @@ import (
 
 // Status is where a call that has not ended stands.
 type Status struct {
-	// Journal is its place in the list that was given.
-	Journal int
 	// Log is the pattern of its logs, with Var for the task.
 	Log, Var string
 	Backend  journal.Backend

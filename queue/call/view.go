@@ -30,13 +30,8 @@ func (s *Stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controlle
 }
 
 // Preview visits a journal's records, and then those that its next client will write of the results that are
-// on disk. It returns each task's state by all of them. It writes nothing, and does not ask Slurm.
-func Preview(reader *journal.Reader, visit func(journal.Record)) (map[queue.State]queue.TaskSet, error) {
-	history, err := preview(reader, visit)
-	return history.States(), err
-}
-
-func preview(reader *journal.Reader, visit func(journal.Record)) (*journal.History, error) {
+// on disk. It returns the history of them all. It writes nothing, and does not ask Slurm.
+func Preview(reader *journal.Reader, visit func(journal.Record)) (*journal.History, error) {
 	s, _ := OpenUnended(reader.Path())
 	if s == nil || ClientOf(context.Background(), reader.Path()) == folder.Present { // which may yet hear otherwise from Slurm
 		written := journal.NewPreview(reader.Call.Tasks, visit)

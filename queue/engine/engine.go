@@ -6,6 +6,7 @@ package engine
 import (
 	"cmp"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -85,6 +86,7 @@ func (e *Engine) Apply(now time.Time, event Event) {
 		e.revoked(event.Run)
 	case Orphaned:
 		e.orphaned, e.growing = true, false
+		e.dropped = append(e.dropped, dropAll(clientDied, false))
 	case InputEnded:
 		e.growing = false
 	case CatchUp:
@@ -165,10 +167,9 @@ func (e *Engine) record(o queue.Outcome) {
 		return
 	}
 	var from wish
-	_, dropped := e.verdictIfDropped(o.Task)
 	if l := e.release(o.Task); l != nil {
 		from = l.wish
-		if o.Began || !dropped { // or else its job has not come to it, and may not have started
+		if o.Began || !e.isCancelled(o.Task) { // or else its job has not come to it, and may not have started
 			l.judged(o)
 		}
 		delete(l.takenBy, o.Task)
@@ -186,7 +187,7 @@ func (e *Engine) record(o queue.Outcome) {
 		e.progress.Done++
 	default:
 		e.progress.Failed++
-		if e.job.FailFast && !dropped {
+		if e.job.FailFast && e.dropOf(o.Task) == nil {
 			e.stop(fmt.Sprintf("cancelled by --fail-fast (task %d failed)", o.Task))
 		}
 	}
@@ -216,6 +217,7 @@ func (e *Engine) judged(o queue.Outcome) {
 func (e *Engine) stop(why string) {
 	if e.stopping == "" {
 		e.stopping, e.growing = why, false
+		e.dropped = append(e.dropped, dropAll(why, true))
 	}
 }
 
@@ -235,12 +237,16 @@ func (e *Engine) shrink(l *Launch) {
 
 // abandon ends some staged tasks with a verdict.
 func (e *Engine) abandon(tasks queue.TaskSet, verdict queue.Verdict) {
-	verdict.Fact += " " + queue.NeverStarted
 	for _, g := range slices.Clone(e.staged.groups) {
 		for task := range g.tasks.Shared(tasks).All() {
 			// A task that was waiting for a retry has had its log moved aside, and needs a new one.
 			_, ranBefore := e.history[task]
-			e.judged(queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: ranBefore, Request: g.Request})
+			o := queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: ranBefore, Request: g.Request}
+			if d := e.dropOf(task); d != nil {
+				o.Verdict = d.Verdict
+			}
+			o.Fact += " " + queue.NeverStarted
+			e.judged(o)
 		}
 	}
 }
@@ -253,12 +259,22 @@ func (e *Engine) revoked(id queue.RunID) {
 	e.finish(l, e.outcome(&Unit{Launch: l, queued: l.queued}, run{RunID: id}, queue.JobStatus{}))
 }
 
-// verdictIfDropped is what a task gets for being Dropped.
-func (e *Engine) verdictIfDropped(task queue.Task) (verdict queue.Verdict, dropped bool) {
-	for _, d := range e.dropped {
-		if d.Tasks.Has(task) {
-			return d.Verdict, true
+func dropAll(why string, ends bool) Dropped {
+	return Dropped{Tasks: queue.Range(0, math.MaxInt32), Verdict: queue.Verdict{Cause: queue.Stopped, Fact: why}, Ends: ends}
+}
+
+// dropOf returns why a task is not to run again, if it is not. An order to end it comes first.
+func (e *Engine) dropOf(task queue.Task) (found *Dropped) {
+	for i, d := range e.dropped {
+		if d.Tasks.Has(task) && (found == nil || d.Ends && !found.Ends) {
+			found = &e.dropped[i]
 		}
 	}
-	return verdict, false
+	return found
+}
+
+// isCancelled reports whether a task is being ended by itself.
+func (e *Engine) isCancelled(task queue.Task) bool {
+	d := e.dropOf(task)
+	return d != nil && d.Verdict.Cause == queue.Cancelled
 }

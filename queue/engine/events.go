@@ -126,11 +126,13 @@ type Stopped struct {
 	Why string
 }
 
-// Dropped says that these tasks are not to run again. Those that do not end by themselves get the verdict.
+// Dropped says that these tasks are not to run again. Those that have not run get the verdict.
 type Dropped struct {
 	event
 	Tasks   queue.TaskSet
 	Verdict queue.Verdict
+	// Ends says that their runs are being ended too, and so get it if they are cut short.
+	Ends bool
 }
 
 // Revoked says that a Dropped task's next run can never begin.

@@ -3,7 +3,6 @@ package engine
 import (
 	"cmp"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -46,9 +45,6 @@ func (e *Engine) settle(patience Patience) {
 	for _, d := range e.dropped {
 		e.abandon(d.Tasks, d.Verdict)
 	}
-	if e.Stopping() || e.orphaned {
-		e.abandon(queue.Range(0, math.MaxInt32), queue.Verdict{Cause: queue.Stopped, Fact: cmp.Or(e.stopping, clientDied)})
-	}
 }
 
 // catchUp judges the runs that units have left behind: how their jobs end no longer concerns them.
@@ -66,13 +62,12 @@ func (e *Engine) catchUpWith(u *Unit) {
 		if len(u.runs) > 1 {
 			later = u.runs[1]
 		}
-		_, dropped := e.verdictIfDropped(r.Task)
 		switch {
 		case later.Task == r.Task && later.Began:
 			e.supersede(u, r, true)
 		case r.Ended && later.Began && later.Restart == r.Restart, r.Passed && (later.Began || u.Requeued()):
 			e.passOn(u, r)
-		case dropped && r.Ended && r.Terminated && !u.Launch.InSlot(): // its job goes on
+		case e.isCancelled(r.Task) && r.Ended && r.Terminated && !u.Launch.InSlot(): // its job goes on
 			e.passOn(u, r)
 		default:
 			return
@@ -245,16 +240,10 @@ func (e *Engine) outcome(u *Unit, r run, status queue.JobStatus) queue.Outcome {
 		status.Peak = max(status.Peak, u.measured.Peak)
 	}
 	o := e.evidence(u, r, status).outcome()
-	cutShort := r.Terminated || !r.Ended || o.Cause == queue.Cancelled
-	verdict, dropped := e.verdictIfDropped(r.Task)
-	switch {
-	case dropped && cutShort:
-		o.Verdict = verdict
-		if !r.Began {
-			o.Fact += " " + queue.NeverStarted
-		}
-	case e.Stopping() && cutShort && (o.Cause != queue.OutOfMemory || !r.Began), o.Cause == queue.ClientDied && (e.Stopping() || e.orphaned):
-		o.Verdict = queue.Verdict{Cause: queue.Stopped, Fact: cmp.Or(e.stopping, clientDied)}
+	cutShort := (r.Terminated || !r.Ended || o.Cause == queue.Cancelled) && (o.Cause != queue.OutOfMemory || !r.Began)
+	switch d := e.dropOf(r.Task); {
+	case d != nil && (d.Ends && cutShort || o.Cause == queue.ClientDied):
+		o.Verdict = d.Verdict
 		if !r.Began {
 			o.Fact += " " + queue.NeverStarted
 		}
@@ -274,7 +263,7 @@ func (e *Engine) outcome(u *Unit, r run, status queue.JobStatus) queue.Outcome {
 // finish records an attempt, with its next one if it gets that.
 func (e *Engine) finish(l *Launch, o queue.Outcome) {
 	past := e.history[o.Task]
-	if _, dropped := e.verdictIfDropped(o.Task); !e.Stopping() && !e.orphaned && !dropped {
+	if e.dropOf(o.Task) == nil {
 		o.Next, o.Again = Decide(o, past.Spent, e.job.Policy)
 	}
 	switch {

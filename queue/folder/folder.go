@@ -212,3 +212,6 @@ func (w *Work) Delete() (err error) {
 func NewID(job *queue.Job, now time.Time) string {
 	return job.Name() + "." + now.UTC().Format("20060102T150405") + "-" + queue.RandomID(8)
 }
+
+// Output is the folder that keeps the logs which were meant for a device, and did not reach it.
+func (w *Work) Output() string { return strings.TrimSuffix(w.Dir, WorkSuffix) + ".output" }

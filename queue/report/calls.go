@@ -69,7 +69,9 @@ func readCall(j *Journal) (*call, error) {
 	if end != nil {
 		states = end.States
 	} else if err == nil {
-		states, err = client.Preview(reader, func(journal.Record) {})
+		var history *journal.History
+		history, err = client.Preview(reader, func(journal.Record) {})
+		states = history.States()
 	}
 	if err != nil {
 		return nil, err

@@ -83,13 +83,8 @@ func (p *poller) due(c *backend.Call) (due time.Time, poll slurm.Poll) {
 
 func (a *array) watched() bool { return a.id.ID != "" && slices.ContainsFunc(a.Units, live) }
 
-// Identity tells the call's jobs from others.
-func Identity(job *queue.Job, plan slurm.Plan, token slurm.Token) slurm.Identity {
-	return slurm.Identity{Token: token, Name: job.Title(), Texts: append(plan.Flags.Words(), job.Dir, job.QueueDir)}
-}
-
-// Question returns what is to be asked about the call's jobs, and how to tell the engine the answer.
-func (b *Backend) Question(c *backend.Call) (poll slurm.Poll, tell func(slurm.Answer)) {
+// question returns what is to be asked about the call's jobs, and how to tell the engine the answer.
+func (b *Backend) question(c *backend.Call) (poll slurm.Poll, tell func(slurm.Answer)) {
 	var asked []*array
 	for _, a := range b.arrays {
 		if !a.watched() {
@@ -103,7 +98,7 @@ func (b *Backend) Question(c *backend.Call) (poll slurm.Poll, tell func(slurm.An
 		}
 		asked, poll.Jobs = append(asked, a), append(poll.Jobs, job)
 	}
-	poll.Who = Identity(c.Job, c.Plan(c.Job.Request), b.Token)
+	poll.Who = slurm.Identity{Token: b.Token, Name: c.Job.Title(), Texts: append(c.Plan(c.Job.Request).Flags.Words(), c.Job.Dir, c.Job.QueueDir)}
 	return poll, func(answer slurm.Answer) {
 		for i, a := range asked {
 			b.apply(c, a, answer.Jobs[i], answer.Began)
@@ -127,7 +122,7 @@ func (b *Backend) poll(c *backend.Call) time.Time {
 	if time.Now().Before(due) {
 		return due
 	}
-	poll, tell := b.Question(c)
+	poll, tell := b.question(c)
 	poll.After, poll.Urgent, poll.Many = timing.After, timing.Urgent, timing.Many
 	p.asking, p.sent = true, time.Now()
 	c.Go(&b.busy, func() func() {

@@ -1,4 +1,4 @@
-package call
+package admin
 
 import (
 	"cmp"
@@ -9,9 +9,16 @@ import (
 	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/call"
 	"kaldiq/queue/hold"
 	"kaldiq/queue/slurm"
 )
+
+// Status is that of one of the journals that were given.
+type Status struct {
+	Journal int
+	call.Status
+}
 
 // Held is an allocation that is kept for the user's calls.
 type Held struct {
@@ -41,9 +48,9 @@ func (a *asOf) Poll(ctx context.Context, poll slurm.Poll) slurm.Answer {
 // their recipes and of the one in dir. It changes nothing. With an error, some are as their journals say.
 func StatusOf(ctx context.Context, cluster *slurm.Client, paths []string, dir string) (calls []Status, holders []Held, err error) {
 	controller, recipes := &asOf{Client: cluster}, []string{dir}
-	var asks []func(context.Context) (Status, error)
+	var asks []func(context.Context) (call.Status, error)
 	for i, path := range paths {
-		s, _ := OpenUnended(path) // list warns of a journal that cannot be read
+		s, _ := call.OpenUnended(path) // list warns of a journal that cannot be read
 		if s == nil {
 			continue
 		}
@@ -60,16 +67,10 @@ func StatusOf(ctx context.Context, cluster *slurm.Client, paths []string, dir st
 		}
 	}
 	controller.after = time.Now()
-	failures := make([]error, len(asks))
-	var all sync.WaitGroup
-	for i, ask := range asks {
-		all.Go(func() {
-			journal := calls[i].Journal
-			calls[i], failures[i] = ask(ctx)
-			calls[i].Journal = journal
-		})
-	}
-	all.Wait()
+	failures := eachAtOnce(len(asks), func(i int) (err error) {
+		calls[i].Status, err = asks[i](ctx)
+		return err
+	})
 	holders, failed := describeHolders(ctx, controller, held)
 	return calls, holders, cmp.Or(cmp.Or(failures...), failed)
 }
