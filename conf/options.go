@@ -58,7 +58,9 @@ type Settings struct {
 	HoldTime         time.Duration
 	Pick             queue.Pick
 	QueriesPerMinute int
-	Trace            string
+	// SubmitOnly is --wait false.
+	SubmitOnly bool
+	Trace      string
 }
 
 // Option describes one setting.
@@ -71,6 +73,9 @@ type Option struct {
 	Help    string
 	set     func(*Settings, string) error
 }
+
+// Wait is the one setting that must be typed, so that no recipe takes "submitted" for "done".
+const Wait = "wait"
 
 // Options lists the settings in the order that help shows them.
 var Options = []Option{
@@ -96,6 +101,13 @@ var Options = []Option{
 		func(s *Settings, v string) error { return boolean(&s.Follow, v) }},
 	{"detach", "auto|true|false", "auto", "leave batch jobs running on SIGHUP; with true also on SIGTERM, for the same call to take over",
 		func(s *Settings, v string) error { return toggle(&s.Detach, v) }},
+	{Wait, "true|false", "true", "false: return once Slurm has every task; on the command line only",
+		func(s *Settings, v string) error {
+			waits := true
+			err := boolean(&waits, v)
+			s.SubmitOnly = !waits
+			return err
+		}},
 	{"wrapper", "WORDS", "", "a program that each whole task runs inside, such as a container",
 		func(s *Settings, v string) error { return program(&s.Wrapper, v) }},
 	{"poll", "DURATION", "1s", "how often to look for results and to ask Slurm",

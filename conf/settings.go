@@ -66,7 +66,7 @@ func (s *Settings) Load() error {
 	}
 	for _, option := range Options {
 		name := variableOf(option.Name)
-		if value := os.Getenv(name); value != "" {
+		if value := os.Getenv(name); value != "" && option.Name != Wait {
 			if option.Name == "sbatch" {
 				s.Sbatch = nil
 			}
@@ -88,12 +88,12 @@ func MisspeltVariables() (warnings []string) {
 		variable, value, _ := strings.Cut(pair, "=")
 		rest, ours := strings.CutPrefix(variable, "KALDIQ_")
 		name := Canonical(strings.ToLower(rest))
-		if !ours || value == "" || IsSetting(name) && variable == variableOf(name) {
+		if !ours || value == "" || IsSetting(name) && variable == variableOf(name) && name != Wait {
 			continue
 		}
 		ignored := "warning: " + variable + " is no setting, and is ignored"
 		switch nearest := text.Nearest(name, optionNames()); {
-		case Builtin().Has(name):
+		case Builtin().Has(name), name == Wait:
 			warnings = append(warnings, fmt.Sprintf("%s; use --%s", ignored, name))
 		case nearest != "" && text.Differ(name, nearest) <= 2 && len(name) > 3:
 			warnings = append(warnings, fmt.Sprintf("%s (did you mean %s?)", ignored, variableOf(nearest)))
@@ -140,6 +140,8 @@ func (s *Settings) applyTOML(content string) error {
 		switch {
 		case !IsSetting(name):
 			return fmt.Errorf("%s%w", lineOf(content, name), unknownKey(name))
+		case name == Wait:
+			return fmt.Errorf("%swait is taken from the command line alone; remove it, and type --wait false", lineOf(content, name))
 		case name == "sbatch":
 			s.Sbatch, values[name] = nil, joinValues(values[name])
 		case name == "wrapper" && len(values[name]) != 1:

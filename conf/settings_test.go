@@ -82,7 +82,7 @@ func TestExampleFile(t *testing.T) {
 		t.Error(err)
 	}
 	for _, option := range Options {
-		if lineOf(uncommented, option.Name) == "" {
+		if lineOf(uncommented, option.Name) == "" && option.Name != Wait {
 			t.Errorf("it lacks %s", option.Name)
 		}
 	}

@@ -2,21 +2,25 @@ package main
 
 import (
 	"cmp"
+	"os"
+	"path/filepath"
 	"slices"
 
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/conf"
 	"kaldiq/queue/call"
+	"kaldiq/queue/mapping"
 	"kaldiq/queue/report"
 )
 
 func attachCommand() *cli.Command {
 	return withoutJSON(reportCommand(cli.Command{
 		Name:  "attach",
-		Usage: "take over the calls whose client has gone, and wait for them",
+		Usage: "come back to the calls that were left running, and wait for them",
 		Description: "It submits and retries as the call would have, and exits with its status.\n" +
-			"For a call that has a client, it only waits.",
+			"If another kaldiq does that already, it only waits. It also runs the --reduce\n" +
+			"of a map that had --wait false.",
 	}, func(_ *cli.Context, tree *report.Tree) error {
 		cluster, err := newSlurm()
 		if err != nil {
@@ -24,15 +28,32 @@ func attachCommand() *cli.Command {
 		}
 		ctx, display := catchSignals(conf.TaskStatus)
 		calls := call.AttachAll(ctx, cluster, tree.Paths(), display)
-		if len(calls) == 0 && len(tree.Journals) > 0 {
-			say("nothing to attach to: every call has ended, and kaldiq list shows how")
-		}
 		var status error
 		for _, attached := range calls {
 			status = cmp.Or(status, conclude(ctx, attached.Style, attached.Err, attached.Summary))
 		}
+		idle := len(calls) == 0 && len(tree.Journals) > 0
+		for _, dir := range foldersOf(tree) {
+			if ctx.Err() != nil {
+				break
+			}
+			stages, err := mapping.ReducePostponed(ctx, dir, os.Stdout, display)
+			idle = idle && stages == nil && err == nil
+			status = cmp.Or(status, conclude(ctx, conf.TaskStatus, err, stages...))
+		}
+		if idle {
+			say("nothing to attach to: every call has ended, and kaldiq list shows how")
+		}
 		return status
 	}))
+}
+
+// foldersOf lists those that hold the journals' q folders.
+func foldersOf(tree *report.Tree) (dirs []string) {
+	for _, path := range tree.Paths() {
+		dirs = append(dirs, filepath.Join(filepath.Dir(path), ".."))
+	}
+	return slices.Compact(dirs)
 }
 
 // withoutJSON is for a command that selects journals as a report does, and prints none.

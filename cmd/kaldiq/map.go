@@ -29,10 +29,11 @@ func mapCommand() *cli.Command {
 		Description: "COMMAND is a list of arguments, as for xargs; no shell reads it. In it, {} is the\n" +
 			"item, {#} its number, and {1} or {NAME} a column. With none, the item comes last.\n" +
 			"Of a path, {.} drops the extension, {/} the folder, {/.} both, and {//} the name.\n" +
-			"A named column may also give a resource, as in --mem {mem}.\n\n" +
+			"A named column may also give a resource, as in --mem {mem}. In a shell's -c script,\n" +
+			"values are quoted for you. With no COMMAND, each line of stdin is one.\n\n" +
 			"    " + mapExample + "\n" +
 			"    kaldiq map --over lr=0.1,0.01 --over seed=1,2,3 --json -- ./train {lr} {seed}\n" +
-			"    kaldiq map --csv --header --dir sweep --pick failed -- ./train {lr} < grid.csv\n" +
+			"    kaldiq map --wait false --dir sweep --pick failed --csv --header -- ./train {lr} < grid.csv\n" +
 			"    zcat text.gz | kaldiq map --shards 40 --reduce 'sort | uniq -c' -- ./tokenise",
 		Flags: mapHelpFlags(),
 	}, runMap)
@@ -43,7 +44,7 @@ var perTaskOptions = []string{"mem", "num-threads", "gpu", "time", "num-nodes", 
 
 func (a *mapArgs) reducerOptions() (options kaldi.Options, err error) {
 	options = kaldi.Options{Short: slices.Clone(a.common.Short), Values: slices.DeleteFunc(slices.Clone(a.common.Values), func(v conf.Value) bool {
-		return slices.Contains(perTaskOptions, v.Name)
+		return slices.Contains(perTaskOptions, v.Name) || v.Name == conf.Wait
 	})}
 	// A pipeline that has lost its first part would print nothing, and succeed.
 	options.Values = slices.Insert(options.Values, 0, conf.Value{Name: "pipefail", Text: string(queue.Auto)})
@@ -64,13 +65,18 @@ func newMap(args *mapArgs) (m mapping.Map, err error) {
 	if typed, _ := args.common.Last("detach"); typed == "true" && m.Tasks.Detach == queue.On && args.Dir == "" {
 		return m, errors.New("--detach needs --dir, for the same command to find its tasks again")
 	}
+	if m.Tasks.SubmitOnly && args.Dir == "" {
+		return m, errors.New("--wait false needs --dir, where you will find the results")
+	}
 	if args.Dir == "" {
 		m.Tasks.Detach = queue.Off
 	}
 	if args.Reduce != "" {
-		options, err := args.reducerOptions()
-		if err == nil {
-			m.Reducer, err = configure.New(options, configure.NoAlias)
+		if m.ReducerOptions, err = args.reducerOptions(); err == nil {
+			m.Reducer, err = configure.New(m.ReducerOptions, configure.NoAlias)
+		}
+		if err == nil && m.Reducer.SubmitOnly {
+			err = errors.New("--wait is for the whole map")
 		}
 		if err != nil {
 			return m, fmt.Errorf("--reduce-opts: %w", err)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 
 	"github.com/urfave/cli/v2"
@@ -15,6 +16,7 @@ import (
 	"kaldiq/queue/call"
 	"kaldiq/queue/configure"
 	"kaldiq/queue/kaldi"
+	"kaldiq/queue/report"
 	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
 )
@@ -111,6 +113,9 @@ func conclude(ctx context.Context, style conf.ExitStyle, err error, stages ...ui
 		if stops := stage.Stops(); stops != "" && err == nil {
 			say("%s", stops)
 		}
+		if stage.Unfinished() > 0 && err == nil && ctx.Err() == nil {
+			say("%s", howToLook(stage))
+		}
 		status = cmp.Or(status, stage.Status())
 	}
 	if signal, ok := interrupted(ctx); ok {
@@ -128,4 +133,15 @@ func conclude(ctx context.Context, style conf.ExitStyle, err error, stages ...ui
 		return exitStatus(1)
 	}
 	return exitStatus(status)
+}
+
+// howToLook is for tasks that --wait false has left to Slurm.
+func howToLook(left ui.Summary) string {
+	dir := text.Quote(filepath.Dir(text.NearPath(left.Job.QueueDir)))
+	waits := "wait for them"
+	if left.Job.Retries > 0 {
+		waits = "wait, and make the retries"
+	}
+	return fmt.Sprintf("%s under way, and nobody is waiting\n  to look: kaldiq tasks --dir %s, or kaldiq logs --follow --dir %[2]s\n  to %s: kaldiq attach --dir %[2]s",
+		report.Count(left.Unfinished(), "task"), dir, waits)
 }

@@ -76,6 +76,7 @@ func (s starter) resume(ctx context.Context, job *queue.Job, listener Listener, 
 	p := &r.Job.Policy
 	p.Retries, p.MaxMemory, p.MaxTime, p.MaxRunning, p.Poll, p.Detach, p.FailFast = s.Retries, s.MaxMemory, s.MaxTime, s.MaxRunning, s.Poll, s.Detach, s.FailFast
 	r.settings.Progress, r.settings.Follow, r.plans[0] = s.Progress, s.Follow, s.Plan
+	r.settings.SubmitOnly = s.SubmitOnly
 	return left, r.carryOn(ctx, dead, listener, summary)
 }
 

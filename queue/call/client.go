@@ -41,6 +41,8 @@ type client struct {
 	slurm      *slurm.Client
 	arrays     *array.Backend
 	recorder   *recorder
+	// expectsMore says that a growing call's input has not ended.
+	expectsMore bool
 	// runner is what its runners are told, once it is driven.
 	runner runner.Spec
 }
@@ -72,6 +74,7 @@ func (c *client) useArrays(controller array.Controller, files array.Files) {
 		c.arrays = array.New(array.Options{
 			Slurm: controller, Files: files, Token: slurm.NewToken(c.call.ID), StuckAfter: c.settings.StuckAfter, Patience: c.settings.SubmitPatience,
 			Batch: func(p runner.Permit) ([]byte, string) { return c.runner.Batch(p) }, Random: rand.New(rand.NewPCG(rand.Uint64(), 0)),
+			Unattended: c.settings.SubmitOnly,
 		})
 	}
 }
@@ -119,9 +122,16 @@ func (c *client) drive(ctx context.Context) error {
 	owning, stop := context.WithCancelCause(ctx)
 	defer stop(nil)
 	go c.owner.Beat(owning, stop)
+	if c.settings.SubmitOnly && c.arrays != nil {
+		c.backend = submitOnly{c.backend, c, stop}
+	}
 
 	display.Begin(c.settings.Progress)
-	err := c.finish(ctx, c.run(owning))
+	err := c.run(owning)
+	if errors.Is(err, ErrDetached) && errors.Is(context.Cause(owning), errSubmitted) {
+		err = nil
+	}
+	err = c.finish(ctx, err)
 	display.End()
 	if c.call.Backend != journal.OnLocal {
 		folder.Revalidate(c.Job)

@@ -82,6 +82,7 @@ func (s starter) start(ctx context.Context, job queue.Job, listener Listener, su
 	}
 	c.recorder.Listener, c.recorder.summary = listener, summary
 	if job.Growing {
+		c.expectsMore = true
 		go s.feed(c, listener.More)
 	}
 	return c.drive(ctx)
@@ -105,7 +106,10 @@ func (s starter) feed(c *client, more <-chan Batch) {
 		case <-c.Life.Done():
 		}
 		if !open {
-			c.Post(func() { c.Tell(engine.InputEnded{}) })
+			c.Post(func() {
+				c.expectsMore = false
+				c.Tell(engine.InputEnded{})
+			})
 			return
 		}
 		key := fmt.Sprintf("%q", batch.Options)

@@ -55,7 +55,9 @@ func installed(program string) bool {
 
 // fallBack turns --backend auto into local, because there is no cluster.
 func (s *Setup) fallBack(why string) error {
-	if s.wantsSlurm != "" {
+	if s.SubmitOnly {
+		return fmt.Errorf("%s, and --wait false needs batch jobs; run this on the cluster, or wait", why)
+	} else if s.wantsSlurm != "" {
 		return fmt.Errorf("%s, but %s asks for Slurm; run this on the cluster, or add --backend local", why, s.wantsSlurm)
 	}
 	s.Backend, s.Plan, s.fellBack = conf.Local, slurm.Plan{}, true
@@ -66,16 +68,18 @@ func (s *Setup) fallBack(why string) error {
 // Prepare settles where the job runs and keeps its journal, and says what there is to say beforehand.
 func (s *Setup) Prepare(ctx context.Context, job *queue.Job, say func(string)) error {
 	job.QueueDir = folder.QueueDir(job)
-	submits := func() bool { return s.Backend != conf.Local && s.Backend != conf.Step }
-	if submits() && (job.Growing || !installed("scontrol")) { // a stream cannot be read again after a first try
+	if s.SubmitOnly && job.LogIsDevice() && job.Log != os.DevNull {
+		return fmt.Errorf("with --wait false nobody is left to pass the output on to %s; use a file for the log", job.Log)
+	}
+	if s.CanLeave() && (job.Growing || !installed("scontrol")) { // a stream cannot be read again after a first try
 		if err := s.Probe(ctx); err != nil {
 			return err
 		}
-		if submits() && !installed("scontrol") {
+		if s.CanLeave() && !installed("scontrol") {
 			return errors.New("sbatch and scontrol must both be on PATH; load your site's Slurm module, or call kaldiq --backend local")
 		}
 	}
-	if submits() && s.Plan.SignalsOnlySteps() && !strings.Contains(job.Command, "srun") {
+	if s.CanLeave() && s.Plan.SignalsOnlySteps() && !strings.Contains(job.Command, "srun") {
 		s.Notices = append(s.Notices, fmt.Sprintf("warning: --signal=%s reaches nothing unless the command runs srun; use --warn %s@5m, which reaches the command",
 			s.Plan.Flags.Value("signal"), s.Plan.Warning()))
 	}

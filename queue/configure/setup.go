@@ -112,7 +112,7 @@ func (s *Setup) applyOptions() error {
 	if s.ignoresRules() {
 		err := s.ApplyTyped(slices.DeleteFunc(slices.Clone(options.Values), func(v conf.Value) bool { return !conf.IsSetting(v.Name) }))
 		s.Backend, s.Request = conf.Local, typedRequest(options.Last)
-		return err
+		return cmp.Or(err, s.applyWait())
 	}
 	if path, typed := options.Last("config"); typed {
 		s.Config = path
@@ -123,7 +123,7 @@ func (s *Setup) applyOptions() error {
 	}
 	choices, err := rules.Resolve(options.Values, &s.Settings)
 	if err == nil {
-		err = checkBuiltins(choices)
+		err = cmp.Or(checkBuiltins(choices), s.applyWait())
 	}
 	if err != nil {
 		return err

@@ -41,7 +41,13 @@ type feeder struct {
 	numbers numbering
 	past    past
 	// first is the item that was waited for before there was any folder.
-	first *item
+	first  *item
+	layout *layout
+	// atOnce has even a stream read to its end before anything is submitted.
+	atOnce bool
+	// underWay has the tasks of calls that were left running, and joined counts those of them whose items have come.
+	underWay queue.TaskSet
+	joined   int
 	// spared has the tasks whose earlier results stand, by their status.
 	spared map[int]*queue.TaskSet
 	// notices has what is yet to be said, once, when an item comes whose earlier command has this origin.
@@ -72,7 +78,8 @@ func (f *feeder) feed(ctx context.Context, batches []call.Batch, more bool, to c
 // next gathers items, and returns their tasks by the options that they have. An error is the folder's, not the input's.
 func (f *feeder) next(ctx context.Context) (batches []call.Batch, more bool, err error) {
 	room := queue.MaxTasks + 1
-	if f.isStream {
+	paced := f.isStream && !f.atOnce
+	if paced {
 		// Waiting for half of the window makes batches, where each freed place would make a job.
 		if !f.order.awaitAtMost(ctx, f.window/2) {
 			return nil, false, nil
@@ -86,7 +93,7 @@ func (f *feeder) next(ctx context.Context) (batches []call.Batch, more bool, err
 		var it *item
 		if it, more = f.receive(ctx, due); it == nil {
 			break
-		} else if due == nil && f.isStream {
+		} else if due == nil && paced {
 			due = time.After(f.gather)
 		}
 		task, runs, err := f.enter(*it)
@@ -145,6 +152,10 @@ func (f *feeder) enter(it item) (task queue.Task, runs bool, err error) {
 			return 0, false, fmt.Errorf("cannot write to the work folder: %w", err)
 		}
 		return task, true, nil
+	}
+	if f.underWay.Has(task) {
+		f.joined++
+		return task, false, nil
 	}
 	e, stands := f.earlierEnding(task)
 	if !stands {

@@ -18,6 +18,7 @@ import (
 	"kaldiq/queue/call"
 	"kaldiq/queue/configure"
 	"kaldiq/queue/folder"
+	"kaldiq/queue/kaldi"
 	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
 )
@@ -30,6 +31,8 @@ type Map struct {
 	Options
 	// Tasks and Reducer say how the two stages run.
 	Tasks, Reducer configure.Setup
+	// ReducerOptions made Reducer.
+	ReducerOptions kaldi.Options
 	Input          *os.File
 	Output         io.Writer
 	// ReaderGone is closed if nobody is left to read Output.
@@ -106,6 +109,7 @@ func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 		}
 		return nil, f.failure()
 	}
+	f.layout = f.first.layout
 	if err := r.prepare(ctx, f, parts); err != nil || ctx.Err() != nil {
 		return nil, err
 	}
@@ -132,10 +136,11 @@ func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
 	if r.Reduce != "" {
 		_ = os.Remove(r.folder.data() + "/reduce.out") // if there is one, it is of other input
 	}
+	_ = os.Remove(r.folder.postponedFile()) // this run takes the place of one that left its --reduce for later
 	if err := r.folder.open(int(f.numbers.stored)); err != nil {
 		return err
 	}
-	return r.folder.writeAbout(f.first.layout)
+	return r.folder.writeAbout(f.layout)
 }
 
 // claimFolder makes this the only map in its folder, and tells the feeder what it is to resume.
@@ -151,10 +156,7 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 	pick := r.Tasks.Pick
 	if (r.Tasks.Detach == queue.On || pick != queue.PickAll) && !r.DryRun {
 		if detached := detachedCalls(ctx, everything); len(detached) > 0 {
-			if _, err := r.readEarlierItems(f.first.layout, parts); err != nil {
-				return fmt.Errorf("%w; that run is detached, and kaldiq cancel --dir %s ends it", err, text.Quote(r.folder.dir))
-			}
-			if err := r.takeOver(ctx, detached); err != nil || ctx.Err() != nil {
+			if err := r.meetDetached(ctx, f, parts, detached); err != nil || ctx.Err() != nil {
 				return err
 			}
 			if pick == queue.PickAll {
@@ -172,7 +174,7 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 		r.startAfresh(f)
 		return nil
 	}
-	if f.numbers, err = r.readEarlierItems(f.first.layout, parts); err != nil {
+	if f.numbers, err = r.readEarlierItems(f.layout, parts); err != nil {
 		return fmt.Errorf("%w; its results do not apply, so drop --pick to run everything, or use another --dir", err)
 	}
 	f.past = r.readPast(everything, pick)
@@ -183,9 +185,27 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 	return nil
 }
 
+// meetDetached deals with the calls that were left running. Unless our tasks can be left running too, it waits for them.
+func (r *run) meetDetached(ctx context.Context, f *feeder, parts *shards, journals []string) error {
+	numbers, err := r.readEarlierItems(f.layout, parts)
+	if err == nil && r.Tasks.CanLeave() {
+		if f.underWay, err = r.joinDetached(ctx, journals); err != nil {
+			return err
+		}
+		err = numbers.refuseOtherCommandIn(r.folder, f.underWay)
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("%w; that run is detached, and kaldiq cancel --dir %s ends it", err, text.Quote(r.folder.dir))
+	case r.Tasks.CanLeave():
+		return nil
+	}
+	return r.takeOver(ctx, journals)
+}
+
 // startAfresh is for a run that believes no earlier result. It leaves those of other items alone.
 func (r *run) startAfresh(f *feeder) {
-	f.numbers = readNumbering(r.folder, &r.Options, f.first.layout)
+	f.numbers = readNumbering(r.folder, &r.Options, f.layout)
 	// The first shards in a folder replace nothing, and have nothing to resume.
 	if _, err := os.Stat(r.folder.data() + "/in"); !r.DryRun && (r.Shards == 0 || err == nil) {
 		r.Display.Say(r.folder.dir + " has earlier results, and those of items that come again are replaced; to resume instead, add --pick failed")

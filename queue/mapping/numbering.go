@@ -94,8 +94,22 @@ func (n *numbering) refuseOtherCommand(f *workFolder) error {
 	if n.stored == 0 || slices.ContainsFunc(n.origins, func(o origin) bool { return o != otherCommand }) {
 		return nil
 	}
-	earlier, _ := f.commands.Entry(n.stored)
-	return fmt.Errorf("the command has changed since the run in %s, where task %d was %s", f.dir, n.stored, text.Shorten(earlier, 200))
+	return errOtherCommand(f, n.stored)
+}
+
+// refuseOtherCommandIn is for tasks that are under way, and so cannot be given a new one.
+func (n *numbering) refuseOtherCommandIn(f *workFolder, tasks queue.TaskSet) error {
+	for task := range tasks.All() {
+		if n.isNew(task) || n.originOf(task) == otherCommand {
+			return errOtherCommand(f, task)
+		}
+	}
+	return nil
+}
+
+func errOtherCommand(f *workFolder, task queue.Task) error {
+	earlier, _ := f.commands.Entry(task)
+	return fmt.Errorf("the command has changed since the run in %s, where task %d was %s", f.dir, task, text.Shorten(earlier, 200))
 }
 
 func (n *numbering) taskOf(it item) queue.Task {

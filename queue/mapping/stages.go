@@ -20,15 +20,27 @@ import (
 )
 
 func (r *run) runStages(ctx context.Context, f *feeder) ([]ui.Summary, error) {
-	if r.Reduce == "" {
-		summary, err := r.runTasks(ctx, f, r.Output)
-		return []ui.Summary{summary}, err
+	runTasks := r.runTasks
+	if len(f.underWay) > 0 {
+		runTasks = r.runBeside
 	}
+	switch {
+	case r.Tasks.SubmitOnly:
+		return r.leave(ctx, f)
+	case r.Reduce != "":
+		return r.withReduce(ctx, func(to io.Writer) (ui.Summary, error) { return runTasks(ctx, f, to) })
+	}
+	summary, err := runTasks(ctx, f, r.Output)
+	return []ui.Summary{summary}, err
+}
+
+// withReduce gathers the tasks' output, and then reduces it.
+func (r *run) withReduce(ctx context.Context, runTasks func(to io.Writer) (ui.Summary, error)) ([]ui.Summary, error) {
 	gathered, err := os.Create(r.folder.data() + "/reduce.in")
 	if err != nil {
 		return nil, err
 	}
-	summary, err := r.runTasks(ctx, f, gathered)
+	summary, err := runTasks(gathered)
 	stages := []ui.Summary{summary}
 	if err = errors.Join(err, gathered.Close()); err != nil || summary.Stopped > 0 || ctx.Err() != nil || !summary.OK() && !r.KeepGoing {
 		return stages, err
@@ -44,7 +56,7 @@ func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary
 		}
 	}
 	f.pace = paceFor(&r.Tasks)
-	out, old := r.newPrinter(&r.Tasks, f.first.layout, to), &pruner{folder: r.folder, order: f.order}
+	out, old := r.newPrinter(&r.Tasks, f.layout, to), &pruner{folder: r.folder, order: f.order}
 	awaitPrinter := inBackground(ctx, func() { r.outputEnded(out.printAll(ctx, f.order, old.printed)) })
 	defer awaitPrinter()
 	defer f.order.end()
@@ -53,7 +65,11 @@ func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary
 		return working
 	})()
 
-	summary, err := r.feedCall(ctx, f)
+	return f.complete(r.feedCall(ctx, f))
+}
+
+// complete adds to a call's summary the results that stood, and to its error the input's.
+func (f *feeder) complete(summary ui.Summary, err error) (ui.Summary, error) {
 	if summary.Job == nil {
 		return summary, err
 	}

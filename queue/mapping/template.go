@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"kaldiq/conf"
 	"kaldiq/queue"
@@ -86,13 +87,18 @@ type grammar struct {
 	names []string
 }
 
+// lazily spares every other start of kaldiq the compiling.
+func lazily(pattern string) func() *regexp.Regexp {
+	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
+}
+
 var (
-	braces = regexp.MustCompile(`\{[^{}]*\}`)
-	number = regexp.MustCompile(`^[1-9]\d{0,5}$`)
+	braces = lazily(`\{[^{}]*\}`)
+	number = lazily(`^[1-9]\d{0,5}$`)
 	// plainName is what looks meant for a column, such as lr or optim.lr, with any path edit after it.
-	plainName = regexp.MustCompile(`^([\pL_][\pL\pN_-]*(?:\.[\pL\pN_-]+)*)[/.]*$`)
+	plainName = lazily(`^([\pL_][\pL\pN_-]*(?:\.[\pL\pN_-]+)*)[/.]*$`)
 	// parallelOnly has GNU parallel's further placeholders.
-	parallelOnly = regexp.MustCompile(`^(##|=.*=|\+[/.]+|/?\.\.)$`)
+	parallelOnly = lazily(`^(##|=.*=|\+[/.]+|/?\.\.)$`)
 )
 
 const ownBracesHint = "if the braces are the command's own, choose another placeholder with -I"
@@ -164,9 +170,9 @@ func splitAt(typed, placeholder string) (w word) {
 
 func (g grammar) parse(typed string, isScript bool) (w word, err error) {
 	done := 0
-	for _, at := range braces.FindAllStringIndex(typed, -1) {
+	for _, at := range braces().FindAllStringIndex(typed, -1) {
 		inside := typed[at[0]+1 : at[1]-1]
-		if strings.HasSuffix(typed[:at[0]], "$") && (plainName.MatchString(inside) || isScript && inside != "") {
+		if strings.HasSuffix(typed[:at[0]], "$") && (plainName().MatchString(inside) || isScript && inside != "") {
 			continue // a shell's ${name}, or a script's ${1}
 		}
 		placeholder, err := g.placeholder(inside)
@@ -204,19 +210,19 @@ func (g grammar) placeholder(inside string) (part, error) {
 			return part{kind: wholeItem, edit: candidate.edit}, nil
 		case column > 0:
 			return part{kind: oneColumn, column: column, edit: candidate.edit}, nil
-		case g.hasColumns() && number.MatchString(name):
+		case g.hasColumns() && number().MatchString(name):
 			column, _ = strconv.Atoi(name)
 			return part{kind: oneColumn, column: column, edit: candidate.edit}, nil
 		}
 	}
-	name := plainName.FindStringSubmatch(inside)
+	name := plainName().FindStringSubmatch(inside)
 	if name == nil && slices.ContainsFunc(g.names, func(known string) bool {
-		return !plainName.MatchString(known) && len(known) > 4 && text.Differ(known, inside) <= 2
+		return !plainName().MatchString(known) && len(known) > 4 && text.Differ(known, inside) <= 2
 	}) {
 		name = []string{inside, inside} // such as {learning rat}
 	}
 	switch {
-	case parallelOnly.MatchString(inside):
+	case parallelOnly().MatchString(inside):
 		return part{}, fmt.Errorf("uses {%s}, which is GNU parallel's; here there are {}, {#}, {.}, {/}, {/.}, {//} and columns", inside)
 	case name == nil:
 	case g.names != nil:

@@ -51,6 +51,9 @@ func (s *Summary) Add(o queue.Outcome) {
 	s.First = s.First[:min(len(s.First), shownFailures)]
 }
 
+// Unfinished counts the tasks that have no verdict.
+func (s *Summary) Unfinished() int { return s.Total - s.Succeeded - s.Failed - s.Stopped }
+
 // OK reports whether every task succeeded.
 func (s *Summary) OK() bool { return s.Failed+s.Stopped == 0 }
 

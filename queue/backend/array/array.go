@@ -50,6 +50,8 @@ type Options struct {
 	Token slurm.Token
 	// StuckAfter and Patience are --stuck-after and --submit-patience.
 	StuckAfter, Patience time.Duration
+	// Unattended says that nobody will stay to submit more or to widen a pool, so all is submitted at full width.
+	Unattended bool
 	// Random spreads out the queries of calls that started together.
 	Random *rand.Rand
 }
@@ -133,6 +135,9 @@ func revocable(u *engine.Unit) bool { return unstarted(u) && !u.Requeued() }
 // New returns a backend.
 func New(options Options) *Backend {
 	b := &Backend{Options: options, submits: newSubmitter()}
+	if options.Unattended {
+		b.submits.poolWidth = largestArray
+	}
 	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
 }
@@ -170,6 +175,11 @@ func (b *Backend) Restore(state *engine.Engine, record journal.Record) {
 // Informed implements backend.Backend.
 func (b *Backend) Informed() bool {
 	return !slices.ContainsFunc(b.arrays, func(a *array) bool { return !a.Done() && (a.id.ID == "" || !a.polled) })
+}
+
+// AllAccepted reports whether Slurm has taken every submission so far.
+func (b *Backend) AllAccepted() bool {
+	return !slices.ContainsFunc(b.arrays, func(a *array) bool { return !a.Done() && a.id.ID == "" })
 }
 
 // watchedTasks is how near the end inotify starts to pay. Before that, its ten

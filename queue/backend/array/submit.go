@@ -94,7 +94,7 @@ func (b *Backend) submit(c *backend.Call) time.Time {
 		return s.notBefore
 	}
 	room := b.room(c)
-	if room <= 0 || b.Waiting()+min(s.sizeLimit, s.wave, c.Job.Units(c.Staged().All)) > window {
+	if room <= 0 || !b.Unattended && b.Waiting()+min(s.sizeLimit, s.wave, c.Job.Units(c.Staged().All)) > window {
 		return time.Time{}
 	}
 	a := s.next(c.Engine, c.Job, room, c.Plan(c.Staged().Request).Mails())

@@ -1,0 +1,228 @@
+package mapping
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+
+	"kaldiq/queue"
+	"kaldiq/queue/call"
+	"kaldiq/queue/configure"
+	"kaldiq/queue/folder"
+	"kaldiq/queue/journal"
+	"kaldiq/queue/kaldi"
+	"kaldiq/queue/pick"
+	"kaldiq/queue/private"
+	"kaldiq/queue/text"
+	"kaldiq/queue/ui"
+)
+
+// This file is a map that submits its tasks and passes on their output later: for --wait false, or
+// because some of its items are under way in calls that were left running.
+
+// joinDetached has the map's own call run beside those calls. It returns the tasks that are still theirs.
+func (r *run) joinDetached(ctx context.Context, journals []string) (underWay queue.TaskSet, err error) {
+	for _, path := range journals {
+		s, _ := call.OpenUnended(path)
+		if s == nil || !s.Ours {
+			continue
+		}
+		if err := s.Verify(ctx, r.Tasks.Slurm); err != nil {
+			return nil, fmt.Errorf("cannot ask about the runs that are under way: %w", err)
+		}
+		history, err := journal.Replay(path, nil)
+		if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
+		}
+		r.Tasks.Beside = append(r.Tasks.Beside, s.Call.ID)
+		for task := range history.Unfinished().All() {
+			underWay.Add(task)
+		}
+		if staged := history.States()[queue.Staged].Len(); staged > 0 && r.Tasks.SubmitOnly {
+			r.Display.Say(fmt.Sprintf("%d earlier tasks are yet to be submitted or retried, and wait for: %s", staged, r.folder.attachCommand()))
+		}
+	}
+	return underWay, nil
+}
+
+func (f *workFolder) attachCommand() string { return "kaldiq attach --dir " + text.Quote(f.dir) }
+
+// submit reads all of the input, and hands Slurm the items that are to run.
+func (r *run) submit(ctx context.Context, f *feeder) (ui.Summary, error) {
+	r.Tasks.Leave()
+	f.atOnce = true
+	summary, err := r.feedCall(ctx, f)
+	summary.Total += f.joined
+	return f.complete(summary, err)
+}
+
+// leave is all that --wait false does.
+func (r *run) leave(ctx context.Context, f *feeder) ([]ui.Summary, error) {
+	summary, err := r.submit(ctx, f)
+	if err != nil || ctx.Err() != nil {
+		return []ui.Summary{summary}, err
+	}
+	if r.Reduce != "" {
+		if err = r.postponeReduce(f); err == nil {
+			r.Display.Say("--reduce waits for: " + r.folder.attachCommand())
+		}
+	} else if summary.Unfinished() == 0 {
+		r.Display.Say("every item has its result; without --wait false, this prints their output")
+	}
+	return []ui.Summary{summary}, err
+}
+
+// runBeside submits the new items at once, and then waits for them together with those under way.
+func (r *run) runBeside(ctx context.Context, f *feeder, to io.Writer) (ui.Summary, error) {
+	summary, err := r.submit(ctx, f)
+	if summary.Job == nil || ctx.Err() != nil || err != nil && f.failure() == nil {
+		return summary, err
+	}
+	if failed := r.takeOver(ctx, pick.Journals(summary.Job)); failed != nil {
+		return ui.Summary{Job: summary.Job}, errors.Join(err, failed)
+	}
+	return r.collect(ctx, summary.Job, f.order.tasks, f.layout, to), err
+}
+
+// collect passes on the output of tasks whose calls have ended.
+func (r *run) collect(ctx context.Context, job *queue.Job, tasks []queue.Task, l *layout, to io.Writer) ui.Summary {
+	summary := ui.Summary{Total: len(tasks), Job: job, Describe: ListenerOf(job, r.Display).Describe}
+	past, failures, ended := r.readPast(job, queue.PickIncomplete), lastFailures(job), newOrder()
+	for _, task := range tasks {
+		e, stands := past.endingOf(task)
+		o, failed := failures[task]
+		switch {
+		case failed:
+			e = endingOf(o)
+		case stands:
+			o = pick.Outcome(task, e.status())
+		default:
+			o.Task, o.Verdict = task, queue.Verdict{Cause: queue.Stopped, Fact: "it has no result"}
+			e = endingOf(o)
+		}
+		summary.Add(o)
+		ended.add(task)
+		ended.finished(task, e)
+	}
+	ended.end()
+	inBackground(ctx, func() {
+		r.outputEnded(r.newPrinter(&r.Tasks, l, to).printAll(ctx, ended, func(queue.Task, int64) {}))
+	})()
+	return summary
+}
+
+// lastFailures has each task whose last attempt in any call went wrong, with all that is known of that.
+func lastFailures(job *queue.Job) map[queue.Task]queue.Outcome {
+	journals, began := pick.Journals(job), map[string]journal.Time{}
+	for _, path := range journals {
+		head, _ := journal.Head(path) // one that cannot be read has no verdicts either
+		began[path] = head.Began
+	}
+	slices.SortStableFunc(journals, func(a, b string) int { return cmp.Compare(began[a], began[b]) })
+	failures := map[queue.Task]queue.Outcome{}
+	for _, path := range journals {
+		_, _ = journal.Replay(path, func(a *journal.Attempt) {
+			if a.State == queue.Completed {
+				delete(failures, a.Task)
+			} else {
+				failures[a.Task] = a.Outcome(job.Request)
+			}
+		})
+	}
+	return failures
+}
+
+// postponed is a --reduce that is yet to run.
+type postponed struct {
+	// Dir is where it was typed, and Tasks has the order of its input.
+	Dir       string        `json:"dir"`
+	Tasks     []queue.Task  `json:"tasks"`
+	Command   string        `json:"command"`
+	Options   kaldi.Options `json:"options"`
+	Names     []string      `json:"names"`
+	Tag       bool          `json:"tag"`
+	JSON      bool          `json:"json"`
+	KeepGoing bool          `json:"keep_going"`
+}
+
+func (f *workFolder) postponedFile() string { return f.data() + "/reduce.postponed" }
+
+func (r *run) postponeReduce(f *feeder) error {
+	dir, err := os.Getwd()
+	if err != nil {
+		return err
+	}
+	content, err := json.Marshal(postponed{dir, f.order.tasks, r.Reduce, r.ReducerOptions, f.layout.names, r.Tag, r.JSON, r.KeepGoing})
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(r.folder.postponedFile(), content, 0o600) // its options may hold a secret
+}
+
+// readPostponed returns nil unless the user has left one, which nobody else can have changed.
+func readPostponed(path string) (p *postponed) {
+	file, err := folder.OpenPlain(path, os.O_RDONLY)
+	if err != nil {
+		return nil
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !private.Ours(info) || !private.Guarded(info) || json.NewDecoder(file).Decode(&p) != nil {
+		return nil
+	}
+	return p
+}
+
+// ReducePostponed runs the --reduce that --wait false has left in a folder, if any. The folder's calls must have ended.
+func ReducePostponed(ctx context.Context, dir string, output io.Writer, display *ui.Display) (stages []ui.Summary, err error) {
+	whole, err := filepath.Abs(dir)
+	if err != nil {
+		return nil, err
+	}
+	f := newFolder(whole)
+	p, taken := readPostponed(f.postponedFile()), f.postponedFile()+".taken"
+	if p == nil || os.Rename(f.postponedFile(), taken) != nil { // another attach was quicker
+		return nil, nil
+	}
+	defer func() {
+		if err == nil && len(stages) > 0 && stages[0].OK() && ctx.Err() == nil {
+			err = os.Remove(taken)
+		} else {
+			err = errors.Join(err, os.Rename(taken, f.postponedFile()))
+		}
+	}()
+	here, err := os.Getwd()
+	if err = errors.Join(err, os.Chdir(p.Dir)); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.Chdir(here)) }()
+	m := &Map{Options: Options{Reduce: p.Command, Tag: p.Tag, JSON: p.JSON, KeepGoing: p.KeepGoing}, Output: output, Display: display}
+	if m.Reducer, err = configure.New(p.Options, configure.NoAlias); err != nil {
+		return nil, err
+	}
+	m.Reducer.Detach = queue.Off
+	job, err := m.Tasks.NewJob(f.job(&m.Options, nil))
+	if err != nil {
+		return nil, err
+	}
+	job.QueueDir = folder.QueueDir(job)
+	reducing, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	r := &run{m, f, cancel}
+	stages, err = r.withReduce(reducing, func(to io.Writer) (ui.Summary, error) {
+		return r.collect(reducing, job, p.Tasks, &layout{format: &m.Format, names: p.Names}, to), nil
+	})
+	if failure, failed := errors.AsType[outputFailure](context.Cause(reducing)); failed {
+		err = errors.Join(err, failure.error)
+	}
+	if len(stages) < 2 {
+		return nil, cmp.Or(err, fmt.Errorf("the --reduce of %s has not run, since not all of its tasks have succeeded; attach again after kaldiq rerun", dir))
+	}
+	return stages[1:], err
+}
