@@ -64,11 +64,11 @@ var oddSites = map[string]oddSite{
 		settings: []string{"PartitionName=gpu Nodes=n2 DefMemPerGPU=8000 DefCpuPerGPU=4"},
 		calls: []comparedCall{
 			{options: "-p gpu --gpu 1", salloc: "-p gpu --gres=gpu:2"},
-			{options: "-p gpu --gpu 1 --num-threads 2 --mem 1G", salloc: "-p gpu --gres=gpu:2 -c4 --mem=4G"},
+			{options: "-p gpu --gpu 1 --num-threads 2 --mem 1G"}, // 20.11 gives it four CPUs all the same
 		},
 	},
 	"a submit plugin": {
-		prepare: submitPlugin, memRule: "--mem=$0",
+		prepare: submitPlugin, memRule: "--mem=$0", since: 2205, // 20.11 looks for it only in /etc
 		calls: []comparedCall{{options: "--mem 300M"}, {options: ""}, {options: "--mem 1G", salloc: "-c2 --mem=2G"}},
 	},
 	"whole nodes": {
@@ -93,8 +93,8 @@ var oddSites = map[string]oddSite{
 		prepare: `sed -i 's/Gres=gpu:2/Gres=gpu:a30:1,gpu:a100:1,shard:4,nic:2/' slurm.conf
 			printf 'NodeName=n2 Name=%s\n' 'gpu Type=a30 File=/dev/null' 'gpu Type=a100 File=/dev/zero' 'shard Count=4' 'nic Count=2' >gres.conf`,
 		calls: []comparedCall{
-			{options: "--gpu a100:1", salloc: "--gres=gpu:2 -c2"},
-			{options: "--sbatch --gres=gpu:a30:1,nic:1", toSbatch: true, salloc: "--gres=gpu:2,nic:2 -c2"},
+			{options: "--gpu a100:1", salloc: "--gres=gpu:a30:1,gpu:a100:1 -c2"},
+			{options: "--sbatch --gres=gpu:a30:1,nic:1", toSbatch: true, salloc: "--gres=gpu:a30:1,nic:2 -c2"},
 			{options: "--sbatch --gres=shard:1", toSbatch: true, salloc: "--gres=shard:2 -c2"},
 			{options: "--sbatch --gres=nic:1", toSbatch: true, salloc: "-w n2", refusal: "Invalid generic resource"},
 		},
@@ -116,7 +116,7 @@ var oddSites = map[string]oddSite{
 
 // sees prints what a task has. Its memory and its job's nodes are as the controller has them.
 const sees = `record=$(scontrol -d show job $SLURM_JOB_ID)
-	[[ ! $SLURM_STEP_ID ]] || record=$(scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID)
+	[[ $SLURM_STEP_ID != [0-9]* ]] || record=$(scontrol show step $SLURM_JOB_ID.$SLURM_STEP_ID)
 	memory=$(grep -oP '( Mem=|TRES=.*mem=)\K[\d.]+G?' <<<"$record" | tail -n 1)
 	[[ $memory != *G ]] || memory=$(awk "BEGIN { print ${memory%G} * 1024 }")
 	gpus=(${CUDA_VISIBLE_DEVICES//,/ })
@@ -167,6 +167,7 @@ func (s oddSite) restart(r *recipe) {
 	unshare := []string{"unshare", "--pid", "--fork", "--kill-child", "--mount-proc"}
 	if _, err := r.cluster.Output("env", append(unshare, "true")...); s.ownPIDs && err == nil {
 		r.spawn(append(unshare, "bash", "-c", "PATH=$PATH:/usr/sbin; slurmd -D -N n1; :")...)
+		r.Cleanup(func() { r.await("the jobs to end", func() bool { return r.slurm("squeue", "-h") == "" }) }) // which takes their node
 	} else {
 		r.cluster.Resume(r, "n1")
 	}

@@ -23,7 +23,7 @@ func TestARecipeInOneJobWaitsOnce(t *testing.T) {
 		$cmd --num-threads 4 --time 60 exp/log/wide.log echo '$SLURM_CPUS_PER_TASK'
 		$cmd --mem 100M exp/log/hog.log `+r.hog()+` || echo "status $?"
 		$cmd -x 'n[2-3]' JOB=1:2 exp/log/placed.JOB.log true
-		srun --exclusive -c4 echo its own srun`)
+		srun -c4 echo its own srun`)
 	r.start("--num-threads", "4", "--mem", "1G", "--time", "30", "-w", "n1", "run.log", "run.sh").want(0)
 	r.match("the recipe's log", r.read("run.log"), `out of memory \(limit 100M`, `^status 137$`, `^its own srun$`, `with status 0$`)
 	r.wantLog("exp/log/wide.log", 0, `^4$`)
