@@ -69,6 +69,15 @@ type Result struct {
 	Started, Alive, Finished time.Time
 	CPU                      *time.Duration
 	Peak                     Size
+	GPU                      GPUUse
+}
+
+// GPUUse is what samples of a task's own devices have shown. With no Memory, it is unknown.
+type GPUUse struct {
+	// Busy is their mean utilisation, from 0 to 1.
+	Busy float64
+	// Memory is the most that one of them had in use.
+	Memory Size
 }
 
 // Clean reports whether the run, by its own account, succeeded.

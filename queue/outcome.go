@@ -129,6 +129,7 @@ type Outcome struct {
 	Queued, Started, Ended time.Time
 	CPU                    *time.Duration
 	Peak                   Size
+	GPU                    GPUUse
 	Request                Resources
 	Granted                Grant
 }

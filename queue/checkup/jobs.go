@@ -61,7 +61,7 @@ func (c *checker) tryJob(ctx context.Context, dir string) bool {
 	case err != nil:
 		c.problem("cannot run a job: "+err.Error(), "mend that, and run kaldiq check again")
 	case t.OK:
-		c.say(OK, "a tiny job ran on %s in %.0f s: that node has bash, and can write in this folder", t.Node, time.Since(began).Seconds())
+		c.say(OK, "a tiny job ran on %s in %.0f s: that node can start kaldiq, and write in this folder", t.Node, time.Since(began).Seconds())
 		return true
 	default:
 		c.explain(t)
@@ -77,6 +77,8 @@ func (c *checker) explain(t trial) {
 	switch {
 	case t.Fault == queue.NoBash:
 		c.problem("a node has no "+runner.Bash+": "+t.Message(), "ask the cluster's staff to install bash, which is all that kaldiq needs there")
+	case t.Fault == queue.NoRunner:
+		c.problem("a node cannot start kaldiq: "+t.Message(), "do as that says; docs/administrators.md has what runs on a node")
 	case t.Fault == queue.PathShExited:
 		c.problem(failed, "every task sources ./path.sh; mend it, and try: bash -c '. ./path.sh; echo fine'")
 	case t.Cause == queue.Stuck:

@@ -41,6 +41,9 @@ func (w *Work) Element(launch, index int) Element { return Element{w, launch, in
 // Claim reports whether the submission is this job's: the one that sbatch named, or one that started before that.
 // It returns ErrRevoked if a client has given up on this sbatch, and submitted again.
 func (e Element) Claim(job, cluster string) (ours bool, err error) {
+	if content, _ := readFile(e.work.Stem(e.launch) + ".claim"); string(content) == job+"\n" { // as it nearly always is
+		return true, nil
+	}
 	for range 50 { // another may be writing it
 		if claimant, _ := e.work.Claim(e.launch, strings.TrimSpace(job+" "+cluster)); claimant != "" {
 			claimant, _, _ = strings.Cut(claimant, " ")

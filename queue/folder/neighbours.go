@@ -1,12 +1,14 @@
 package folder
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 
 	"golang.org/x/sys/unix"
 
@@ -15,16 +17,27 @@ import (
 
 // This file finds the calls that may write a job's logs, however their paths are spelt.
 
+// realPaths remembers what Real has found. A call asks about the same few folders again and again, and on shared storage each answer is dear.
+var realPaths sync.Map
+
 // Real returns an absolute path as the kernel sees it. What does not exist yet is left as it is.
 func Real(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
 	dir, name := filepath.Split(strings.TrimRight(path, "/"))
 	if dir == "" {
 		return filepath.Clean(path)
 	}
-	return filepath.Join(Real(dir), name)
+	path = filepath.Join(Real(dir), name)
+	known, _ := realPaths.Load(path)
+	resolved, isKnown := known.(string)
+	if !isKnown {
+		resolved = path
+		if _, notLink := os.Readlink(path); notLink == nil {
+			resolved, _ = filepath.EvalSymlinks(path)
+			resolved = cmp.Or(resolved, path)
+		}
+		realPaths.Store(path, resolved)
+	}
+	return resolved
 }
 
 // Reals remembers real folders, for many logs in a few.

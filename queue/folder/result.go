@@ -44,6 +44,10 @@ func parseResult(content []byte) (result queue.Result) {
 			jobPeak = max(jobPeak, queue.Size(number)*queue.KiB)
 		case "cpu_us":
 			times = []time.Duration{0, 0, 0, time.Duration(number) * time.Microsecond}
+		case "gpu_busy":
+			result.GPU.Busy = float64(number) / 1000
+		case "gpu_memory":
+			result.GPU.Memory = queue.Size(number) * queue.MiB
 		case "steps":
 			result.Steps = true
 		case "timeout":
@@ -132,6 +136,8 @@ func formatResult(r queue.Result) (lines []string) {
 	} else {
 		number("peak", int64(r.Peak/queue.KiB))
 	}
+	add(r.GPU.Memory > 0, "gpu_busy", strconv.Itoa(int(r.GPU.Busy*1000)))
+	number("gpu_memory", r.GPU.Memory.Megabytes())
 	flag("warned", r.Warned)
 	flag("terminated", r.Terminated)
 	flag("timeout", r.Limit == queue.TaskTimeout)

@@ -13,7 +13,7 @@ func AttemptOf(o queue.Outcome, request queue.Resources) *Attempt {
 		Again: !o.Final(), Continued: o.Again == queue.Continuation, InPlace: o.InPlace, Launch: o.Launch, Restart: o.Restart,
 		NeverStarted: !o.Began, Job: o.Job, Node: o.Node, Queued: At(o.Queued), Started: At(o.Started), Ended: At(o.Ended),
 		PeakMemory: o.Peak, RequestedMemory: o.Request.TotalMemory(), GrantedMemory: o.Granted.Memory, GrantedSeconds: o.Granted.Time.Seconds(),
-		GrantedCPUs: o.Granted.CPUs, MostSeconds: o.Granted.MostTime.Seconds(),
+		GrantedCPUs: o.Granted.CPUs, MostSeconds: o.Granted.MostTime.Seconds(), GPUEfficiency: o.GPU.Busy, PeakGPUMemory: o.GPU.Memory,
 	}
 	if o.OK || o.Code != 0 {
 		a.ExitCode = new(o.Code)

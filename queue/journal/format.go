@@ -198,6 +198,9 @@ type Attempt struct {
 	GrantedMemory   queue.Size `json:"granted_memory,omitempty"`
 	GrantedSeconds  float64    `json:"granted_seconds,omitempty"`
 	GrantedCPUs     int        `json:"granted_cpus,omitempty"`
+	// GPUEfficiency is the mean utilisation of its GPUs, from 0 to 1. It is known if PeakGPUMemory, that of the fullest, is.
+	GPUEfficiency float64    `json:"gpu_efficiency,omitempty"`
+	PeakGPUMemory queue.Size `json:"peak_gpu_memory,omitempty"`
 	// MostSeconds is the longest time limit that the site would have allowed.
 	MostSeconds float64 `json:"most_seconds,omitempty"`
 }

@@ -67,7 +67,7 @@ func (u *Usage) Advice() []string {
 			slow.gpusAtOnce(), slow.calls, slow.wait))
 	}
 	costliest := slices.SortedStableFunc(slices.Values(u.Steps), func(a, b *StepUsage) int { return cmp.Compare(orZero(b.Queue), orZero(a.Queue)) })
-	var packing, times, memory []string
+	var packing, times, memory, gpus []string
 	for _, step := range costliest {
 		switch {
 		case step.SuggestedPack != nil:
@@ -83,13 +83,19 @@ func (u *Usage) Advice() []string {
 			times = append(times, fmt.Sprintf("Try --time %s for %s: its longest task took %s, and a lower limit often starts sooner.",
 				*step.SuggestedTime, step.Name(), Show(step.LongestWall)))
 		}
+		if use := step.GPUEfficiency; use != nil && *use < mostlyIdle && orZero(step.LongestWall) >= longWait {
+			gpus = append(gpus, fmt.Sprintf("The GPUs of %s mostly stood idle, at %s: feed them faster, as with more --num-threads, or ask for fewer.", step.Name(), Show(use)))
+		}
 		if step.MemoryKills > 0 {
 			memory = append(memory, fmt.Sprintf("%s lost %s to a memory limit or a bare SIGKILL; its true peak may be higher.",
 				step.Name(), Count(step.MemoryKills, "attempt")))
 		}
 	}
-	return slices.Concat(advice, firstFew(packing, "suggested_pack_auto"), firstFew(times, "suggested_time"), firstFew(memory, "memory_kills"))
+	return slices.Concat(advice, firstFew(packing, "suggested_pack_auto"), firstFew(times, "suggested_time"), firstFew(memory, "memory_kills"), firstFew(gpus, "gpu_efficiency"))
 }
+
+// mostlyIdle is the utilisation below which a site is likely to complain.
+const mostlyIdle = 0.3
 
 // firstFew shortens advice that has a sentence for each step; jsonKey has the rest.
 func firstFew(sentences []string, jsonKey string) []string {
@@ -102,9 +108,9 @@ func firstFew(sentences []string, jsonKey string) []string {
 
 // Method says how the figures were measured.
 func (u *Usage) Method() string {
-	method := "CPU time is that of the command and the children that it waited for; efficiency is that over wall time and threads. " +
-		"Peak memory is sampled on the node, for all of a task's processes together. Very short tasks have no peak, " +
-		"and those under a second give no suggestion. A task that runs srun has figures only where Slurm or a cgroup keeps them. " +
+	method := "CPU time is that of all of a task's processes; efficiency is that over wall time and threads. " +
+		"Peak memory is sampled on the node, for all of a task's processes together, and so are its GPUs. " +
+		"Tasks under a second give no suggestion. A task that runs srun has figures only where Slurm or a cgroup keeps them. " +
 		Unknown + " is unknown."
 	if slices.ContainsFunc(u.Steps, func(step *StepUsage) bool { return step.memoryPerCPU && step.SuggestedMem != nil }) {
 		return method + " Here --mem is for each thread; the other sizes are for a whole task."

@@ -38,6 +38,7 @@ func (u *Usage) Times() Table {
 		Column{Title: "CPU", Figure: func(s *StepUsage) string { return Show(s.CPU) }},
 		Column{Title: "efficiency", Short: "eff", Figure: func(s *StepUsage) string { return Show(s.Efficiency) }},
 		Column{Title: "GPU", Figure: func(s *StepUsage) string { return Show(s.GPU) }, needed: func(s *StepUsage) bool { return s.GPUs > 0 }},
+		Column{Title: "GPU use", Short: "use", Figure: func(s *StepUsage) string { return Show(s.GPUEfficiency) }},
 		Column{
 			Title: "idle CPU", Figure: func(s *StepUsage) string { return orZero(s.IdleCPU).String() },
 			needed: func(s *StepUsage) bool { return orZero(s.IdleCPU) > 0 },
@@ -60,6 +61,7 @@ func (u *Usage) Requests() Table {
 		Column{Title: "asked", Figure: func(s *StepUsage) string { return Show(s.RequestedMemory) }},
 		Column{Title: "limit", Figure: func(s *StepUsage) string { return Show(s.GrantedMemory) }},
 		Column{Title: "try --mem", Short: "try mem", Figure: func(s *StepUsage) string { return Show(s.SuggestedMem) }},
+		Column{Title: "GPU peak", Figure: func(s *StepUsage) string { return Show(s.PeakGPUMemory) }},
 		Column{Title: "threads", Short: "thr", Figure: func(s *StepUsage) string { return strconv.Itoa(s.Threads) }, context: true},
 		Column{Title: "try --num-threads", Short: "try threads", Figure: func(s *StepUsage) string { return Show(s.SuggestedThreads) }},
 	)

@@ -33,6 +33,8 @@ type StepUsage struct {
 	CPU         *Seconds `json:"cpu_seconds"`
 	Efficiency  *Share   `json:"cpu_efficiency"`
 	GPU         *Seconds `json:"gpu_seconds"`
+	// GPUEfficiency is the mean utilisation of its tasks' GPUs.
+	GPUEfficiency *Share `json:"gpu_efficiency"`
 	// IdleCPU and IdleGPU are its share of what stood idle in the held allocations that it used.
 	IdleCPU *Seconds `json:"idle_held_cpu_seconds"`
 	IdleGPU *Seconds `json:"idle_held_gpu_seconds"`
@@ -41,6 +43,7 @@ type StepUsage struct {
 	GPUs    int `json:"gpus"`
 
 	PeakMemory      *Bytes `json:"peak_memory_bytes"`
+	PeakGPUMemory   *Bytes `json:"peak_gpu_memory_bytes"`
 	RequestedMemory *Bytes `json:"requested_memory_bytes"`
 	GrantedMemory   *Bytes `json:"granted_memory_bytes"`
 
@@ -165,7 +168,7 @@ type stepMeter struct {
 	evidence evidence
 	packing  packing
 	// Efficiency compares only the attempts for which both times are known.
-	cpuUsed, cpuReserved Seconds
+	cpuUsed, cpuReserved, gpuUsed, gpuSampled Seconds
 }
 
 func (m *stepMeter) asks(request queue.Resources) {
@@ -177,6 +180,7 @@ func (m *stepMeter) add(asked *terms, attempt *journal.Attempt) {
 	m.asks(request)
 	m.Attempts++
 	raise(&m.PeakMemory, attempt.PeakMemory)
+	raise(&m.PeakGPUMemory, attempt.PeakGPUMemory)
 	raise(&m.RequestedMemory, attempt.RequestedMemory)
 	raise(&m.GrantedMemory, attempt.GrantedMemory)
 	switch {
@@ -204,6 +208,10 @@ func (m *stepMeter) add(asked *terms, attempt *journal.Attempt) {
 		if request.GPUs > 0 {
 			accumulate(&m.GPU, wall*Seconds(request.GPUs))
 		}
+		if attempt.PeakGPUMemory > 0 {
+			m.gpuSampled += wall * Seconds(request.GPUs)
+			m.gpuUsed += wall * Seconds(request.GPUs) * Seconds(min(max(attempt.GPUEfficiency, 0), 1))
+		}
 		if cpuKnown {
 			m.cpuUsed += cpu
 			m.cpuReserved += wall * Seconds(max(request.Threads, 1))
@@ -218,14 +226,19 @@ func (m *stepMeter) add(asked *terms, attempt *journal.Attempt) {
 }
 
 func (m *stepMeter) finish() {
-	if m.cpuReserved > 0 {
-		m.Efficiency = new(Share(math.Round(float64(m.cpuUsed/m.cpuReserved)*1e3) / 1e3))
-	}
+	m.Efficiency, m.GPUEfficiency = shareOf(m.cpuUsed, m.cpuReserved), shareOf(m.gpuUsed, m.gpuSampled)
 	if m.GPUs == 0 && m.Wall != nil {
 		m.GPU = new(Seconds(0))
 	}
 	m.evidence.suggest(m.StepUsage)
 	m.packing.suggest(m.StepUsage)
+}
+
+func shareOf(used, had Seconds) *Share {
+	if had <= 0 {
+		return nil
+	}
+	return new(Share(math.Round(float64(used/had)*1e3) / 1e3))
 }
 
 // round drops the noise that differences of timestamps end in, such as 2.0000002384.

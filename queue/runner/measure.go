@@ -14,6 +14,7 @@ import (
 type meter struct {
 	// By the task's own clock, these are when it is next to be weighed, and to be noted as alive.
 	weighAt, aliveAt time.Duration
+	gpus             gpuMeter
 }
 
 const (
@@ -40,6 +41,7 @@ func (t *task) measure() {
 	if t.result != before {
 		t.note()
 	}
+	t.measureGPUs()
 }
 
 // weigh returns the figure that the site would hold against the task's limit.

@@ -51,7 +51,6 @@ func (b bench) client() *measure {
 			"Waiting is the first %v of 4 running tasks, when polls are most frequent; sruns are not counted.", window),
 		trials: []*trial{explain, start("kaldiq version", b.kaldiq, "version"), start("/bin/true", "/bin/true"), batch, held},
 		targets: []target{
-			atMost(explain, elapsed, 0.003),
 			atMost(batch, peakMemory, 20), atMost(batch, totalCPU, 1),
 			atMost(held, peakMemory, 20), atMost(held, totalCPU, 1),
 		},

@@ -60,7 +60,7 @@ func (b bench) size(full, quick int) int {
 func (b bench) measures() []*measure {
 	return []*measure{
 		b.wake(), b.kill(), b.heldCall(), b.rateLimit(), b.heldArray(), b.chain(), b.nnet3(), b.recipe(), b.busy(),
-		b.pack(), b.uneven(), b.queries(), b.sampler(), b.local(), b.client(), b.scale(),
+		b.pack(), b.uneven(), b.queries(), b.sampler(), b.files(), b.local(), b.client(), b.scale(),
 		b.items(), b.manyItems(), b.stream(), b.list(), b.reports(),
 	}
 }

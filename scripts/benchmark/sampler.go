@@ -7,6 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	processes "kaldiq/queue/process"
 )
 
 func (b bench) sampler() *measure {
@@ -18,15 +20,15 @@ func (b bench) sampler() *measure {
 	}
 	crowded := enter(crowd)
 	return &measure{
-		name: "sampler", title: "the cost of measuring a task's memory",
-		method:  fmt.Sprintf("The CPU of all of a batch job's processes over %v, while its task sleeps.", window),
+		name: "sampler", title: "the cost of a runner",
+		method:  fmt.Sprintf("The CPU of all of a batch job's processes over %v while its task sleeps, and the memory of the runner and its guard together.", window),
 		trials:  []*trial{crowded, enter(0)},
-		targets: []target{atMost(crowded, ownCPU, 0.3)},
+		targets: []target{atMost(crowded, ownCPU, 0.3), atMost(crowded, ownMemory, 5)},
 	}
 }
 
 func watchSampler(l *lab, c launcher, others int, window time.Duration) error {
-	if err := l.write("task", "#!/bin/bash\necho $SLURM_TASK_PID >script\nexec sleep 600\n"); err != nil {
+	if err := l.write("task", "#!/bin/bash\necho $PPID >runner\necho $SLURM_TASK_PID >script\nexec sleep 600\n"); err != nil {
 		return err
 	}
 	crowd, errCrowd := l.start("bash", "-c", fmt.Sprintf("for ((i = 0; i < %d; i++)); do sleep 600 & done; echo >crowded; exec sleep 600", others))
@@ -44,7 +46,14 @@ func watchSampler(l *lab, c launcher, others int, window time.Duration) error {
 	errPause := pause(call.alive, window)
 	after, errAfter := cpuOfTree(int(script))
 	l.trial.record(ownCPU, 100*(after-before).Seconds()/window.Seconds())
-	return errors.Join(errBefore, errPause, errAfter, crowd.Cancel(), call.Cancel())
+	runner, errRunner := l.awaitNumber(call.alive, "runner")
+	l.trial.record(ownMemory, anonymousMemory(int(script))+anonymousMemory(int(runner)))
+	return errors.Join(errBefore, errPause, errAfter, errRunner, crowd.Cancel(), call.Cancel())
+}
+
+func anonymousMemory(pid int) float64 {
+	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // cpuOfTree fails for one that has gone
+	return float64(processes.Figure(status, "RssAnon:")<<10) / megabyte
 }
 
 // cpuOfTree is what a process and its descendants, living or dead, have used.

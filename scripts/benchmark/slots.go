@@ -63,7 +63,7 @@ func (b bench) heldArray() *measure {
 		name: "slots", title: fmt.Sprintf("%d trivial held tasks", tasks),
 		method:  "One call, after one that is not counted; each task is `true`.",
 		trials:  []*trial{held, local},
-		targets: []target{within(held, local, elapsed, 2)},
+		targets: []target{within(held, local, elapsed, 1.5)},
 	}
 }
 

@@ -13,12 +13,15 @@ var (
 	peakMemory     = quantity{"peak memory", "MB"}
 	ownCPU         = quantity{"CPU while waiting", "%"}
 	totalCPU       = quantity{"the same, with its scontrol calls", "%"}
+	ownMemory      = quantity{"anonymous memory", "MB"}
+	firstFiles     = quantity{"file operations for one task", ""}
+	furtherFiles   = quantity{"for each further task", ""}
 	firstQueries   = quantity{"queries in the first minute", ""}
 	laterQueries   = quantity{"queries in the second", ""}
 	jobsSubmitted  = quantity{"jobs", ""}
 	billedOverUsed = quantity{"CPU time billed over used", ""}
 
-	quantities = []quantity{elapsed, peakMemory, ownCPU, totalCPU, firstQueries, laterQueries, jobsSubmitted, billedOverUsed}
+	quantities = []quantity{elapsed, peakMemory, ownCPU, totalCPU, ownMemory, firstFiles, furtherFiles, firstQueries, laterQueries, jobsSubmitted, billedOverUsed}
 )
 
 func (q quantity) format(value float64) string {
