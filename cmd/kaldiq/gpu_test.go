@@ -13,12 +13,12 @@ func TestGPUUseIsSampled(t *testing.T) {
 	usage := func(args ...string) string {
 		return r.spawn(append([]string{"kaldiq", "usage"}, args...)...).want(0, anything).stdout.String()
 	}
-	without := r.spawn("CUDA_VISIBLE_DEVICES=7", "kaldiq", "--backend", "local", "none/x.log", "sleep", "8")
+	without := r.spawn("CUDA_VISIBLE_DEVICES=7", "kaldiq", "--backend", "local", "none/x.log", "sleep", "4")
 	r.start("--gpu", "2", "seen/x.log", "train", ";", "printenv", "CUDA_VISIBLE_DEVICES").want(0)
 	without.want(0)
 	r.match("usage", usage("--json", "seen"), `"gpu_efficiency":0.2,`, `"peak_gpu_memory_bytes":2147483648,`)
 	r.match("usage", usage("--json", "none"), `"gpu_efficiency":null,`)
-	r.match("usage", usage("--html", "page.html", "seen"), `GPU use`, ` 20%`, `GPU peak`)
+	r.match("usage", usage("--html", "page.html", "seen"), `GPU use`, ` 20%`, `GPU peak`, `GPUs of seen/x mostly stood idle`)
 	r.match("the page", r.read("page.html"), `GPU use`, `20%`, `GPU peak`)
 
 	r.write("hang", "")

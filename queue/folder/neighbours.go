@@ -17,39 +17,45 @@ import (
 
 // This file finds the calls that may write a job's logs, however their paths are spelt.
 
-// realPaths remembers what Real has found. A call asks about the same few folders again and again, and on shared storage each answer is dear.
-var realPaths sync.Map
+// realPaths remembers some of what Real has found. A call asks about the same few folders again and again, and on shared storage each answer is dear.
+var realPaths = struct {
+	sync.Mutex
+	of map[string]string
+}{of: map[string]string{}}
+
+const mostRealPaths = 10_000
 
 // Real returns an absolute path as the kernel sees it. What does not exist yet is left as it is.
 func Real(path string) string {
+	realPaths.Lock()
+	defer realPaths.Unlock()
+	if len(realPaths.of) > mostRealPaths {
+		clear(realPaths.of)
+	}
+	return resolve(path)
+}
+
+func resolve(path string) string {
 	dir, name := filepath.Split(strings.TrimRight(path, "/"))
-	if dir == "" {
-		return filepath.Clean(path)
+	if known, found := realPaths.of[path]; found || dir == "" {
+		return cmp.Or(known, filepath.Clean(path))
 	}
-	path = filepath.Join(Real(dir), name)
-	known, _ := realPaths.Load(path)
-	resolved, isKnown := known.(string)
-	if !isKnown {
-		resolved = path
-		if _, notLink := os.Readlink(path); notLink == nil {
-			resolved, _ = filepath.EvalSymlinks(path)
-			resolved = cmp.Or(resolved, path)
-		}
-		realPaths.Store(path, resolved)
+	resolved := filepath.Join(resolve(dir), name)
+	if known, found := realPaths.of[resolved]; found {
+		resolved = known
+	} else if _, notLink := os.Readlink(resolved); notLink != nil {
+		realPaths.of[resolved] = resolved
+	} else if target, err := filepath.EvalSymlinks(resolved); err == nil {
+		resolved = target
 	}
+	realPaths.of[path] = resolved
 	return resolved
 }
 
-// Reals remembers real folders, for many logs in a few.
-type Reals map[string]string
-
-// Of returns a file's path with a real folder.
-func (r Reals) Of(path string) string {
+// InRealFolder returns a file's path with a real folder.
+func InRealFolder(path string) string {
 	dir, name := filepath.Split(path)
-	if _, known := r[dir]; !known {
-		r[dir] = strings.TrimSuffix(Real(dir), "/") + "/"
-	}
-	return r[dir] + name
+	return strings.TrimSuffix(Real(dir), "/") + "/" + name
 }
 
 // QueueDir chooses a job's q folder. It finds another place for one that is someone else's, as /tmp/q may be, or that cannot be made.

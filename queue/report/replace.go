@@ -17,7 +17,7 @@ func (t *Tree) currentCalls() []*call {
 	calls := t.calls()
 	others := slices.DeleteFunc(slices.Clone(t.others), func(j Journal) bool { return !t.mayShareLogs(j) })
 	withLogs := slices.DeleteFunc(slices.Concat(calls, t.unasked().read(others)), (*call).logIsDevice)
-	known := folder.Reals{}
+	known := DELETE
 	for rivals := range groupBy(withLogs, logNameWithoutDigits) {
 		if len(rivals) > 1 {
 			t.dropReplaced(rivals, known)

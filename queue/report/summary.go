@@ -83,7 +83,7 @@ func (u *Usage) Advice() []string {
 			times = append(times, fmt.Sprintf("Try --time %s for %s: its longest task took %s, and a lower limit often starts sooner.",
 				*step.SuggestedTime, step.Name(), Show(step.LongestWall)))
 		}
-		if use := step.GPUEfficiency; use != nil && *use < mostlyIdle && orZero(step.LongestWall) >= longWait {
+		if use := step.GPUEfficiency; use != nil && *use < mostlyIdle {
 			gpus = append(gpus, fmt.Sprintf("The GPUs of %s mostly stood idle, at %s: feed them faster, as with more --num-threads, or ask for fewer.", step.Name(), Show(use)))
 		}
 		if step.MemoryKills > 0 {

@@ -10,7 +10,7 @@ import (
 )
 
 // The first sample leaves a program time to load.
-const firstGPUSample, gpuSampleEvery = 5 * time.Second, 15 * time.Second
+const firstGPUSample, gpuSampleEvery = 2 * time.Second, 15 * time.Second
 
 // gpuMeter samples a task's own devices. nvidia-smi hangs on a broken driver, so nothing waits for it.
 type gpuMeter struct {
