@@ -73,7 +73,10 @@ func (l *loop) review(patience engine.Patience) {
 
 func (l *loop) judge(patience engine.Patience) {
 	for again := true; again; {
-		l.heedCancel()
+		l.drain()
+		if l.changed || l.MayFail() {
+			l.heedCancel()
+		}
 		l.Tell(engine.Tick{Patience: patience})
 		l.stopCancelled()
 		l.drain()
@@ -113,7 +116,7 @@ func (l *loop) sealAndCut() bool {
 	return true
 }
 
-// heedCancel comes before any verdict. Runners hear of a cancel as soon as we can, so what we have just seen may be its doing.
+// heedCancel comes before any failure, and otherwise the owner's beat sees to it. Runners hear of a cancel as soon as we can, so what we have just seen may be its doing.
 func (l *loop) heedCancel() {
 	if !l.Stopping() && !l.Passive() && l.files.Stopped() {
 		l.Tell(engine.Stopped{Why: folder.ErrCancelled.Error()})

@@ -85,7 +85,7 @@ func (e Evidence) outcome() queue.Outcome {
 		Verdict: Judge(e), Began: result.Began, Warned: result.Warned, Steps: result.Steps, Submitted: true, Request: e.Request,
 		Job: cmp.Or(result.Job, status.Job), Node: cmp.Or(status.Node, result.Node),
 		Started: result.Started, Ended: cmp.Or(result.Finished, result.Alive),
-		CPU: result.CPU, Peak: max(result.Peak, status.Peak), Granted: status.Granted,
+		CPU: result.CPU, GPU: result.GPU, Peak: max(result.Peak, status.Peak), Granted: status.Granted,
 	}
 }
 

@@ -129,6 +129,16 @@ func (e *Engine) TimeBefore(l *Launch) time.Duration {
 	return before
 }
 
+// MayFail reports whether the next Tick could give a verdict other than success.
+func (e *Engine) MayFail() bool {
+	for u := range e.Units() {
+		if r := u.current(); u.status.Blames() || !r.Clean() && (r.Ended || u.status.Phase >= queue.Ending) {
+			return true
+		}
+	}
+	return false
+}
+
 // AwaitsResult reports whether a result ought to exist, and has not been seen.
 func (e *Engine) AwaitsResult() bool {
 	for u := range e.Units() {
