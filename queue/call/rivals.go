@@ -32,15 +32,14 @@ func rivalsOf(job *queue.Job, id string) iter.Seq[*Stored] {
 		if job.LogIsDevice() {
 			return
 		}
-		reals := folder.Reals{}
-		ours := folder.PatternOf(job, reals)
+		ours := folder.PatternOf(job)
 		for _, work := range folder.Neighbours(job) {
 			if filepath.Base(work.Dir) == id+folder.WorkSuffix {
 				continue
 			}
 			// With no journal it has ended, or has yet to look for us.
 			head, err := journal.Head(work.Journal())
-			if err != nil || !ours.MayMeet(folder.PatternOf(head.Job(filepath.Dir(work.Dir)), reals)) {
+			if err != nil || !ours.MayMeet(folder.PatternOf(head.Job(filepath.Dir(work.Dir)))) {
 				continue
 			}
 			if rival, _ := OpenUnended(work.Journal()); rival != nil && (rival.Ours || work.Beside) && !yield(rival) {

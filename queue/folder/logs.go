@@ -14,9 +14,9 @@ import (
 type LogPattern struct{ start, rest string }
 
 // PatternOf returns that of a job.
-func PatternOf(job *queue.Job, reals Reals) LogPattern {
+func PatternOf(job *queue.Job) LogPattern {
 	fixed := queue.FixedStart(job.Log, job.Var)
-	start := reals.Of(job.Path(fixed))
+	start := InRealFolder(job.Path(fixed))
 	if fixed != job.Log {
 		return LogPattern{start, strings.ReplaceAll(job.Log[len(fixed):], job.Var, "\x00")}
 	}
@@ -36,15 +36,15 @@ func (p LogPattern) MayMeet(other LogPattern) bool {
 }
 
 // SameLogs reports whether each task has the same log in both jobs.
-func SameLogs(a, b *queue.Job, reals Reals) bool {
-	first, second := PatternOf(a, reals), PatternOf(b, reals)
+func SameLogs(a, b *queue.Job, _ ...Reals) bool {
+	first, second := PatternOf(a), PatternOf(b)
 	return first.start == second.start && filepath.Clean(first.rest) == filepath.Clean(second.rest)
 }
 
 // SharedLogs finds the tasks of theirs whose logs are also ours, and the first such task of ours.
 func SharedLogs(ours, theirs *queue.Job) (first queue.Task, shared queue.TaskSet) {
-	reals, logs := Reals{}, map[string]queue.Task{}
-	our, their := PatternOf(ours, reals), PatternOf(theirs, reals)
+	logs := map[string]queue.Task{}
+	our, their := PatternOf(ours), PatternOf(theirs)
 	switch {
 	case theirs.LogIsDevice() || !our.MayMeet(their):
 		return 0, nil
@@ -56,10 +56,10 @@ func SharedLogs(ours, theirs *queue.Job) (first queue.Task, shared queue.TaskSet
 		return shared[0].First, shared
 	}
 	for task := range theirs.Tasks.All() {
-		logs[reals.Of(their.start+queue.Fill(their.rest, "\x00", task))] = task
+		logs[InRealFolder(their.start+queue.Fill(their.rest, "\x00", task))] = task
 	}
 	for task := range ours.Tasks.All() {
-		if other, found := logs[reals.Of(our.start+queue.Fill(our.rest, "\x00", task))]; found {
+		if other, found := logs[InRealFolder(our.start+queue.Fill(our.rest, "\x00", task))]; found {
 			if shared == nil {
 				first = task
 			}
@@ -76,3 +76,6 @@ func mayHave(job *queue.Job) queue.TaskSet {
 	}
 	return job.Tasks
 }
+
+// Reals is unused.
+type Reals struct{}

@@ -25,7 +25,6 @@ type Past struct {
 	// calls has the newest first, and unread the journals that are older than all of those.
 	calls  []*call
 	unread []string
-	reals  folder.Reals
 	logs   folder.Listing
 }
 
@@ -54,7 +53,7 @@ func Journals(job *queue.Job) []string {
 
 // Of returns a job's past. Its journals are read as they are needed.
 func Of(job *queue.Job) *Past {
-	return &Past{job: job, unread: Journals(job), logs: folder.Listing{}, reals: folder.Reals{}}
+	return &Past{job: job, unread: Journals(job), logs: folder.Listing{}}
 }
 
 // lastCallOf returns the newest call that had a task, if any did.
@@ -85,7 +84,7 @@ func (p *Past) readNextSecond() {
 }
 
 func (p *Past) read(path string) *call {
-	if head, err := journal.Head(path); err != nil || !folder.SameLogs(p.job, head.Job(p.job.QueueDir), p.reals) {
+	if head, err := journal.Head(path); err != nil || !folder.SameLogs(p.job, head.Job(p.job.QueueDir)) {
 		return nil
 	}
 	reader, err := journal.Open(path)

@@ -51,12 +51,12 @@ func (c *call) locate(log string) string {
 func (c *call) logIsDevice() bool { return filepath.IsAbs(c.log) }
 
 // realLogs returns a function that gives the one path which all spellings of a task's log have in common.
-func (t *Tree) realLogs(c *call, known folder.Reals) func(queue.Task) string {
+func (t *Tree) realLogs(c *call) func(queue.Task) string {
 	dir, name := filepath.Split(c.log)
-	if c.variable != "" && strings.Contains(dir, c.variable) { // too many folders to remember
-		return func(task queue.Task) string { return folder.Reals{}.Of(join(t.root, c.logOf(task))) }
+	if c.variable != "" && strings.Contains(dir, c.variable) {
+		return func(task queue.Task) string { return folder.InRealFolder(join(t.root, c.logOf(task))) }
 	}
-	dir = strings.TrimSuffix(known.Of(join(t.root, c.logPattern())), name)
+	dir = strings.TrimSuffix(folder.InRealFolder(join(t.root, c.logPattern())), name)
 	return func(task queue.Task) string { return dir + queue.Fill(name, c.variable, task) }
 }
 

@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"kaldiq/queue"
-	"kaldiq/queue/folder"
 )
 
 // currentCalls is calls without the tasks whose log a later call has taken over.
@@ -17,10 +16,9 @@ func (t *Tree) currentCalls() []*call {
 	calls := t.calls()
 	others := slices.DeleteFunc(slices.Clone(t.others), func(j Journal) bool { return !t.mayShareLogs(j) })
 	withLogs := slices.DeleteFunc(slices.Concat(calls, t.unasked().read(others)), (*call).logIsDevice)
-	known := DELETE
 	for rivals := range groupBy(withLogs, logNameWithoutDigits) {
 		if len(rivals) > 1 {
-			t.dropReplaced(rivals, known)
+			t.dropReplaced(rivals)
 		}
 	}
 	return calls
@@ -37,7 +35,7 @@ func logNameWithoutDigits(c *call) string {
 	}, filepath.Base(queue.Fill(c.log, c.variable, 0)))
 }
 
-func (t *Tree) dropReplaced(rivals []*call, known folder.Reals) {
+func (t *Tree) dropReplaced(rivals []*call) {
 	slices.SortStableFunc(rivals, func(a, b *call) int { return cmp.Compare(a.began, b.began) })
 	total := 0
 	for _, c := range rivals {
@@ -45,7 +43,7 @@ func (t *Tree) dropReplaced(rivals []*call, known folder.Reals) {
 	}
 	taken := newPathSet(total)
 	for _, c := range slices.Backward(rivals) {
-		logOf := t.realLogs(c, known)
+		logOf := t.realLogs(c)
 		for i, tasks := range c.tasks {
 			kept := make(queue.TaskSet, 0, len(tasks.set))
 			for task := range tasks.set.All() {
