@@ -53,7 +53,7 @@ func runClean(c *cli.Context, tree *report.Tree) error {
 		say("nothing to remove: no call of yours ended over %s ago", c.String("older"))
 	}
 	if unended > 0 {
-		say("left %s that had not ended; `%s` shows why", report.Count(unended, "call"), sameSelection(c, "status"))
+		say("left %s that had not ended; `kaldiq list --verify` ends those that have nothing left to run", report.Count(unended, "call"))
 	}
 	if c.Bool("json") {
 		_, failed := printJSONLines(slices.Values(found))

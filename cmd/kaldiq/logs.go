@@ -22,7 +22,7 @@ import (
 )
 
 func logsCommand() *cli.Command {
-	command := reportCommand(cli.Command{
+	return withoutJSON(reportCommand(cli.Command{
 		Name:        "logs",
 		Usage:       "print what tasks have written, a map's stdout included",
 		Description: "With several tasks, each line starts with its task's number.",
@@ -30,9 +30,7 @@ func logsCommand() *cli.Command {
 			taskFlag(),
 			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Usage: "go on until the tasks have ended; Ctrl-C leaves them running", DisableDefaultText: true},
 		},
-	}, printLogs)
-	command.Flags = slices.DeleteFunc(command.Flags, func(flag cli.Flag) bool { return flag.Names()[0] == "json" })
-	return command
+	}, printLogs))
 }
 
 const (

@@ -71,14 +71,14 @@ func isSpreadsheets(separator string) bool { return separator == "," || separato
 // swallowsRows spots a quotation that opens in one row of a corpus and closes in a later one, which CSV takes for one cell.
 func swallowsRows(record, separator string, width int, guessed bool) bool {
 	lines := strings.Split(strings.TrimRight(record, "\r\n"), "\n")
-	if len(lines) == 1 || width == 1 || isSpreadsheets(separator) && !guessed {
+	if len(lines) == 1 || (width == 1 || isSpreadsheets(separator)) && !guessed {
 		return false
 	}
 	isWhole := func(line string) bool {
 		if isSpreadsheets(separator) { // one with a space after it is more likely a sentence's
 			line = strings.ReplaceAll(line, separator+" ", "")
 		}
-		return strings.Count(line, separator) == width-1
+		return width == 1 || strings.Count(line, separator) == width-1
 	}
 	return isWhole(lines[0]) && isWhole(lines[len(lines)-1])
 }

@@ -103,6 +103,7 @@ var badInputs = []struct {
 	{bareCSV, "{lr}", "lr,seed\n", "only with --header"},
 	{bareCSV, "{3}", "a,b\n", "no column 3"},
 	{namedCSV, "{}", "id\ttext\tn\n1\t\"Opens\t2\n2\tPlain\t2\n3\tCloses\"\t2\n", "line 2 of the input: a quote opens here"},
+	{bareCSV, "{}", "text\n\"Opens, here\nPlain\nCloses\"\n", "line 2 of the input: a quote opens here"},
 	{bareCSV, "{}", "1,\"Opens\n2,Closes\"\n", "use --colsep ',' without --csv"},
 	{namedCSV, "{}", "a\tb\tc\n\"1\t2\t3\n4\t5\"\t6\n", "use --colsep without --csv"},
 	{bareCSV, "{}", "1\t\"Hello,\" she said\n", "use --colsep without --csv"},
