@@ -34,6 +34,8 @@ func TestACallWhoseJournalOthersMayWriteIsOnlyWaitedFor(t *testing.T) {
 	first := r.start("--retries", "1", "log/x.log", r.gate(), "1", ";", "false")
 	r.awaitFiles("at.1")
 	first.hangUp()
-	r.shell(`chmod g+w q/*.jsonl; touch open; kaldiq attach`).want(1, `nothing more will be submitted.*chmod go-w`, `exit status 1`)
+	r.shell(`chmod g+w q/*.jsonl; touch open; kaldiq attach`).want(125, `left 1 of the tasks.*chmod go-w`)
 	r.wantRuns("1")
+	r.shell(`chmod g-w q/*.jsonl; kaldiq attach`).want(1, `attempt 2.*exit status 1`)
+	r.wantRuns("1 1")
 }

@@ -50,6 +50,8 @@ type loop struct {
 	plans map[int]slurm.Plan
 	// stopPatience bounds the wait for stopped tasks to end, in case a node or the controller hangs.
 	stopPatience time.Duration
+	// paused is why this client may start nothing, if it may not.
+	paused error
 	// used says that a task has been handed over.
 	used bool
 
@@ -80,6 +82,9 @@ func (l *loop) run(ctx context.Context) error {
 		l.review(l.patience())
 		if l.Done() {
 			return l.failure
+		}
+		if l.paused != nil && len(l.Launches()) == 0 {
+			return fmt.Errorf("left %d of the tasks for %s for later: %w", l.Unfinished(), l.Job.Log, l.paused)
 		}
 		if l.blind && l.isAway() {
 			l.Notice("storage", folder.ErrAway.Error()+"; still waiting, and its jobs run on")

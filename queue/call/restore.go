@@ -59,8 +59,12 @@ func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Clien
 			tasklog.Restore(r.Job.LogFile(id.Task), result.Job)
 		}
 	}
-	if s.WhyNotRun() != nil {
-		r.Tell(engine.Orphaned{})
+	r.paused = s.WhyNotRun()
+	if r.paused != nil {
+		r.Tell(engine.Paused{})
+		if !s.isWhole() { // and so no chmod will mend it
+			r.Tell(engine.Orphaned{})
+		}
 		r.backend = r.slots(noSlots{}, s.work)
 	}
 	return r, nil

@@ -84,6 +84,8 @@ func (e *Engine) Apply(now time.Time, event Event) {
 		e.dropped = append(e.dropped, event)
 	case Revoked:
 		e.revoked(event.Run)
+	case Paused:
+		e.orphaned = true
 	case Orphaned:
 		e.orphaned, e.growing = true, false
 		e.dropped = append(e.dropped, dropAll(clientDied, false))

@@ -141,6 +141,9 @@ type Revoked struct {
 	Run queue.RunID
 }
 
+// Paused says that this client will start nothing, though a later one may.
+type Paused struct{ event }
+
 // Orphaned says that nobody will start anything more for the call.
 type Orphaned struct{ event }
 
