@@ -140,6 +140,8 @@ var Options = []Option{
 		func(s *Settings, v string) error { return duration(&s.MaxTime, v, 0) }},
 	{"task-timeout", "DURATION", "", "limit for one task's command",
 		func(s *Settings, v string) error { return duration(&s.TaskTimeout, v, 0) }},
+	{"stall-timeout", "DURATION", "", "end a task that has written nothing for this long",
+		func(s *Settings, v string) error { return duration(&s.StallTimeout, v, 0) }},
 	{"continue", "N", "0", "further runs after a time limit, a preemption or a node failure",
 		func(s *Settings, v string) error { return count(&s.Continue, v, 0) }},
 	{"warn", "SIGNAL@DURATION", "off", "signal the command this long before its time limit, like USR1@5m",

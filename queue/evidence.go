@@ -46,15 +46,19 @@ type Result struct {
 	Terminated bool
 	// Warned says that the command got the signal that comes before a time limit.
 	Warned bool
-	// Limit says which of the runner's own limits ended the command: TaskTimeout or TimeLimit.
+	// Unheard names that signal, if it has come and no process handles it.
+	Unheard string
+	// Limit says which of the runner's own limits ended the command: TaskTimeout, Stalled or TimeLimit.
 	Limit Cause
 	// OutOfMemory says that the kernel killed one of this run's processes, and EarlierKill one of an earlier task's in the same job.
 	OutOfMemory, EarlierKill bool
 	Fault                    Fault
 	// Passed says that a requeue would not run the task again.
 	Passed bool
-	// Continued is why the runner asked Slurm to requeue its job, if it did.
+	// Continued is why its job runs again on the account of --continue, if it does.
 	Continued Cause
+	// Spent says that its job was requeued when --continue allowed no more, and will not run the task again.
+	Spent bool
 	// Steps says that the command ran srun, and so processes that the runner can neither see nor measure.
 	Steps bool
 	// Unconfirmed says that nothing yet shows that its step outlived it. A step is killed one process at a time.
@@ -82,7 +86,7 @@ type GPUUse struct {
 
 // Clean reports whether the run, by its own account, succeeded.
 func (r Result) Clean() bool {
-	return r.Ended && r.Code == 0 && !r.Terminated && !r.Warned && r.Limit == NoCause && !r.OutOfMemory && r.Fault == ""
+	return r.Ended && r.Code == 0 && !r.Terminated && !r.Warned && !r.Spent && r.Limit == NoCause && !r.OutOfMemory && r.Fault == ""
 }
 
 // Phase is how far the job, step or process that runs some tasks has come.

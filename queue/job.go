@@ -33,6 +33,11 @@ type Job struct {
 	Streaming bool
 	// Signal is the one, by name or number, that Slurm is asked to send before the time limit. It alone is no failure.
 	Signal string
+	// SignalLead is how long before, and SignalToSteps says that it goes straight to the processes of the command's srun.
+	SignalLead    time.Duration
+	SignalToSteps bool
+	// Followed says that someone reads the logs as they are written.
+	Followed bool
 	// JobName is the user's name for the job, if any.
 	JobName string
 
@@ -59,16 +64,17 @@ func FileOf(path string, t Task) string {
 
 // Policy is how the user wants tasks run. Zero means no limit, or off.
 type Policy struct {
-	MaxRunning  int           `json:"max_jobs_run,omitempty"`
-	Pack        int           `json:"pack,omitempty"`
-	Pipefail    Toggle        `json:"pipefail,omitempty"`
-	FailFast    bool          `json:"fail_fast,omitempty"`
-	TaskTimeout time.Duration `json:"task_timeout_ns,omitempty"`
-	Retries     int           `json:"retries,omitempty"`
-	MaxMemory   Size          `json:"max_mem,omitempty"`
-	MaxTime     time.Duration `json:"max_time_ns,omitempty"`
-	Continue    int           `json:"continue,omitempty"`
-	Warn        Warning       `json:"warn,omitzero"`
+	MaxRunning   int           `json:"max_jobs_run,omitempty"`
+	Pack         int           `json:"pack,omitempty"`
+	Pipefail     Toggle        `json:"pipefail,omitempty"`
+	FailFast     bool          `json:"fail_fast,omitempty"`
+	TaskTimeout  time.Duration `json:"task_timeout_ns,omitempty"`
+	StallTimeout time.Duration `json:"stall_timeout_ns,omitempty"`
+	Retries      int           `json:"retries,omitempty"`
+	MaxMemory    Size          `json:"max_mem,omitempty"`
+	MaxTime      time.Duration `json:"max_time_ns,omitempty"`
+	Continue     int           `json:"continue,omitempty"`
+	Warn         Warning       `json:"warn,omitzero"`
 	// Grace is the time from SIGTERM to SIGKILL; zero is automatic.
 	Grace   time.Duration `json:"grace_ns,omitempty"`
 	Wrapper Wrapper       `json:"wrapper,omitempty"`

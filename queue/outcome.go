@@ -28,6 +28,7 @@ const (
 	OutOfMemory Cause = "out_of_memory" // the scheduler or the kernel said so
 	TimeLimit   Cause = "time_limit"    // the scheduler's
 	TaskTimeout Cause = "task_timeout"  // ours
+	Stalled     Cause = "stalled"       // it wrote nothing for --stall-timeout
 	Preempted   Cause = "preempted"
 	NodeFailure Cause = "node_failure"
 	Requeued    Cause = "requeued"  // cut short, and run again without using up a retry

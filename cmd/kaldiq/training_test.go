@@ -37,7 +37,7 @@ func (r *recipe) runOutOfTime() {
 	r.slurm("scontrol", "update", "JobId="+r.runningJob(), "EndTime=now+1")
 }
 
-var warned = []string{"--time", "60", "--warn", "USR1@2m"}
+var warned = []string{"--time", "10", "--warn", "USR1@2m"}
 
 func TestSlurmsOwnWarningAndAContinuation(t *testing.T) {
 	r := onSharedCluster(t).with(warned...)
@@ -83,7 +83,7 @@ func TestAWarningReachesEveryNodeUnderSrun(t *testing.T) {
 			// An srun would pass the signal to cat too.
 			r.script("worker", `saver | cat`)
 			r.script("saver", `trap 'echo saved on $SLURMD_NODENAME; exit 0' `+signal+`; : >at.$SLURMD_NODENAME; while :; do sleep 0.1; done`)
-			call := r.start("--time", "60", "--warn", signal+"@2m", "--num-nodes", "2", "log/x.log", "srun", "--export=ALL", "--label", "worker")
+			call := r.start("--time", "10", "--warn", signal+"@2m", "--num-nodes", "2", "log/x.log", "srun", "--export=ALL", "--label", "worker")
 			r.awaitFiles("at.n1", "at.n2")
 			r.warnNow(signal)
 			call.want(124, `warning`)

@@ -89,7 +89,13 @@ func (s starter) isSame(job *queue.Job, other *Stored) bool {
 	return sameFile(job.Dir, theirs.Dir) && folder.SameLogs(job, theirs, folder.Reals{}) && job.Whole == theirs.Whole && !theirs.Growing &&
 		job.Var == theirs.Var && sameCommand(job.Command, theirs.Command) && job.Files == theirs.Files && job.Request == theirs.Request &&
 		slices.Equal(job.Wrapper, theirs.Wrapper) && (job.Pipefail == queue.On) == (theirs.Pipefail == queue.On) && job.Continue == theirs.Continue &&
-		slices.Equal(s.Plan.WithoutSecrets(s.Slurm.Env).Flags.Words(), other.Setup.Plan.Load().Flags.Words())
+		sameFlags(s.Plan.WithoutSecrets(s.Slurm.Env).Flags, other.Setup.Plan.Load().Flags)
+}
+
+// sameFlags overlooks an --ntasks-per-node=1, which the built-in rules of earlier releases have.
+func sameFlags(a, b slurm.Flags) bool {
+	const perNode = "ntasks-per-node"
+	return a.Count(perNode) == b.Count(perNode) && slices.Equal(a.Without(perNode).Words(), b.Without(perNode).Words())
 }
 
 // sameCommand overlooks the random name that ESPnet gives the file at which a training's nodes meet.

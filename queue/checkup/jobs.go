@@ -14,7 +14,6 @@ import (
 	"kaldiq/queue/hold"
 	"kaldiq/queue/runner"
 	"kaldiq/queue/tasklog"
-	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
 )
 
@@ -87,7 +86,7 @@ func (c *checker) explain(t trial) {
 	case t.Cause == queue.Setup && (!t.Began || t.Fault == queue.NoFolder || t.Fault == queue.NoLog):
 		c.problem("the nodes cannot see this folder, or cannot write in it: "+t.Message(), "work on storage that the nodes share, such as your home or scratch folder, and not in /tmp")
 	case t.Cause == queue.Exited && len(c.setup.Wrapper) > 0:
-		c.problem(failed, "every task runs inside --wrapper; mend it, and try on a node: "+text.QuoteAll(c.setup.Wrapper)+" bash -c 'echo fine'")
+		c.problem(failed, "every task runs inside --wrapper; mend it, and try on a node: "+c.setup.Wrapper.Line()+" bash -c 'echo fine'")
 	default:
 		c.problem(failed, "look up the message in docs/messages.md")
 	}

@@ -39,7 +39,7 @@ func (s *Setup) Explain(job *queue.Job) (Explanation, error) {
 	switch s.Backend {
 	case conf.Local:
 		e.Script = job.Commands()(job.Tasks[0].First)
-		e.Argv = slices.Concat(job.Wrapper, []string{runner.Bash, "-c", e.Script})
+		e.Argv = slices.Concat(job.Wrapper.Shown(), []string{runner.Bash, "-c", e.Script})
 	case conf.Step:
 		command := spec.Programs.SlotCommand("", 0)
 		e.Script = command[len(command)-1]

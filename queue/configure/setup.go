@@ -186,6 +186,9 @@ func (s *Setup) NewJob(job queue.Job) (*queue.Job, error) {
 	job.Dir, job.Whole = dir, cmp.Or(job.Whole, job.Tasks.Hull())
 	job.QueueDir = job.UsualQueueDir()
 	s.Complete(&job)
+	if job.StallTimeout > 0 && job.LogIsDevice() {
+		return nil, fmt.Errorf("--stall-timeout cannot see what is written to %s; name a file as the log, and add --follow true to see it", job.Log)
+	}
 	// path.sh may change folder.
 	for _, path := range []*string{&job.Stdin, &job.Stdout, &job.CommandTable} {
 		if *path != "" {
@@ -198,4 +201,5 @@ func (s *Setup) NewJob(job queue.Job) (*queue.Job, error) {
 // Complete gives a job the request and the policy.
 func (s *Setup) Complete(job *queue.Job) {
 	job.Request, job.Policy, job.Signal, job.JobName = s.Request, s.Policy, s.Plan.Warning(), s.Plan.Flags.Value("job-name")
+	job.SignalLead, job.SignalToSteps, job.Followed = s.Plan.WarningLead(), s.Plan.SignalsOnlySteps(), s.Follow
 }

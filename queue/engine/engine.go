@@ -202,6 +202,9 @@ func (e *Engine) remember(o queue.Outcome) {
 	switch {
 	case o.Again == queue.Retry:
 		past.Retries++
+		if mayBeItsNode(o) {
+			past.FailedOn = append(past.FailedOn, o.Node)
+		}
 	case o.Again == queue.Continuation:
 		past.Continuations++
 	case !o.InPlace: // Slurm bounds its own requeues

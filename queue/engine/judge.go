@@ -22,11 +22,21 @@ type Evidence struct {
 // Judge says how an attempt ended, once nothing more will be learnt. Success needs proof:
 // the run's own result says 0, nothing was killing it, and Slurm does not contradict it.
 func Judge(e Evidence) queue.Verdict {
+	verdict := e.verdict()
+	if signal := e.Result.Unheard; signal != "" && !verdict.OK {
+		verdict.Fact += ", and no process handled its warning, " + signal
+	}
+	return verdict
+}
+
+func (e Evidence) verdict() queue.Verdict {
 	if !e.statusConcernsRun() {
 		e.Status.Cause, e.Status.Code, e.Status.Signal, e.Status.Detail = queue.NoCause, 0, 0, ""
 	}
 	result, status := e.Result, e.Status
 	switch {
+	case result.Spent:
+		return queue.Verdict{Cause: queue.TimeLimit, Code: queue.StatusOutOfTime, Fact: "its job was requeued once more", Advice: usedUp(e.Policy.Continue)}
 	case result.Warned && !result.Terminated && result.Ended && status.Cause != queue.Cancelled:
 		// It may have saved and exited 0 with its work half done.
 		return queue.Verdict{
@@ -39,6 +49,8 @@ func Judge(e Evidence) queue.Verdict {
 		return e.withMemory(queue.OutOfMemory, "out of memory")
 	case result.Limit == queue.TaskTimeout:
 		return queue.Verdict{Cause: queue.TaskTimeout, Code: queue.StatusOutOfTime, Fact: "out of time (--task-timeout " + queue.Clock(e.Policy.TaskTimeout) + ")"}
+	case result.Limit == queue.Stalled:
+		return queue.Verdict{Cause: queue.Stalled, Code: queue.StatusOutOfTime, Fact: "stalled (it wrote nothing for --stall-timeout " + queue.Clock(e.Policy.StallTimeout) + ")"}
 	case result.Limit == queue.TimeLimit:
 		e.Status.Granted.Time = cmp.Or(queue.WholeMinutes(e.Request.Time), status.Granted.Time)
 		return e.outOfTime()

@@ -8,7 +8,11 @@ import (
 )
 
 // Spent counts the further attempts that a task has had, by whose account they were on.
-type Spent struct{ Retries, Continuations, Reruns int }
+type Spent struct {
+	Retries, Continuations, Reruns int
+	// FailedOn has the nodes that may be to blame for those retries.
+	FailedOn []string
+}
 
 // MostReruns is how often a task runs again for free. A fault that looks like a mishap may come every time.
 const MostReruns = 20
@@ -35,13 +39,18 @@ func Decide(o queue.Outcome, spent Spent, policy queue.Policy) (next queue.Resou
 	case queue.TimeLimit:
 		next.Alone = next.Alone || policy.Pack > 1 && (next.Time == 0 || o.Granted.MostTime > 0)
 		next.Time = raise(next.Time, next.DoubledTime(o.Granted), queue.Least(policy.MaxTime, o.Granted.MostTime))
-	case queue.NodeFailure:
-		if o.Node != "" && !slices.Contains(strings.Split(next.Avoid, ","), o.Node) {
-			next.Avoid = strings.TrimPrefix(next.Avoid+","+o.Node, ",")
-		}
 	default:
 	}
+	suspect := o.Cause == queue.NodeFailure || mayBeItsNode(o) && slices.Contains(spent.FailedOn, o.Node)
+	if suspect && o.Node != "" && !slices.Contains(strings.Split(next.Avoid, ","), o.Node) {
+		next.Avoid = strings.TrimPrefix(next.Avoid+","+o.Node, ",")
+	}
 	return next, queue.Retry
+}
+
+// mayBeItsNode reports whether a broken device or mount could explain a failure in a Slurm job.
+func mayBeItsNode(o queue.Outcome) bool {
+	return o.Job != "" && slices.Contains([]queue.Cause{queue.Exited, queue.Signalled, queue.Stalled, queue.TaskTimeout, queue.Setup, queue.Lost}, o.Cause)
 }
 
 // isContinued reports whether --continue follows a cause.

@@ -212,7 +212,7 @@ func (e *Engine) conclude(u *Unit) {
 	if len(u.tasks) == 0 {
 		return
 	}
-	if r.Began && u.Requeued() {
+	if r.Began && u.Requeued() && !r.Spent {
 		e.supersede(u, r, false)
 		r = u.current()
 	}

@@ -55,9 +55,15 @@ func parseResult(content []byte) (result queue.Result) {
 		case "time_limit":
 			result.Limit = queue.TimeLimit
 		case "warned":
-			result.Warned = true
+			result.Warned, result.Unheard = true, ""
+		case "unheard":
+			result.Unheard = value
+		case "stalled":
+			result.Limit = queue.Stalled
+		case "spent":
+			result.Spent = true
 		case "continued":
-			result.Continued = map[string]queue.Cause{"time": queue.TimeLimit, "preemption": queue.Preempted}[value]
+			result.Continued = map[string]queue.Cause{"time": queue.TimeLimit, "preemption": queue.Preempted, "requeue": queue.Requeued}[value]
 		case "sourcing":
 			sourcing = value == "1"
 		case "confirmed":
@@ -138,12 +144,16 @@ func formatResult(r queue.Result) (lines []string) {
 	}
 	add(r.GPU.Memory > 0, "gpu_busy", strconv.Itoa(int(r.GPU.Busy*1000)))
 	number("gpu_memory", r.GPU.Memory.Megabytes())
+	add(r.Unheard != "", "unheard", r.Unheard)
 	flag("warned", r.Warned)
+	flag("stalled", r.Limit == queue.Stalled)
+	flag("spent", r.Spent)
 	flag("terminated", r.Terminated)
 	flag("timeout", r.Limit == queue.TaskTimeout)
 	flag("time_limit", r.Limit == queue.TimeLimit)
 	add(r.Continued == queue.TimeLimit, "continued", "time")
 	add(r.Continued == queue.Preempted, "continued", "preemption")
+	add(r.Continued == queue.Requeued, "continued", "requeue")
 	if !r.Ended {
 		return lines
 	}

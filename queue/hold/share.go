@@ -78,8 +78,12 @@ func (m *Machine) share() {
 // usable lists the rooms that could have one of a caller's slots, the best first.
 func (m *Machine) usable(c *caller, rooms []*room) []*room {
 	rooms = slices.DeleteFunc(slices.Clone(rooms), func(r *room) bool {
-		return !r.holder.serves(c.demand, m.now) || fit(r.Amount, c.demand.in(r.holder, r.Amount)) == 0 || slices.Contains(strings.Split(c.Request.Avoid, ","), r.Name)
+		return !r.holder.serves(c.demand, m.now) || fit(r.Amount, c.demand.in(r.holder, r.Amount)) == 0
 	})
+	isAvoided := func(r *room) bool { return slices.Contains(strings.Split(c.Request.Avoid, ","), r.Name) }
+	if slices.ContainsFunc(rooms, func(r *room) bool { return !isAvoided(r) }) {
+		rooms = slices.DeleteFunc(rooms, isAvoided)
+	}
 	// First the emptiest of the user's own nodes. Of our holders the largest, so that the others fall idle and end.
 	rank := func(r *room) int {
 		if r.holder.Foreign {

@@ -55,7 +55,7 @@ type job struct {
 	// Its tasks are those from the place's position to before end, or in a pool those that it takes.
 	place folder.Place
 	end   int
-	// requeued says that it has asked to run again.
+	// requeued says that Slurm is to run it again, and --continue has had its say in that.
 	requeued bool
 }
 
@@ -173,20 +173,20 @@ func (j *job) hearBetweenTasks() {
 func (j *job) runTask(t *task) error {
 	t.onKill = func() { j.continueAfterKill(t) }
 	t.run()
+	t.inferWarning()
+	interruption := j.interruption(t)
+	t.hearLastSignals() // a kill may have begun meanwhile, and ended our query
 	if !j.terminated && j.killNotice() != "" { // our own SIGTERM may come after the command has caught its one and exited 0
 		j.terminated, t.result.Terminated = true, true
 		j.continueAfterKill(t)
 	}
-	interruption := j.interruption(t)
-	switch {
-	case interruption != queue.NoCause:
-		j.noteContinuation(t, interruption)
-	case !j.terminated && (t.result.Terminated || !t.result.Warned && j.resultStands(t)):
+	toRequeue := !j.terminated && j.noteInterruption(t, interruption)
+	if !j.requeued && !j.terminated && (t.result.Terminated || !t.result.Warned && j.resultStands(t)) {
 		t.result.Passed = true
 		j.pass()
 	}
 	err := t.finish()
-	if err == nil && interruption != queue.NoCause {
+	if err == nil && toRequeue {
 		j.askSlurm("scontrol", "requeue", j.slurmJob)
 	}
 	return err

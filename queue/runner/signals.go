@@ -1,24 +1,13 @@
 package runner
 
 import (
-	"strconv"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"kaldiq/queue/process"
 )
 
 // This file is what a task makes of each signal.
-
-// warning is the signal that the job has asked for before its time limit, or 0.
-func (r *runner) warning() syscall.Signal {
-	if number, err := strconv.Atoi(r.Job.Signal); err == nil {
-		return syscall.Signal(number)
-	}
-	return unix.SignalNum("SIG" + r.Job.Signal)
-}
 
 // hear acts on a signal to the job's or the step's first process.
 func (t *task) hear(signal syscall.Signal) {
@@ -72,21 +61,13 @@ func (t *task) hearLastSignals() {
 }
 
 // passOn gives a signal to the processes that handle it, so that it does not kill a tee beside them.
+// If none does it goes to all, unless it is the warning.
 func (t *task) passOn(signal syscall.Signal) {
-	t.warned = true
-	to, anywhere := t.send(signal, false)
-	// --warn is only for those. Any other signal goes to all, if none does.
-	if !anywhere && (signal != t.warning() || t.Job.Warn.Before == 0) {
-		to, anywhere = t.send(signal, true)
+	if signal == t.warning() {
+		t.hearWarning()
+	} else if _, anywhere := t.send(signal, false); !anywhere {
+		t.send(signal, true)
 	}
-	if !anywhere || signal != t.warning() {
-		return
-	}
-	for _, m := range to.chosen { // a shell around it may end before it has saved
-		t.finishing[m.PID] = true
-	}
-	t.result.Warned = true
-	t.note()
 }
 
 // terminate is kaldiq's own SIGTERM. It returns the processes that it has left to their managers.

@@ -41,6 +41,7 @@ type task struct {
 	onKill func()
 
 	watch
+	delivery
 	meter
 }
 
@@ -190,6 +191,9 @@ func (t *task) marker() string {
 // environment gives a task on Slurm the variables of an element of one plain array, however it was submitted.
 func (t *task) environment() environment {
 	env := t.env
+	if t.Job.Followed || t.Job.StallTimeout > 0 { // or Python would keep what it prints until it has 8 kB
+		env = env.withDefault("PYTHONUNBUFFERED", "1")
+	}
 	if t.role != onHost {
 		env = t.forRanks(env)
 	}

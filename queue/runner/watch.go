@@ -2,6 +2,7 @@ package runner
 
 import (
 	"fmt"
+	"os"
 	"slices"
 	"syscall"
 	"time"
@@ -20,8 +21,11 @@ type watch struct {
 	timer  *time.Timer
 	// asked is when its files were last looked at for an order to stop.
 	asked time.Duration
-	// signalled says that every process has had its SIGTERM from Slurm, and warnedAhead that a slot has given its warning.
-	signalled, warnedAhead bool
+	// written is the size of its output, which last changed at wroteAt.
+	written int64
+	wroteAt time.Duration
+	// signalled says that every process has had its SIGTERM from Slurm.
+	signalled bool
 	// finishing has the processes that are waited for although the command has ended.
 	finishing map[int]bool
 	// leftChildren says that it has left processes running, which this runner cannot tell from a later task's.
@@ -94,11 +98,33 @@ func (t *task) look() {
 		t.result.Limit = kind
 	}
 	// In a job of its own, Slurm sends the warning.
-	if lead := t.Job.Warn.Before; t.role == inSlot && lead > 0 && t.Limit > 0 && t.ran >= t.Limit-lead && !t.warnedAhead {
-		t.warnedAhead = true
-		t.passOn(t.warning())
+	if lead := t.Job.Warn.Before; t.role == inSlot && lead > 0 && t.Limit > 0 && t.ran >= t.Limit-lead && !t.timeIsShort {
+		t.warnAhead()
+	}
+	t.offerAgain()
+	if t.Job.StallTimeout > 0 && !t.isEnded() && t.silence() >= t.Job.StallTimeout && len(t.tree.Members()) > 0 {
+		t.result.Limit = queue.Stalled
 	}
 	t.timer.Reset(pause)
+}
+
+// silence is how long the task has written nothing to its log or its stdout.
+func (t *task) silence() time.Duration {
+	files, written := []*os.File{t.log}, int64(0)
+	if t.stdout != nil {
+		files = append(files, t.stdout.file)
+	}
+	for _, file := range files {
+		info, err := file.Stat()
+		if err != nil { // nothing is ended for what could not be looked at
+			return 0
+		}
+		written += info.Size()
+	}
+	if written != t.written {
+		t.written, t.wroteAt = written, t.ran
+	}
+	return t.ran - t.wroteAt
 }
 
 // isAskedToStop reports an order from a client that has no better way to give it. A file that cannot be read is no order.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -96,6 +97,15 @@ func (p Plan) Warning() string {
 	return signal
 }
 
+// WarningLead returns how long before the limit that signal is due.
+func (p Plan) WarningLead() time.Duration {
+	_, lead, _ := strings.Cut(p.Flags.Value("signal"), "@")
+	if seconds, err := strconv.Atoi(lead); err == nil {
+		return time.Duration(seconds) * time.Second
+	}
+	return time.Minute // Slurm's default
+}
+
 // Clusters returns the clusters that the job may be sent to, or nil for the default one.
 func (p Plan) Clusters() []string {
 	if names := p.Flags.Value("clusters"); names != "" {
@@ -119,12 +129,16 @@ type Order struct {
 	Requeue bool
 }
 
+func (f Flags) avoiding(nodes string) Flags {
+	return append(f.Without("exclude"), newFlag("exclude", strings.TrimPrefix(f.Value("exclude")+","+nodes, ","), ourSource))
+}
+
 // Submit returns the flags of one submission. Ours go last, where nothing can override them.
 func (p Plan) Submit(o Order) (Flags, error) {
 	flags, err := p.flagsFor(o.Request)
 	add := func(name, value string) { flags = append(flags.Without(name), newFlag(name, value, ourSource)) }
 	if o.Request.Avoid != "" {
-		add("exclude", strings.TrimPrefix(flags.Value("exclude")+","+o.Request.Avoid, ","))
+		flags = flags.avoiding(o.Request.Avoid)
 	}
 	if _, named := flags.Last("job-name"); !named {
 		add("job-name", o.Name)

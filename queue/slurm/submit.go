@@ -11,6 +11,7 @@ import (
 	"syscall"
 	"time"
 
+	"kaldiq/queue"
 	"kaldiq/queue/text"
 )
 
@@ -20,6 +21,9 @@ const submitTimeout = 6 * time.Minute
 // Submit runs sbatch with a script on its stdin. A failure is an *Error, and
 // may not mean that there is no job.
 func (c *Client) Submit(ctx context.Context, plan Plan, order Order, script string) (JobID, error) {
+	if order.Request.Avoid != "" && c.needsAvoided(ctx, plan, order.Request) {
+		order.Request.Avoid = ""
+	}
 	flags, err := plan.Submit(order)
 	if err != nil {
 		return JobID{}, &Error{Kind: Permanent, Text: err.Error()}
@@ -56,6 +60,14 @@ func (c *Client) Submit(ctx context.Context, plan Plan, order Order, script stri
 		c.checkQuotaIsNotZero(ctx, refusal, plan, order)
 	}
 	return JobID{}, refusal
+}
+
+// needsAvoided reports whether Slurm could run a request only on a node that it is to avoid.
+func (c *Client) needsAvoided(ctx context.Context, plan Plan, request queue.Resources) bool {
+	plan.Flags, _ = plan.flagsFor(request) // Submit reports it
+	elsewhere := plan
+	elsewhere.Flags = plan.Flags.avoiding(request.Avoid)
+	return c.Test(ctx, elsewhere) != nil && c.Test(ctx, plan) == nil
 }
 
 // statusTimedOut is from a wrapper that runs sbatch under timeout(1).

@@ -161,11 +161,14 @@ func (s *Summary) Again(o queue.Outcome) string {
 	if o.Next.Time != o.Request.Time {
 		changes = append(changes, "--time "+queue.SlurmTime(o.Next.Time))
 	}
-	if o.Next.Avoid != o.Request.Avoid {
+	avoids := o.Next.Avoid != o.Request.Avoid
+	if avoids && o.Cause == queue.NodeFailure {
 		changes = append(changes, "--exclude "+o.Next.Avoid)
 	}
 	if changes != nil {
 		changes = slices.Insert(changes, 0, "", "with")
+	} else if avoids {
+		changes = []string{" on another node, if one can run it"}
 	}
 	return fmt.Sprintf("retrying %s%s: %s", s.Name(o), strings.Join(changes, " "), o.Fact)
 }

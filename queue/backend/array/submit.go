@@ -150,6 +150,14 @@ func (s *submitter) next(state *engine.Engine, job *queue.Job, room int, mails b
 		layout.Pack, tasks, room = 0, staged.Alike, min(room, s.poolWidth)
 	}
 	launched := state.Next(tasks)
+	if job.Signal != "" {
+		// A trainer requeues itself by its array and its task's number, or by its job's id. With other indices, that could be the whole array's.
+		if first := launched.Tasks[0]; layout.Pack == 1 && int(first.Last) < s.indexLimit {
+			launched = state.Next(first.Len())
+		} else {
+			jobs, launched = 1, state.Next(cmp.Or(layout.Pack, tasks))
+		}
+	}
 	tasks = launched.Tasks.Len()
 	layout.Jobs = min((tasks+max(layout.Pack, 1)-1)/max(layout.Pack, 1), jobs)
 	launched.Layout = layout
@@ -171,6 +179,8 @@ func firstIndex(job *queue.Job, launched engine.Launched, limit int) *int {
 		return nil
 	case len(tasks) == 1 && launched.Pack == 1 && int(tasks[0].Last) < limit:
 		return new(int(tasks[0].First))
+	case job.Signal != "":
+		return nil
 	case launched.Jobs < limit:
 		return new(1)
 	}
