@@ -56,6 +56,9 @@ func TestExamples(t *testing.T) {
 		t.Run(filepath.Base(name), func(t *testing.T) {
 			t.Parallel()
 			r := newRecipe(t, cluster)
+			if name == "docs/pytorch.md" {
+				r.withPyTorch()
+			}
 			// The home folder is the test's, but Go's caches stay where they are.
 			prelude := `export $(go env GOCACHE GOMODCACHE GOENV | paste -d= <(printf '%s\n' GOCACHE GOMODCACHE GOENV) -) HOME=$PWD/home GOPATH=$PWD/home/go GOBIN=; mkdir home work; cd work` + "\n"
 			if name == "README.md" || name == "docs/development.md" {

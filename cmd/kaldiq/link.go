@@ -38,8 +38,8 @@ func linkCommand() *cli.Command {
 			say("slurm.pl, queue.pl, run.pl and stdout.pl in %s now run kaldiq.\n"+
 				"A recipe's path.sh puts Kaldi's own, in utils/, first on PATH, so end it with this line:\n\n"+
 				"    export PATH=%s:$PATH\n\n"+
-				"In cmd.sh, write slurm.pl and not utils/slurm.pl. In ESPnet's, set cmd_backend=slurm:\n"+
-				"it trains on several nodes with srun only if the command is named slurm.pl.", dir, text.Quote(dir))
+				"In cmd.sh, write slurm.pl and not utils/slurm.pl. ESPnet's recipes share their path.sh, so there\n"+
+				"leave it alone, and in cmd.sh write %s.", dir, text.Quote(dir), text.Quote(dir+"/slurm.pl"))
 			return nil
 		},
 	}
