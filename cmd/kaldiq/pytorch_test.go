@@ -46,7 +46,7 @@ class Model(L.LightningModule):
         return torch.optim.SGD(self.parameters(), lr=0.1)
 trainer = L.Trainer(default_root_dir="exp", devices=int(sys.argv[1]), max_steps=int(sys.argv[2]), enable_progress_bar=False, enable_checkpointing=False, logger=False)
 trainer.fit(Model(), torch.utils.data.DataLoader(torch.randn(64, 4), num_workers=2))
-print("trained to step", trainer.global_step)
+print(f"trained to step {trainer.global_step}\n", end="")
 `
 
 func TestPyTorchLightningGoesOnAfterItsWarning(t *testing.T) {
