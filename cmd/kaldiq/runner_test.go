@@ -88,6 +88,14 @@ func TestAnIdleWriterIsALeftover(t *testing.T) {
 	r.wantLog("log/x.log", 3, `ending process \d+ \(sleep\)`)
 }
 
+func TestAPipeOfTheCallersMakesNoWriterOfADaemon(t *testing.T) {
+	t.Parallel()
+	r := newRecipe(t, nil).with("--backend", "local", "--task-timeout", "20s")
+	r.script("daemon", `echo $$ >pid.1; while :; do sleep 0.1; done`)
+	r.shell(`$cmd log/x.log daemon \& 3< <(:)`).want(0)
+	_ = syscall.Kill(r.pidOf(1), syscall.SIGKILL)
+}
+
 func TestOnlyAnOrderEndsATask(t *testing.T) {
 	r := onSharedCluster(t)
 	call := r.start("--grace", "1m", "--detach", "true", "log/x.log", r.gate(), "1")

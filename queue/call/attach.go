@@ -86,7 +86,7 @@ func (s starter) isSame(job *queue.Job, other *Stored) bool {
 		return false
 	}
 	theirs := other.Job()
-	return sameFile(job.Dir, theirs.Dir) && folder.SameLogs(job, theirs, folder.Reals{}) && job.Whole == theirs.Whole && !theirs.Growing &&
+	return sameFile(job.Dir, theirs.Dir) && folder.SameLogs(job, theirs) && job.Whole == theirs.Whole && !theirs.Growing &&
 		job.Var == theirs.Var && sameCommand(job.Command, theirs.Command) && job.Files == theirs.Files && job.Request == theirs.Request &&
 		slices.Equal(job.Wrapper, theirs.Wrapper) && (job.Pipefail == queue.On) == (theirs.Pipefail == queue.On) && job.Continue == theirs.Continue &&
 		sameFlags(s.Plan.WithoutSecrets(s.Slurm.Env).Flags, other.Setup.Plan.Load().Flags)

@@ -36,7 +36,7 @@ func (p LogPattern) MayMeet(other LogPattern) bool {
 }
 
 // SameLogs reports whether each task has the same log in both jobs.
-func SameLogs(a, b *queue.Job, _ ...Reals) bool {
+func SameLogs(a, b *queue.Job) bool {
 	first, second := PatternOf(a), PatternOf(b)
 	return first.start == second.start && filepath.Clean(first.rest) == filepath.Clean(second.rest)
 }
@@ -76,6 +76,3 @@ func mayHave(job *queue.Job) queue.TaskSet {
 	}
 	return job.Tasks
 }
-
-// Reals is unused.
-type Reals struct{}

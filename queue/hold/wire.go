@@ -137,7 +137,7 @@ func stemOf(recipeDir string, env []string) (string, error) {
 }
 
 // KeepFlag starts the program as a keeper: it is followed by the keeper's stem and the recipe's folder.
-const KeepFlag = "--keep-slots"
+const KeepFlag = runner.KeeperFlag
 
 // dialOrStart starts a keeper if there is none. Whoever gets its lock does, and hands it the lock.
 func dialOrStart(stem, recipeDir string) (*wire, error) {

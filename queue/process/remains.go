@@ -1,6 +1,9 @@
 package process
 
-import "slices"
+import (
+	"os"
+	"slices"
+)
 
 // Pipe tells one pipe from another.
 type Pipe struct{ device, inode uint64 }
@@ -39,8 +42,9 @@ func Sort(members []Member, known func(pid int) bool) (r Remains) {
 			}
 		}
 	}
+	inherited, _ := Member{PID: os.Getpid()}.Pipes() // their writers are outside the tree
 	for pipe, pids := range readers {
-		if !written[pipe] {
+		if !written[pipe] && !slices.Contains(inherited, pipe) {
 			finishing = append(finishing, pids...)
 		}
 	}

@@ -190,7 +190,11 @@ func publish(place string, sources map[string]string) error {
 			continue
 		}
 		draft := program + "." + queue.RandomID(8)
-		if err := errors.Join(copyProgram(source, draft), os.Rename(draft, program)); err != nil {
+		err := copyProgram(source, draft)
+		if err == nil && !isOurs(program) { // another call may have been quicker
+			err = os.Rename(draft, program)
+		}
+		if _ = os.Remove(draft); err != nil {
 			return err
 		}
 	}
@@ -208,8 +212,5 @@ func copyProgram(source, target string) error {
 		return err
 	}
 	_, err = io.Copy(to, from)
-	if err = errors.Join(err, to.Sync(), to.Close()); err != nil {
-		_ = os.Remove(target)
-	}
-	return err
+	return errors.Join(err, to.Sync(), to.Close())
 }

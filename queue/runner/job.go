@@ -175,7 +175,7 @@ func (j *job) runTask(t *task) error {
 	t.run()
 	t.inferWarning()
 	interruption := j.interruption(t)
-	t.hearLastSignals() // a kill may have begun meanwhile, and ended our query
+	t.hearLastSignals()                        // a kill may have begun meanwhile, and ended our query
 	if !j.terminated && j.killNotice() != "" { // our own SIGTERM may come after the command has caught its one and exited 0
 		j.terminated, t.result.Terminated = true, true
 		j.continueAfterKill(t)
