@@ -53,7 +53,7 @@ func (b bench) busy() *measure {
 	fromLogin, runPl := enter("kaldiq --hold 60s", held), enter("run.pl", "run.pl")
 	return &measure{
 		name: "busy", title: "The monophone recipe on a busy cluster",
-		method: "Every job waits 20 s, and another user has 22 of the 32 CPUs. The calls have five shapes, from the default to --num-threads 2 and --mem 4G. " +
+		method: "Every job waits 20 s, with sched_interval=1, and another user has 22 of the 32 CPUs. The calls have five shapes, from the default to --num-threads 2 and --mem 4G. " +
 			"Billed is each job's CPUs times its run time, with a holder's idle minute at the end. Used is the tasks' own CPU time.",
 		trials:  []*trial{oneJob, fromLogin, runPl, b.lengthy(idle(enter("slurm.pl", "slurm.pl")))},
 		targets: []target{atMost(oneJob, jobsSubmitted, 1), waitsAtMost(oneJob, runPl, 1), waitsAtMost(fromLogin, runPl, 3)},
