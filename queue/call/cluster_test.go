@@ -247,13 +247,22 @@ func (c *cluster) runPack(e *element, s submission, tasks []queue.Task) (left []
 		}
 		task := tasks[i]
 		id := queue.RunID{Task: task, Launch: s.launch, Restart: e.Restarts}
+		if e.Restarts > 0 && c.disk.askedToStop(id) {
+			continue
+		}
 		if !c.disk.begin(id, e.number) {
+			if c.disk.askedToStop(id) {
+				continue
+			}
 			c.finish(e, "FAILED", 1, 0)
 			return nil
 		}
 		fate := "OK"
 		if !c.runCommand(e, task) {
 			fate = "CANCELLED"
+		} else if c.disk.askedToStop(id) {
+			c.disk.end(id, queue.Result{Terminated: true, Passed: true})
+			continue
 		} else if e.chance(c.trouble) {
 			fate = oneOf(e.dice, "EXIT", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "CANCELLED", "TIMEOUT", "PREEMPTED", "REQUEUE")
 		}

@@ -27,6 +27,9 @@ type disk struct {
 	pools       map[int]*simPool
 	retired     map[[2]int]bool
 	journal     []byte
+	// orders are those of cancel --task, and stops the runs, with no restart, that they have led to.
+	orders []queue.TaskSet
+	stops  map[queue.RunID]bool
 }
 
 const fenced = "fenced"
@@ -58,7 +61,7 @@ func (s submission) cancelledWith(own []queue.Task) []queue.Task {
 func newDisk(lag time.Duration, notifies bool) *disk {
 	return &disk{
 		lag: lag, notifies: notifies, runs: map[queue.RunID]*simRun{}, claims: map[int]string{},
-		submissions: map[string]submission{}, pools: map[int]*simPool{}, retired: map[[2]int]bool{},
+		submissions: map[string]submission{}, pools: map[int]*simPool{}, retired: map[[2]int]bool{}, stops: map[queue.RunID]bool{},
 	}
 }
 
@@ -95,10 +98,8 @@ func (d *disk) Refresh() {
 	d.refreshed = time.Now()
 }
 
-func (*disk) NewCancels() []queue.TaskSet { return nil }
-func (*disk) AskToStop(queue.RunID)       {}
-func (*disk) Stem(int) string             { return "stem" }
-func (*disk) Notes(int, int) string       { return "" }
+func (*disk) Stem(int) string       { return "stem" }
+func (*disk) Notes(int, int) string { return "" }
 
 func (d *disk) Watch(wake func()) {
 	defer d.lock()()
@@ -125,6 +126,11 @@ func (d *disk) claim(launch int, job string) bool {
 func (d *disk) isRetired(launch int, indices []int) bool {
 	defer d.lock()()
 	return len(indices) > 0 && d.retired[[2]int{launch, indices[0]}]
+}
+
+func (d *disk) askedToStop(id queue.RunID) bool {
+	defer d.lock()()
+	return d.stops[queue.RunID{Task: id.Task, Launch: id.Launch}]
 }
 
 // take returns the next task of a pool, if it has one.

@@ -36,6 +36,8 @@ type mortal struct {
 	// duds counts the slots that ended before their task began.
 	duds    atomic.Int64
 	notices []string
+	// ordersRead counts those that it has passed on.
+	ordersRead int
 }
 
 // placement is where a simulated call runs its tasks.
@@ -72,6 +74,7 @@ func newMortal(ctx context.Context, c *cluster, job *queue.Job, where placement,
 	if m.loop.backend = arrays; where != inArrays {
 		m.loop.backend = slot.New(slot.Options{Pool: simSlots{m}, Orphans: m, Files: m, Overflow: arrays})
 	}
+	m.loop.noteCancels()
 	for _, record := range c.disk.records() {
 		if m.loop.replay(record); arrays != nil {
 			arrays.Restore(m.loop.Engine, record)
@@ -148,6 +151,16 @@ func (m *mortal) Remove(id queue.RunID, _ bool) { m.change(func(d *disk) { delet
 
 func (m *mortal) Retire(launch, index int) {
 	m.change(func(d *disk) { d.retired[[2]int{launch, index}] = true })
+}
+
+func (m *mortal) NewCancels() (orders []queue.TaskSet) {
+	defer m.disk.lock()()
+	orders, m.ordersRead = m.orders[m.ordersRead:], len(m.orders)
+	return orders
+}
+
+func (m *mortal) AskToStop(id queue.RunID) {
+	m.change(func(d *disk) { d.stops[queue.RunID{Task: id.Task, Launch: id.Launch}] = true })
 }
 
 func (m *mortal) Stop() error {

@@ -27,6 +27,9 @@ var (
 // rareSeeds reach what the first 2,000 do not.
 var rareSeeds = []uint64{9023, 10427, 11354, 14960, 56757, 96877, 135337, 170680}
 
+// rareCancelSeeds do so with a task that is cancelled by itself, which none of those has.
+var rareCancelSeeds = []uint64{14404, 19136}
+
 const immortal = 1 << 60
 
 func newCluster(ctx context.Context, seed uint64, job *queue.Job, files *disk) *cluster {
@@ -44,10 +47,11 @@ func newCluster(ctx context.Context, seed uint64, job *queue.Job, files *disk) *
 // is never a false success, a false failure, a hang, a task run twice or a job left behind.
 func TestSimulation(t *testing.T) {
 	causes, deaths := map[queue.Cause]bool{}, 0
-	for i := range *seeds + uint64(len(rareSeeds)) {
+	rare := slices.Concat(rareSeeds, rareCancelSeeds)
+	for i := range *seeds + uint64(len(rare)) {
 		seed := *firstSeed + i
 		if i >= *seeds {
-			seed = rareSeeds[i-*seeds]
+			seed = rare[i-*seeds]
 		}
 		synctest.Test(t, func(t *testing.T) {
 			s := newSimulation(t, seed)
@@ -121,6 +125,22 @@ func (s *simulation) drive(ctx context.Context) error {
 	}
 }
 
+// cancelSomeTasks has cancel --task come at any moment, for one call in four.
+func (s *simulation) cancelSomeTasks() {
+	d := s.cluster.dice(4)
+	if !d.chance(0.25) || slices.Contains(rareSeeds, s.seed) {
+		return
+	}
+	tasks := slices.DeleteFunc(slices.Collect(s.job.Tasks.All()), func(queue.Task) bool { return d.chance(0.6) })
+	s.threads.Go(func() {
+		if queue.Sleep(s.ctx, d.upTo(oneOf(d, 5*time.Second, 2*time.Minute))) {
+			s.strike(tasks)
+			defer s.disk.lock()()
+			s.disk.orders = append(s.disk.orders, queue.SetOf(tasks...))
+		}
+	})
+}
+
 func (s *simulation) run() map[queue.Task][]queue.Outcome {
 	world, end := context.WithCancel(s.Context())
 	s.ctx = world
@@ -131,6 +151,7 @@ func (s *simulation) run() map[queue.Task][]queue.Outcome {
 	ctx, cancel := context.WithTimeout(world, interruptAt)
 	defer cancel()
 
+	s.cancelSomeTasks()
 	err := s.drive(ctx)
 	switch {
 	case errors.Is(err, ErrLeftRunning) && len(s.outages) > 0:

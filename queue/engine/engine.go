@@ -259,7 +259,8 @@ func (e *Engine) abandon(tasks queue.TaskSet, verdict queue.Verdict) {
 func (e *Engine) revoked(id queue.RunID) {
 	l := e.Launch(id.Launch)
 	if u := l.unitOf(id.Task); u != nil && u.current().Task == id.Task && u.current().Began {
-		e.supersede(u, u.current(), false) // it was waiting to run again
+		e.supersede(u, u.current(), false)
+		u.status.Phase = queue.Waiting // to run again, for which its job may no longer be needed
 	}
 	e.finish(l, e.outcome(&Unit{Launch: l, queued: l.queued}, run{RunID: id}, queue.JobStatus{}))
 }

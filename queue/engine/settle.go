@@ -67,7 +67,7 @@ func (e *Engine) catchUpWith(u *Unit) {
 			e.supersede(u, r, true)
 		case r.Ended && later.Began && later.Restart == r.Restart, r.Passed && (later.Began || u.Requeued()):
 			e.passOn(u, r)
-		case e.isCancelled(r.Task) && r.Ended && r.Terminated && !u.Launch.InSlot(): // its job goes on
+		case e.isCancelled(r.Task) && r.Passed && r.Terminated && !u.Launch.InSlot(): // the order ended it, and its job goes on
 			e.passOn(u, r)
 		default:
 			return

@@ -51,9 +51,9 @@ func Start(path string) []byte {
 	if err != nil {
 		return nil
 	}
-	defer syscall.Close(fd)
 	start := make([]byte, 8<<10)
 	n, _ := syscall.Pread(fd, start, 0)
+	_ = syscall.Close(fd)
 	return start[:max(n, 0)]
 }
 

@@ -129,14 +129,6 @@ func (r *Reader) Setup() *Setup {
 	return r.reveal(record).Setup
 }
 
-// LogOf is the path of a task's log, given the folder that holds the journal.
-func (c *Call) LogOf(queueDir string, t queue.Task) string {
-	if filepath.IsAbs(c.Log) {
-		return c.Log
-	}
-	return filepath.Join(queueDir, queue.Fill(c.Log, c.Var, t))
-}
-
 // Job is what a journal's first line says, with the logs where they are now.
 func (c *Call) Job(queueDir string) *queue.Job {
 	job := &queue.Job{

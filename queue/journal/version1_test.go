@@ -74,7 +74,7 @@ func TestVersion1IsRead(t *testing.T) {
 	wantEqual(t, "call", reader.Call, version1Call())
 	wantEqual(t, "records", scan(t, reader), version1Records())
 	wantEqual(t, "damaged lines", reader.Damaged, 0)
-	wantEqual(t, "log", reader.Call.LogOf("testdata", 7), "log/acc.3.7.log")
+	wantEqual(t, "log", reader.Call.Job("/exp/q").LogFile(7), "/exp/log/acc.3.7.log")
 	wantStates(t, reader, version1States(), true)
 }
 
