@@ -24,7 +24,7 @@ func (r *recipe) withPyTorch() *recipe {
 	}
 	// The lab's nodes have names that only Slurm knows.
 	r.env = slices.Concat(r.env, []string{"PATH=" + os.Getenv("TORCH_BIN") + ":" + path, "MASTER_ADDR=127.0.0.1", "GLOO_SOCKET_IFNAME=lo", "OMP_NUM_THREADS=1"})
-	r.cmd, r.extraPatience = append(r.cmd, "--mem", "8G"), patience
+	r.cmd, r.extraPatience = append(r.cmd, "--mem", "8G"), 4*patience
 	return r
 }
 

@@ -212,12 +212,12 @@ func TestWarningSignalReachesTheCommand(t *testing.T) {
 			r := onSharedCluster(t)
 			r.script("job", `(($1 == 1)) || exit 0; trap 'echo saved; exit 0' `+test.signal+`; : >at.1; while :; do sleep 0.1; done`)
 			command := map[string]string{"--batch": "|cat"}[test.whom]
-			call := r.start("--sbatch", "--signal=B:"+test.signal+"@120", "--time", "10", "--pack", "2", "JOB=1:2", "log/x.JOB.log", "job", "JOB", command)
+			call := r.start("--sbatch", "--signal=B:"+test.signal+"@120", "--time", "5", "--pack", "2", "JOB=1:2", "log/x.JOB.log", "job", "JOB", command)
 			r.awaitFiles("at.1")
 			r.slurm("scancel", test.whom, "--signal="+test.signal, r.job())
 			call.want(124, `1 / 2 failed`, `after its warning`)
 			r.wantLog("log/x.1.log", 124, `^saved$`)
-			r.wantLog("log/x.2.log", 0, `!job `+r.job()+`_`) // too little time was left for it
+			r.wantLog("log/x.2.log", 0, `!Slurm job `+r.job()+`\b`) // too little time was left for it
 		})
 	}
 }
