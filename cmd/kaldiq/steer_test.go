@@ -52,6 +52,7 @@ func TestCancellingAWaitingTaskRemovesItsJob(t *testing.T) {
 	r.kaldiq("cancel", "--task", "2").want(0)
 	r.wantEqual("the jobs", r.slurm("squeue", "-h", "-r", "-j", r.job(), "-o", "%K"), "1")
 	r.kaldiq("cancel", "--task", "x").want(125, `--task`)
+	r.shell(`cd q/*.work; touch runner.sh; kaldiq cancel --task 1 --dir ../..; status=$?; rm runner.sh; exit $status`).want(125, `an older kaldiq.*scancel`)
 	r.kaldiq("cancel", "--task", "1").want(0)
 	r.kaldiq("status").want(0, `every call has ended`)
 }
