@@ -230,10 +230,10 @@ func (m *Machine) Submitted(h *Holder, job string) {
 	h.Job = job
 	if h.State == Ended {
 		m.act(End{Holder: h, Cancel: true})
-	} else if h.State == Submitting {
-		m.enter(h, Pending)
-		h.awaitedUntil = m.now.Add(queuePatience)
+		return
 	}
+	m.enter(h, Pending)
+	h.awaitedUntil = m.now.Add(queuePatience)
 }
 
 // Refused says that Slurm has not accepted a holder, or cannot tell us about the user's own.
