@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"strconv"
 	"strings"
@@ -13,11 +14,7 @@ import (
 )
 
 // These join the conformance suite: what a runner does, it does on every backend.
-func init() {
-	for name, test := range runnerConformance {
-		conformance[name] = test
-	}
-}
+func init() { maps.Copy(conformance, runnerConformance) }
 
 // parentOf is 0 for a process that has gone.
 func parentOf(pid int) int {
