@@ -62,6 +62,7 @@ func TestExamples(t *testing.T) {
 			// The home folder is the test's, but Go's caches stay where they are.
 			prelude := `export $(go env GOCACHE GOMODCACHE GOENV | paste -d= <(printf '%s\n' GOCACHE GOMODCACHE GOENV) -) HOME=$PWD/home GOPATH=$PWD/home/go GOBIN=; mkdir home work; cd work` + "\n"
 			if name == "README.md" || name == "docs/development.md" {
+				r.extraPatience = 2 * patience // for a build with nothing cached, beside all the other tests
 				// scripts/test is what is running us. Go builds in the real checkout, since a copy would miss its cache.
 				prelude += "root=" + text.Quote(root) + `; cp -r "$root/scripts" .; echo : >scripts/test
 					go() {

@@ -7,7 +7,7 @@ import (
 )
 
 func TestGPUUseIsSampled(t *testing.T) {
-	r := onSharedCluster(t)
+	r := onOwnCluster(t)
 	r.script("nvidia-smi", `echo "$1" >>$here/asked; [[ ! -e $here/hang ]] || { echo $$ >$here/pid.1; exec sleep 600; }; printf '10, 512\n30, 2048\n'`)
 	r.script("train", `until [[ -s asked ]]; do sleep 0.2; done; sleep 4; rm asked`)
 	usage := func(args ...string) string {

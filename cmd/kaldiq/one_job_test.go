@@ -123,7 +123,10 @@ func TestAShortageDoesNotTurnHoldOff(t *testing.T) {
 	r.script("srun", `echo 'srun: fatal: pthread_create error Resource temporarily unavailable' >&2; exit 1`)
 	r.start("log/x.log", "true").want(0, `cannot start a step just now`, `!--hold is off`)
 	r.shell("rm bin/srun").want(0)
-	r.untilHeld("log/x.log", "log/x.log", "true")
+	r.await("a slot to run a task", func() bool {
+		r.start("log/x.log", "true").want(0, `!--hold is off`) // an srun that had already failed may still send it to sbatch
+		return regexp.MustCompile("(?m)" + asStep).MatchString(r.read("log/x.log"))
+	})
 }
 
 func TestASuccessfulPoolMailsOfNoCancelledJob(t *testing.T) {

@@ -104,7 +104,7 @@ func TestESPnetsNextRunHasANewMeetingFile(t *testing.T) {
 }
 
 func TestAWrapperHasTheTasksVariables(t *testing.T) {
-	r := onSharedCluster(t)
+	r := onOwnCluster(t)
 	r.env = append(r.env, "CUDA_VISIBLE_DEVICES=login", "MINE=a b")
 	wrapper := `env -i PATH=/usr/bin:/bin GPU=$CUDA_VISIBLE_DEVICES "JOB=<${SLURM_JOB_ID}> $MINE" NONE=${SLURM_NOTHING:-unset} 'TEXT=$SLURM_JOB_ID'`
 	r.start("--gpu", "1", "--wrapper", wrapper, "log/x.log", "env").want(0)

@@ -133,7 +133,7 @@ func TestATaskThatFailsTwiceOnANodeGoesElsewhere(t *testing.T) {
 		r.wantRuns("n1 n1 n2")
 	})
 	t.Run("unless it can only run there", func(t *testing.T) {
-		r := onSharedCluster(t)
+		r := onOwnCluster(t)
 		r.script("train", failing)
 		r.start("--retries", "2", "-p", "gpu", "log/x.log", "train").want(0, `!refused`)
 		r.wantRuns("n2 n2 n2")

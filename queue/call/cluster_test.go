@@ -258,12 +258,13 @@ func (c *cluster) runPack(e *element, s submission, tasks []queue.Task) (left []
 			return nil
 		}
 		fate := "OK"
-		if !c.runCommand(e, task) {
+		switch {
+		case !c.runCommand(e, task):
 			fate = "CANCELLED"
-		} else if c.disk.askedToStop(id) {
+		case c.disk.askedToStop(id):
 			c.disk.end(id, queue.Result{Terminated: true, Passed: true})
 			continue
-		} else if e.chance(c.trouble) {
+		case e.chance(c.trouble):
 			fate = oneOf(e.dice, "EXIT", "FAILED", "NODE_FAIL", "OUT_OF_MEMORY", "CANCELLED", "TIMEOUT", "PREEMPTED", "REQUEUE")
 		}
 		switch code = 0; fate {
