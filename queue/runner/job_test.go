@@ -420,6 +420,16 @@ func TestAJobAsksToContinueAndGoesOnWhereItWas(t *testing.T) {
 	s.want("log/2.log", `status 0\n\z`)
 }
 
+func TestARequeueKeepsALogThatHasLostItsHeader(t *testing.T) {
+	s := newSubmission(t, 1, `echo run $SLURM_RESTART_COUNT >/dev/stderr; [ -e ready ] || `+saver("TERM", 0))
+	cmd := s.start()
+	s.await("ready")
+	s.kill(cmd, "DUE TO JOB REQUEUE")
+	s.wait(cmd, 143)
+	s.run(0, "SLURM_RESTART_COUNT=1")
+	s.want("log/1.log.1", `\Arun\n(?s:.*)^saved$`)
+}
+
 func TestACancelledJobDoesNotAskToContinue(t *testing.T) {
 	s := newSubmission(t, 1, saver("TERM", 0))
 	s.job.Continue, s.permit.Continuations = 1, 1

@@ -82,7 +82,7 @@ func (t *task) startLog() (err error) {
 	isDevice := t.Job.LogIsDevice() && t.Job.Spool == ""
 	if isDevice {
 		flags = os.O_WRONLY | os.O_APPEND
-	} else if t.Restart > 0 && tasklog.IsOfJob(path, t.slurmJob) {
+	} else if t.Restart > 0 && (tasklog.IsOfJob(path, t.slurmJob) || tasklog.StartOf(path) == "") { // a "> /dev/stderr" takes the header away
 		_, _ = tasklog.Keep(path) // the run goes on in any case
 	}
 	if t.log, err = folder.OpenPlain(path, flags); errors.Is(err, fs.ErrNotExist) {

@@ -53,7 +53,7 @@ func (b bench) items() *measure {
 }
 
 func (b bench) manyItems() *measure {
-	items, rounds := b.size(100_000, 1000), b.size(3, 1)
+	items, rounds := b.size(100_000, 1000), 1
 	kaldiq, xargs, parallel := b.mappers()
 	large, small, floor := kaldiq.trial(items, rounds), kaldiq.trial(items/10, rounds), xargs.trial(items, rounds)
 	return &measure{
