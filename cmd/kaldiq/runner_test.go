@@ -104,6 +104,16 @@ func TestOnlyAnOrderEndsATask(t *testing.T) {
 	r.wantAttempts("1:completed")
 }
 
+func TestACallWhoseFolderHasGoneDoesNotDetach(t *testing.T) {
+	r := onSharedCluster(t)
+	call := r.start("--detach", "true", "log/x.log", r.gate(), "1")
+	r.awaitTraining()
+	call.signal(syscall.SIGSTOP) // so that it hears of both at once
+	r.shell(`rm -r q`).want(0)
+	call.signal(syscall.SIGTERM).signal(syscall.SIGCONT).want(143, `!detached`)
+	r.awaitDeath(1)
+}
+
 func TestSharedPagesCountAsTheSiteCountsThem(t *testing.T) {
 	t.Parallel()
 	slurmtest.Need(t, "perl")

@@ -134,6 +134,9 @@ func (l *loop) heed(ctx context.Context) error {
 }
 
 func (l *loop) detaches(cause error) bool {
+	if errors.Is(l.owned(), folder.ErrRemoved) { // nobody could come back to its jobs, nor see them as rivals
+		return false
+	}
 	switch l.Job.Detach {
 	case queue.On:
 		return (errors.Is(cause, ErrHangUp) || errors.Is(cause, ErrTerminated)) && (l.used || len(l.Launches()) > 0)
