@@ -210,7 +210,8 @@ func TestWarningSignalReachesTheCommand(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			r := onSharedCluster(t)
-			r.script("job", `(($1 == 1)) || exit 0; trap 'echo saved; exit 0' `+test.signal+`; : >at.1; while :; do sleep 0.1; done`)
+			// Slurm signals a job's processes one by one, so saving must outlast that.
+			r.script("job", `(($1 == 1)) || exit 0; trap 'echo saved; sleep 2; exit 0' `+test.signal+`; : >at.1; while :; do sleep 0.1; done`)
 			command := map[string]string{"--batch": "|cat"}[test.whom]
 			call := r.start("--sbatch", "--signal=B:"+test.signal+"@120", "--time", "5", "--pack", "2", "JOB=1:2", "log/x.JOB.log", "job", "JOB", command)
 			r.awaitFiles("at.1")

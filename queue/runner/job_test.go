@@ -405,6 +405,21 @@ func TestAWarningReachesOnlyThoseThatHandleIt(t *testing.T) {
 	}
 }
 
+func TestAWarningToEveryProcessCountsThoughTheGuardIsSlow(t *testing.T) {
+	s := newSubmission(t, 1, "exec "+saver("USR1", 0.2))
+	s.job.Signal, s.job.Warn = "USR1", queue.Warning{Signal: "USR1", Before: time.Minute}
+	cmd := s.start()
+	s.await("ready")
+	s.must(cmd.Process.Signal(syscall.SIGSTOP))
+	s.must(syscall.Kill(-cmd.Process.Pid, syscall.SIGUSR1))
+	for !s.result(1).Ended && process.Alive(cmd.Process.Pid) {
+		time.Sleep(10 * time.Millisecond)
+	}
+	s.must(cmd.Process.Signal(syscall.SIGCONT))
+	s.wait(cmd, 0)
+	s.wantResult(1, func(r queue.Result) bool { return r.Ended && r.Code == 0 && r.Warned })
+}
+
 func TestAJobAsksToContinueAndGoesOnWhereItWas(t *testing.T) {
 	s := newSubmission(t, 3, `echo JOB >>runs; [ JOB != 2 ] || [ -e ready ] || `+saver("TERM", 0))
 	s.job.Continue, s.permit.Continuations = 1, 1

@@ -118,9 +118,9 @@ func play(as role, argument, addressSpace string) (status int, err error) {
 	case os.Args[1] == guardFlag:
 		return guard(as)
 	}
-	r := &runner{role: as, addressSpace: addressSpace, direct: make(chan os.Signal, 1), complaints: os.Stderr}
+	r := &runner{role: as, addressSpace: addressSpace, direct: make(chan os.Signal, 1), toAll: make(chan os.Signal, 8), complaints: os.Stderr}
 	// Ignoring the others would have commands ignore them too.
-	signal.Notify(make(chan os.Signal, 1), append(heeded(), syscall.SIGPIPE)...)
+	signal.Notify(r.toAll, append(heeded(), syscall.SIGPIPE)...)
 	signal.Notify(r.direct, syscall.SIGTERM)
 	r.tree, r.signals = process.Guarded(os.Args[len(os.Args)-1])
 	defer r.tree.DismissHelpers()
@@ -140,6 +140,8 @@ type runner struct {
 	// signals are those that the guard gets, as Slurm's warning is. direct has a SIGTERM to the runner itself.
 	signals <-chan syscall.Signal
 	direct  chan os.Signal
+	// toAll has every signal to the runner itself, which is one to all of the job's processes.
+	toAll chan os.Signal
 	// orders are a slot's. In the middle of a task, any order or their end stops it.
 	orders     <-chan string
 	complaints io.Writer

@@ -51,6 +51,9 @@ func (t *task) hearTerm(toGuard bool) {
 
 // hearLastSignals is for those that came as the command ended, and may be why it did.
 func (t *task) hearLastSignals() {
+	for len(t.toAll) > 0 {
+		t.hearWithAll(<-t.toAll)
+	}
 	select {
 	case signal := <-t.signals:
 		t.hear(signal)

@@ -2,6 +2,7 @@ package runner
 
 import (
 	"cmp"
+	"os"
 	"strconv"
 	"syscall"
 	"time"
@@ -42,6 +43,18 @@ const (
 // hearWarning passes the signal on before it asks Slurm what it means, since the answer may be slow.
 func (t *task) hearWarning() {
 	t.offerWarning()
+	t.noteUnlessByHand()
+}
+
+// hearWithAll is for a signal that the command has had too. It may have saved and ended before the guard can pass that on.
+func (t *task) hearWithAll(signal os.Signal) {
+	if signal == t.warning() && signal != syscall.SIGTERM {
+		t.owed = false
+		t.noteUnlessByHand()
+	}
+}
+
+func (t *task) noteUnlessByHand() {
 	if s := t.standing(); !s.running || s.preempted || s.left <= t.Job.SignalLead+byHandMargin {
 		t.noteWarning()
 	}

@@ -60,6 +60,8 @@ func (t *task) await(soon <-chan time.Time) {
 		t.look()
 	case signal := <-t.signals:
 		t.hear(signal)
+	case signal := <-t.toAll:
+		t.hearWithAll(signal)
 	case <-t.direct:
 		t.hearTerm(false)
 	case <-t.orders:
