@@ -27,6 +27,8 @@ var (
 	ordinaryReasons = []string{
 		"", "None", "Priority", "Resources", "Dependency", "BeginTime", "JobArrayTaskLimit", "Licenses", "Prolog",
 		"Cleaning", "FedJobLock", "QOSMaxJobsPerUserLimit", "AssocMaxJobsLimit",
+		// Slurm says this of every job whose nodes another partition's job is waiting for.
+		"Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions",
 	}
 	neverReasons = []string{
 		"DependencyNeverSatisfied", "PartitionTimeLimit", "PartitionNodeLimit", "PartitionConfig", "MaxMemPerLimit",

@@ -64,8 +64,9 @@ func TestOutlook(t *testing.T) {
 	}{
 		{Ordinary, false, "None|Priority|Resources|Dependency|BeginTime|JobArrayTaskLimit|Licenses|Prolog|Cleaning|FedJobLock|" +
 			"QOSMaxJobsPerUserLimit|AssocMaxJobsLimit"},
+		{Ordinary, false, "Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions"},
 		{MayClear, false, "PartitionDown|PartitionInactive|ReqNodeNotAvail, UnavailableNodes:n1|Reservation|Constraints|" +
-			"Nodes required for job are DOWN, DRAINED or reserved for jobs in higher priority partitions|QOSUsageThreshold|" +
+			"QOSUsageThreshold|" +
 			"QOSGrpCpuLimit|AssocGrpBillingMinutes|QOSMaxNodePerUserLimit|MaxCpuPerAccount|FromALaterRelease"},
 		{HeldByPerson, true, "JobHeldUser|JobHeldAdmin|job requeued in held state|job requeued in special exit state|None|BeginTime"},
 		{Never, true, "launch failed requeued held|user env retrieval failed requeued held|JobHoldMaxRequeue|BadConstraints|" +
