@@ -180,9 +180,10 @@ func TestListVerifySettlesADeadClient(t *testing.T) {
 		return strings.Contains(list("--verify").want(0).stdout.String(), `"pending":0,"running":1,"completed":1,"failed":1,`)
 	})
 	r.write("open", "")
-	r.await("the last", func() bool {
-		return strings.Contains(list("--verify").want(0).stdout.String(), `"running":0,"completed":2,"failed":1,`)
+	// The list may count a result that came after it had settled the others.
+	r.await("the call to be settled", func() bool {
+		counts := list("--verify").want(0).stdout.String()
+		return strings.Contains(counts, `"running":0,"completed":2,"failed":1,`) && len(r.glob("q/*.work")) == 0
 	})
 	r.wantAttempts("1:completed 2:exit 3:completed")
-	r.wantEqual("work folders", fmt.Sprint(r.glob("q/*.work")), "[]")
 }
