@@ -15,7 +15,7 @@ import (
 )
 
 func attachCommand() *cli.Command {
-	return withoutJSON(reportCommand(cli.Command{
+	return reportCommand(cli.Command{
 		Name:  "attach",
 		Usage: "come back to the calls that were left running, and wait for them",
 		Description: "It submits and retries as the call would have, and exits with its status.\n" +
@@ -45,7 +45,7 @@ func attachCommand() *cli.Command {
 			say("nothing to attach to: every call has ended, and kaldiq list shows how")
 		}
 		return status
-	}))
+	})
 }
 
 // foldersOf lists those that hold the journals' q folders.
@@ -54,10 +54,4 @@ func foldersOf(tree *report.Tree) (dirs []string) {
 		dirs = append(dirs, filepath.Join(filepath.Dir(path), ".."))
 	}
 	return slices.Compact(dirs)
-}
-
-// withoutJSON is for a command that selects journals as a report does, and prints none.
-func withoutJSON(command *cli.Command) *cli.Command {
-	command.Flags = slices.DeleteFunc(command.Flags, func(flag cli.Flag) bool { return flag.Names()[0] == "json" })
-	return command
 }

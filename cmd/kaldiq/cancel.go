@@ -27,7 +27,7 @@ func cancelCommand() *cli.Command {
 		Description: "A call that is still waiting stops, and fails.\n" +
 			"A held allocation stays if another experiment has a task running in it.\n" +
 			"With --task, only those tasks end, and are not retried; the others run on.",
-		Flags: []cli.Flag{taskFlag()},
+		Flags: []cli.Flag{jsonFlag(), taskFlag()},
 	}, func(c *cli.Context, tree *report.Tree) error {
 		cluster, err := newSlurm()
 		if err != nil {
@@ -35,16 +35,13 @@ func cancelCommand() *cli.Command {
 		}
 		paths := tree.Paths()
 		var done []cancellation
-		canceller := admin.Canceller{Slurm: cluster, Notice: func(message string) { say("%s", message) }, Cancelled: func(journal int, target call.Target) {
+		canceller := admin.Canceller{Slurm: cluster, Tasks: tree.Chosen, Notice: func(message string) { say("%s", message) }, Cancelled: func(journal int, target call.Target) {
 			experiment := "."
 			if journal >= 0 {
 				experiment = tree.Journals[journal].Experiment
 			}
 			done = append(done, cancellation{experiment, target})
 		}}
-		if canceller.Tasks, err = chosenTasks(c); err != nil {
-			return err
-		}
 		if !c.Args().Present() {
 			canceller.Under, _ = filepath.Abs(tree.Dir)
 		}
@@ -52,11 +49,7 @@ func cancelCommand() *cli.Command {
 		if len(done) == 0 && failure == nil && len(paths) > 0 {
 			say("nothing to cancel")
 		}
-		if c.Bool("json") {
-			_, err := printJSONLines(slices.Values(done))
-			return errors.Join(failure, err)
-		}
-		return errors.Join(failure, printOnScreen(func(out *screen.Screen) {
+		return errors.Join(failure, printReport(c, slices.Values(done), func(out *screen.Screen) {
 			for _, line := range done {
 				out.Verbatim("", line.Experiment+": cancelled "+line.String())
 			}

@@ -19,9 +19,9 @@ func checkCommand() *cli.Command {
 		ArgsUsage: "[OPTIONS]",
 		Description: "Run it in the recipe's folder, with the options that your $cmd has.\n" +
 			"Each problem comes with its fix, and makes the exit status 1.",
-	}, func(words []string) error {
+	}, func(c *cli.Context) error {
 		var options kaldi.Options
-		if err := options.TakeAll(words); err != nil {
+		if err := options.TakeAll(c.Args().Slice()); err != nil {
 			return fmt.Errorf("check: %w", err)
 		}
 		ctx, _ := catchSignals(conf.TaskStatus)

@@ -22,8 +22,9 @@ func cleanCommand() *cli.Command {
 		Description: "The reports then no longer know those calls. Logs, the results in a --dir, other\n" +
 			"users' files and calls that have not ended all stay.",
 		Flags: []cli.Flag{
+			jsonFlag(),
 			&cli.StringFlag{Name: "older", Value: "30d", Usage: "take the calls that ended over `DURATION` ago"},
-			&cli.BoolFlag{Name: "dry-run", Usage: "only list what would go", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "dry-run", Usage: "only list what would go"},
 		},
 	}, runClean)
 }
@@ -55,11 +56,7 @@ func runClean(c *cli.Context, tree *report.Tree) error {
 	if unended > 0 {
 		say("left %s that had not ended; `kaldiq list --verify` ends those that have nothing left to run", report.Count(unended, "call"))
 	}
-	if c.Bool("json") {
-		_, failed := printJSONLines(slices.Values(found))
-		return errors.Join(err, failed)
-	}
-	return errors.Join(err, printOnScreen(func(out *screen.Screen) {
+	return errors.Join(err, printReport(c, slices.Values(found), func(out *screen.Screen) {
 		for _, r := range found {
 			out.Verbatim("", verb+r.Path)
 		}

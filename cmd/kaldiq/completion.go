@@ -28,7 +28,6 @@ func completionCommand() *cli.Command {
 		ArgsUsage: "bash|zsh",
 		Description: "In ~/.bashrc: eval \"$(kaldiq completion bash)\"\n" +
 			"In ~/.zshrc, after compinit: eval \"$(kaldiq completion zsh)\"",
-		HideHelpCommand: true,
 		Action: func(c *cli.Context) (err error) {
 			switch args := c.Args().Slice(); {
 			case slices.Equal(args, []string{"bash"}):

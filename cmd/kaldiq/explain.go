@@ -23,8 +23,8 @@ func explainCommand() *cli.Command {
 		ArgsUsage:   "[--json] " + kaldiForm,
 		Description: "It submits nothing, and writes no file.",
 		Flags:       []cli.Flag{&cli.BoolFlag{Name: "json", Usage: "print one JSON object, which also has the script"}},
-	}, func(words []string) error {
-		asJSON := len(words) > 0 && words[0] == "--json"
+	}, func(c *cli.Context) error {
+		words, asJSON := c.Args().Slice(), c.Args().First() == "--json"
 		if asJSON {
 			words = words[1:]
 		}
@@ -43,8 +43,7 @@ func explainCommand() *cli.Command {
 			return cannotRun(err, setup.ExitStatus)
 		}
 		if asJSON {
-			_, err = printJSONLines(slices.Values([]configure.Explanation{explanation}))
-			return err
+			return printJSONLines(slices.Values([]configure.Explanation{explanation}))
 		}
 		out := bufio.NewWriter(os.Stdout) // a tabwriter writes each cell apart
 		return errors.Join(writeExplanation(out, explanation), out.Flush())

@@ -17,26 +17,23 @@ func failuresCommand() *cli.Command {
 		Description: "Shows each failed, killed or interrupted task with its command and the part\n" +
 			"of its log that matters. Tasks that failed alike are shown once; --json\n" +
 			"prints every one.",
+		Flags: []cli.Flag{jsonFlag()},
 	}, printFailures)
 }
 
 func printFailures(c *cli.Context, tree *report.Tree) error {
 	failures := tree.Failures()
-	var err error
-	var tasks, groups int
-	if c.Bool("json") {
-		tasks, err = printJSONLines(failures.All())
-	} else {
-		err = printOnScreen(func(out *screen.Screen) {
-			for group := range failures.Groups() {
-				printFailureGroup(out, group)
-				tasks, groups = tasks+group.Count, groups+1
-			}
-		})
-	}
+	groups := 0
+	err := printReport(c, failures.All(), func(out *screen.Screen) {
+		for group := range failures.Groups() {
+			printFailureGroup(out, group)
+			groups++
+		}
+	})
 	if err != nil {
 		return err
 	}
+	tasks := failures.Failed
 	printed := report.Count(tasks, "failed task")
 	if 0 < groups && groups < tasks {
 		printed += " in " + report.Count(groups, "group")

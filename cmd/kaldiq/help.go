@@ -49,7 +49,15 @@ func commands() (all []*cli.Command) {
 	for _, group := range commandGroups() {
 		all = append(all, group.commands...)
 	}
+	for _, command := range all {
+		command.HideHelpCommand = true // "h" and "help" are good patterns
+		command.OnUsageError = usageError
+	}
 	return all
+}
+
+func usageError(c *cli.Context, err error, _ bool) error {
+	return fmt.Errorf("%w; see `kaldiq %s --help`", err, c.Command.Name)
 }
 
 // optionGroups sorts the settings likewise. Those that it does not name come last.
@@ -63,10 +71,9 @@ var optionGroups = []struct{ title, names string }{
 
 func helpCommand() *cli.Command {
 	return &cli.Command{
-		Name:            "help",
-		Usage:           "show this help, or a subcommand's",
-		ArgsUsage:       "[SUBCOMMAND]",
-		HideHelpCommand: true,
+		Name:      "help",
+		Usage:     "show this help, or a subcommand's",
+		ArgsUsage: "[SUBCOMMAND]",
 		Action: func(c *cli.Context) error {
 			name := c.Args().First()
 			switch command := c.App.Command(name); {

@@ -23,7 +23,6 @@ func linkCommand() *cli.Command {
 		ArgsUsage: "DIR",
 		Description: "With DIR first on PATH, a recipe uses kaldiq with no change to its cmd.sh.\n" +
 			"A link to another copy of kaldiq is replaced; any other file is left alone.",
-		HideHelpCommand: true,
 		Action: func(c *cli.Context) error {
 			if c.NArg() != 1 || c.Args().First() == "" {
 				return errors.New("link takes one folder, like `kaldiq link ~/kaldiq-links`")

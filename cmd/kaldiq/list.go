@@ -10,6 +10,7 @@ import (
 	"kaldiq/queue/admin"
 	"kaldiq/queue/call"
 	"kaldiq/queue/folder"
+	"kaldiq/queue/journal"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
 )
@@ -20,7 +21,7 @@ func listCommand() *cli.Command {
 		Usage: "count each experiment's tasks by state",
 		Description: "Reads the journals under this folder, and does not ask Slurm unless told to.\n" +
 			"A later call that writes a task's log replaces that task.",
-		Flags: []cli.Flag{&cli.BoolFlag{Name: "verify", Usage: "ask Slurm, and settle the tasks of calls that died", DisableDefaultText: true}},
+		Flags: []cli.Flag{jsonFlag(), &cli.BoolFlag{Name: "verify", Usage: "ask Slurm, and settle the tasks of calls that died"}},
 	}, func(c *cli.Context, tree *report.Tree) error {
 		verified := c.Bool("verify")
 		if verified {
@@ -34,7 +35,7 @@ func listCommand() *cli.Command {
 			}
 		}
 		list := tree.List()
-		if err := printList(list.Experiments, list.All, c.Bool("json")); err != nil {
+		if err := printReport(c, slices.Values(list.Experiments), func(out *screen.Screen) { out.Table(listTable(list)) }); err != nil {
 			return err
 		}
 		if !verified {
@@ -53,47 +54,40 @@ func warnOfOrphans(c *cli.Context, unfinished []string, doubt, verify string) {
 	}
 }
 
-func printList(experiments []report.Experiment, all report.Counts, asJSON bool) error {
-	if asJSON || len(experiments) == 0 {
-		_, err := printJSONLines(slices.Values(experiments))
-		return err
-	}
-	return printOnScreen(func(out *screen.Screen) { out.Table(listTable(experiments, all)) })
+// stateLooks has each state's short name and colour.
+var stateLooks = map[queue.State]struct {
+	short string
+	style screen.Style
+}{
+	queue.Staged:      {"stag", screen.Yellow},
+	queue.Pending:     {"pend", screen.Yellow},
+	queue.Running:     {"run", screen.Yellow},
+	queue.Completed:   {"done", screen.Green},
+	queue.Failed:      {"fail", screen.Red},
+	queue.Killed:      {"kill", screen.Red},
+	queue.Interrupted: {"intr", screen.Red},
 }
 
-func listTable(experiments []report.Experiment, all report.Counts) screen.Table {
-	states := []struct {
-		state queue.State
-		short string
-		style screen.Style
-	}{
-		{queue.Staged, "stag", screen.Plain},
-		{queue.Pending, "pend", screen.Yellow},
-		{queue.Running, "run", screen.Yellow},
-		{queue.Completed, "done", screen.Green},
-		{queue.Failed, "fail", screen.Red},
-		{queue.Killed, "kill", screen.Red},
-		{queue.Interrupted, "intr", screen.Red},
-	}
+func listTable(list report.List) screen.Table {
 	table := screen.Table{Title: "experiment"}
-	for _, column := range states {
-		table.Columns = append(table.Columns, screen.Column{Title: string(column.state), Short: column.short})
+	for _, state := range journal.States {
+		table.Columns = append(table.Columns, screen.Column{Title: string(state), Short: stateLooks[state].short})
 	}
 	table.Columns = append(table.Columns, screen.Column{Title: "total"})
 
 	addRow := func(name string, style screen.Style, counts report.Counts) {
 		row := screen.Row{Name: name, Style: style}
-		for _, column := range states {
-			row.Cells = append(row.Cells, countCell(counts.In(column.state), column.style))
+		for i, count := range counts.ByState() {
+			row.Cells = append(row.Cells, countCell(count, stateLooks[journal.States[i]].style))
 		}
 		row.Cells = append(row.Cells, countCell(counts.Total, style))
 		table.Rows = append(table.Rows, row)
 	}
-	for _, experiment := range experiments {
+	for _, experiment := range list.Experiments {
 		addRow(experiment.Path, screen.Plain, experiment.Counts)
 	}
-	if len(experiments) > 1 {
-		addRow("total", screen.Bold, all)
+	if len(list.Experiments) > 1 {
+		addRow("total", screen.Bold, list.All)
 	}
 	return table
 }

@@ -22,15 +22,15 @@ import (
 )
 
 func logsCommand() *cli.Command {
-	return withoutJSON(reportCommand(cli.Command{
+	return reportCommand(cli.Command{
 		Name:        "logs",
 		Usage:       "print what tasks have written, a map's stdout included",
 		Description: "With several tasks, each line starts with its task's number.",
 		Flags: []cli.Flag{
 			taskFlag(),
-			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Usage: "go on until the tasks have ended; Ctrl-C leaves them running", DisableDefaultText: true},
+			&cli.BoolFlag{Name: "follow", Aliases: []string{"f"}, Usage: "go on until the tasks have ended; Ctrl-C leaves them running"},
 		},
-	}, printLogs))
+	}, printLogs)
 }
 
 const (
@@ -41,27 +41,23 @@ const (
 )
 
 func printLogs(c *cli.Context, tree *report.Tree) error {
-	chosen, err := chosenTasks(c)
-	if err != nil {
-		return err
-	}
-	tasks := tree.Tasks(chosen)
-	sayIfNoSuchTask(c, tree, tasks)
+	tasks := selectTasks(c, tree)
 	logs := &logPrinter{follows: c.Bool("follow"), headed: len(tasks.Series) > 1, copies: map[string]*seriesCopy{}}
 	logs.update(c.Context, tasks)
 	var asked time.Time
+	var lastRound time.Duration
 	for logs.follows && len(tasks.Unfinished) > 0 && logs.failure == nil {
 		stalled := false
 		if time.Since(asked) > askEvery {
 			stalled, asked = hasStalled(c.Context, tasks.Unfinished), time.Now()
 		}
 		if !stalled {
-			time.Sleep(max(rereadEvery, 2*logs.lastRound))
+			time.Sleep(max(rereadEvery, 2*lastRound))
 		}
 		began := time.Now()
-		tasks = tree.Tasks(chosen)
+		tasks = tree.Tasks()
 		logs.update(c.Context, tasks)
-		logs.lastRound = time.Since(began)
+		lastRound = time.Since(began)
 		if stalled && len(tasks.Unfinished) > 0 {
 			say("some tasks have not ended, but Slurm has no job for them; `%s` takes over", sameSelection(c, "attach"))
 			break
@@ -92,10 +88,9 @@ func hasStalled(ctx context.Context, journals []string) bool {
 type logPrinter struct {
 	follows, headed bool
 	// copies is by the series' log.
-	copies    map[string]*seriesCopy
-	anyBegan  bool
-	lastRound time.Duration
-	failure   error
+	copies   map[string]*seriesCopy
+	anyBegan bool
+	failure  error
 
 	mu sync.Mutex
 	// heading is that of the series which wrote last.

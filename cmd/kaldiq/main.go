@@ -4,6 +4,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 
@@ -49,6 +50,13 @@ func main() {
 }
 
 func newApp() *cli.App {
+	cli.HelpPrinter = func(_ io.Writer, _ string, about any) { // it has no place for an error
+		if command, ok := about.(*cli.Command); ok {
+			_ = printCommandHelp(command)
+		} else {
+			_ = printHelp()
+		}
+	}
 	return &cli.App{
 		Name:     "kaldiq",
 		Commands: commands(),

@@ -86,8 +86,8 @@ func newMap(args *mapArgs) (m mapping.Map, err error) {
 	return m, nil
 }
 
-func runMap(words []string) error {
-	args, err := parseMapArgs(words)
+func runMap(c *cli.Context) error {
+	args, err := parseMapArgs(c.Args().Slice())
 	var m mapping.Map
 	if err == nil {
 		m, err = newMap(args)

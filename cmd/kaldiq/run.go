@@ -29,17 +29,17 @@ func runCommand() *cli.Command {
 		Usage:       "run a command once for each number, and wait",
 		ArgsUsage:   kaldiForm,
 		Description: "The word run is needed only if the log has a subcommand's name.",
-	}, func(words []string) error { return runKaldiForm(words, configure.NoAlias) })
+	}, func(c *cli.Context) error { return runKaldiForm(c.Args().Slice(), configure.NoAlias) })
 }
 
 // kaldiFormCommand completes a command that takes the Kaldi form's options, and so parses its own words.
-func kaldiFormCommand(command cli.Command, action func(words []string) error) *cli.Command {
+func kaldiFormCommand(command cli.Command, action cli.ActionFunc) *cli.Command {
 	command.SkipFlagParsing, command.HideHelp = true, true
 	command.Action = func(c *cli.Context) error {
 		if asksForHelp(c.Args().Slice()) {
 			return printCommandHelp(&command)
 		}
-		return action(c.Args().Slice())
+		return action(c)
 	}
 	return &command
 }

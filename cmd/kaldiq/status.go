@@ -13,7 +13,6 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
-	"kaldiq/queue"
 	"kaldiq/queue/admin"
 	"kaldiq/queue/call"
 	"kaldiq/queue/folder"
@@ -35,7 +34,7 @@ func statusCommand() *cli.Command {
 		Name:        "status",
 		Usage:       "show the calls that have not ended, and held allocations",
 		Description: "It asks Slurm once, and changes nothing. It works from any login node.",
-		Flags:       []cli.Flag{&cli.BoolFlag{Name: "watch", Usage: "show it again every 5 s, until Ctrl-C", DisableDefaultText: true}},
+		Flags:       []cli.Flag{jsonFlag(), &cli.BoolFlag{Name: "watch", Usage: "show it again every 5 s, until Ctrl-C"}},
 	}, func(c *cli.Context, tree *report.Tree) error {
 		cluster, err := newSlurm()
 		for err == nil {
@@ -45,8 +44,7 @@ func statusCommand() *cli.Command {
 			// Searching a large tree must not take up most of our time.
 			began := time.Now()
 			time.Sleep(watchEvery)
-			pattern, _ := compilePattern(c.Args().First()) // it has been compiled once
-			tree, err = report.Find(tree.Dir, pattern, func(error) {})
+			tree, err = tree.Again()
 			time.Sleep(2 * (time.Since(began) - watchEvery))
 		}
 		return err
@@ -73,32 +71,19 @@ type statusLine struct {
 }
 
 func newStatusLine(experiment string, s call.Status) statusLine {
-	n := s.Counts
 	line := statusLine{
 		Experiment: experiment, Step: report.StepOf(s.Log, s.Var), Log: s.Log, Backend: s.Backend, Host: s.Host, PID: s.PID,
 		Jobs: append([]string{}, s.Jobs...), Nodes: append([]string{}, s.Nodes...), Elapsed: int(time.Since(s.Began).Seconds()),
-		Counts: report.Counts{
-			Staged: n[queue.Staged], Pending: n[queue.Pending], Running: n[queue.Running],
-			Completed: n[queue.Completed], Failed: n[queue.Failed], Killed: n[queue.Killed], Interrupted: n[queue.Interrupted],
-		},
-	}
-	for _, count := range n {
-		line.Total += count
+		Counts: report.CountsOf(s.Counts), Reason: report.Known(s.Reason), LastLine: report.Known(s.LastLine),
 	}
 	if s.Client != folder.Unknown {
 		line.ClientAlive = new(s.Client == folder.Present)
-	}
-	if s.Reason != "" {
-		line.Reason = &s.Reason
 	}
 	if !s.Start.IsZero() {
 		line.Start = new(journal.At(s.Start))
 	}
 	if s.Left != nil {
 		line.Left = new(int(s.Left.Seconds()))
-	}
-	if s.LastLine != "" {
-		line.LastLine = &s.LastLine
 	}
 	return line
 }
@@ -125,11 +110,7 @@ func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error
 	for i, s := range calls {
 		lines[i] = newStatusLine(tree.Journals[s.Journal].Experiment, s.Status)
 	}
-	if c.Bool("json") {
-		_, err := printJSONLines(slices.Values(lines))
-		return err
-	}
-	return printOnScreen(func(out *screen.Screen) {
+	return printReport(c, slices.Values(lines), func(out *screen.Screen) {
 		out.Assume(80)
 		for i, s := range calls {
 			printCallStatus(out, lines[i], s.Status)

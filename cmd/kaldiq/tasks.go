@@ -1,13 +1,11 @@
 package main
 
 import (
-	"fmt"
 	"slices"
 	"strconv"
 
 	"github.com/urfave/cli/v2"
 
-	"kaldiq/queue"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
 	"kaldiq/queue/text"
@@ -18,59 +16,37 @@ func tasksCommand() *cli.Command {
 		Name:        "tasks",
 		Usage:       "show each task: its item, state, time, job, node and last line",
 		Description: "Long cells are cut to fit a terminal; --json has them whole. It does not ask Slurm.",
-		Flags:       []cli.Flag{taskFlag()},
+		Flags:       []cli.Flag{jsonFlag(), taskFlag()},
 	}, printTasks)
 }
 
-func taskFlag() cli.Flag {
-	return &cli.StringFlag{Name: "task", Usage: "take only the tasks in `SET`, like 3 or 1-4,7"}
-}
-
-// chosenTasks is nil without --task.
-func chosenTasks(c *cli.Context) (queue.TaskSet, error) {
-	if !c.IsSet("task") {
-		return nil, nil
+func selectTasks(c *cli.Context, tree *report.Tree) report.Tasks {
+	tasks := tree.Tasks()
+	if len(tasks.Series) == 0 && len(tree.Journals) > 0 && tree.Chosen != nil {
+		say("there is no task %s; `%s` shows them all", tree.Chosen, sameSelection(c, "tasks"))
 	}
-	chosen, err := queue.ParseTasks(c.String("task"))
-	if err != nil {
-		return nil, fmt.Errorf("--task: %w", err)
-	}
-	return chosen, nil
-}
-
-func sayIfNoSuchTask(c *cli.Context, tree *report.Tree, tasks report.Tasks) {
-	if len(tasks.Series) == 0 && len(tree.Journals) > 0 && c.IsSet("task") {
-		say("there is no task %s; `%s` shows them all", c.String("task"), sameSelection(c, "tasks"))
-	}
+	return tasks
 }
 
 func printTasks(c *cli.Context, tree *report.Tree) error {
-	chosen, err := chosenTasks(c)
-	if err != nil {
-		return err
-	}
-	tasks := tree.Tasks(chosen)
-	sayIfNoSuchTask(c, tree, tasks)
-	if c.Bool("json") {
-		_, err = printJSONLines(func(yield func(report.TaskRow) bool) {
-			for _, series := range tasks.Series {
-				for page := range series.Pages() {
-					if slices.ContainsFunc(page, func(row report.TaskRow) bool { return !yield(row) }) {
-						return
-					}
+	tasks := selectTasks(c, tree)
+	rows := func(yield func(report.TaskRow) bool) {
+		for _, series := range tasks.Series {
+			for page := range series.Pages() {
+				if slices.ContainsFunc(page, func(row report.TaskRow) bool { return !yield(row) }) {
+					return
 				}
 			}
-		})
-	} else {
-		err = printOnScreen(func(out *screen.Screen) {
-			for i, series := range tasks.Series {
-				if i > 0 {
-					out.Blank()
-				}
-				printSeries(out, series)
-			}
-		})
+		}
 	}
+	err := printReport(c, rows, func(out *screen.Screen) {
+		for i, series := range tasks.Series {
+			if i > 0 {
+				out.Blank()
+			}
+			printSeries(out, series)
+		}
+	})
 	warnOfOrphans(c, tasks.Unfinished, "a task whose job was killed may still be shown as pending or running", "`kaldiq list --verify`")
 	return err
 }
@@ -114,15 +90,7 @@ func taskCells(row report.TaskRow) []screen.Cell {
 	if row.Seconds != nil {
 		seconds = row.Seconds.String()
 	}
-	state := screen.Cell{Text: string(row.State)}
-	switch row.State {
-	case queue.Staged, queue.Pending, queue.Running:
-		state.Style = screen.Yellow
-	case queue.Completed:
-		state.Style = screen.Green
-	case queue.Failed, queue.Killed, queue.Interrupted:
-		state.Style = screen.Red
-	}
+	state := screen.Cell{Text: string(row.State), Style: stateLooks[row.State].style}
 	if row.Cause != nil {
 		state.Text = shown(row.Cause)
 	}

@@ -20,7 +20,8 @@ func usageCommand() *cli.Command {
 		Description: "Adds up time and memory for each step: a log name without its numbers.\n" +
 			"Every attempt counts, also those that a later call replaced.",
 		Flags: []cli.Flag{
-			&cli.StringFlag{Name: "html", Usage: "also write `FILE`, one page with a timeline", TakesFile: true},
+			jsonFlag(),
+			&cli.StringFlag{Name: "html", Usage: "also write `FILE`, one page with a timeline"},
 		},
 	}, func(c *cli.Context, tree *report.Tree) error {
 		usage := tree.Usage()
@@ -30,13 +31,16 @@ func usageCommand() *cli.Command {
 			}
 			say("wrote %s", c.String("html"))
 		}
-		switch {
-		case len(usage.Steps) == 0:
+		if len(usage.Steps) == 0 {
 			return nil
-		case c.Bool("json"):
-			return printUsageJSON(usage)
 		}
-		return printOnScreen(func(out *screen.Screen) { printUsageTables(out, usage) })
+		err := printReport(c, slices.Values(usage.Steps), func(out *screen.Screen) { printUsageTables(out, usage) })
+		if c.Bool("json") && err == nil {
+			for _, sentence := range slices.Concat(usage.Summary(), usage.Advice()) {
+				say("%s", sentence)
+			}
+		}
+		return err
 	})
 }
 
@@ -46,16 +50,6 @@ func writeUsagePage(path string, tree *report.Tree, usage *report.Usage) error {
 		return err
 	}
 	return errors.Join(page.Write(file, tree.Root(), usage, tree.Failures()), file.Close())
-}
-
-func printUsageJSON(usage *report.Usage) error {
-	if _, err := printJSONLines(slices.Values(usage.Steps)); err != nil {
-		return err
-	}
-	for _, sentence := range slices.Concat(usage.Summary(), usage.Advice()) {
-		say("%s", sentence)
-	}
-	return nil
 }
 
 func printUsageTables(out *screen.Screen, usage *report.Usage) {

@@ -15,9 +15,8 @@ var releaseVersion, releaseCommit string
 
 func versionCommand() *cli.Command {
 	return &cli.Command{
-		Name:            "version",
-		Usage:           "print the version and commit",
-		HideHelpCommand: true,
+		Name:  "version",
+		Usage: "print the version and commit",
 		Action: func(c *cli.Context) error {
 			if c.Args().Present() {
 				return errors.New("version takes no arguments")

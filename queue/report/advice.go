@@ -81,7 +81,7 @@ func (e *evidence) suggest(step *StepUsage) {
 	if threads := step.SuggestedThreads; threads != nil && *threads < e.request.Threads {
 		cpus = *threads
 	}
-	step.SuggestedMem, step.memoryPerCPU = known(e.memory(cpus, queue.Size(orZero(step.PeakMemory)))), e.request.MemoryPerCPU
+	step.SuggestedMem, step.memoryPerCPU = Known(e.memory(cpus, queue.Size(orZero(step.PeakMemory)))), e.request.MemoryPerCPU
 	if limit := e.time(step); limit > 0 {
 		step.SuggestedTime = new(queue.SlurmTime(limit))
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"iter"
+	"maps"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -27,25 +28,28 @@ type call struct {
 	log      string // as in journal.Call
 	variable string
 	step     string
-	// tasks has an entry for each state that any task is in.
-	tasks []tasksIn
+	tasks    map[queue.State]queue.TaskSet
 }
 
-type tasksIn struct {
-	state queue.State
-	set   queue.TaskSet
+// tasksOf lists the tasks of some calls, in order.
+func tasksOf(calls ...*call) (tasks []queue.Task) {
+	for _, c := range calls {
+		for _, set := range c.tasks {
+			tasks = slices.AppendSeq(tasks, set.All())
+		}
+	}
+	slices.Sort(tasks)
+	return tasks
 }
 
 // calls reads each journal's first line and its tasks' states. The result is
 // sorted by experiment, and then from the oldest call to the newest.
-func (t *Tree) calls() []*call { return t.read(t.Journals) }
-
-func (t *Tree) read(journals []Journal) []*call {
-	calls := make([]*call, len(journals))
-	problems := make([]error, len(journals))
-	inParallel(len(calls), func(i int) { calls[i], problems[i] = readCall(&journals[i]) })
-	for i, err := range problems {
-		t.warnAbout(&journals[i], err)
+func (t *Tree) calls() []*call {
+	calls := make([]*call, len(t.Journals))
+	problems := make([]error, len(t.Journals))
+	inParallel(len(calls), func(i int) { calls[i], problems[i] = readCall(&t.Journals[i]) })
+	for _, err := range problems {
+		t.warnIf(err)
 	}
 	calls = slices.DeleteFunc(calls, func(c *call) bool { return c == nil })
 	slices.SortStableFunc(calls, func(a, b *call) int {
@@ -54,14 +58,11 @@ func (t *Tree) read(journals []Journal) []*call {
 	return calls
 }
 
-// unasked is the tree for reading journals that the pattern left out, whose faults are of no interest.
-func (t *Tree) unasked() *Tree { return &Tree{warn: func(error) {}} }
-
-// readCall may return a call together with a damageError.
+// readCall may return a call together with an error, for its damaged lines.
 func readCall(j *Journal) (*call, error) {
 	reader, err := journal.Open(j.Path)
 	if err != nil {
-		return nil, err
+		return nil, skipped(j.name(), err)
 	}
 	defer reader.Close()
 	end, err := reader.End()
@@ -74,76 +75,76 @@ func readCall(j *Journal) (*call, error) {
 		states = history.States()
 	}
 	if err != nil {
-		return nil, err
+		return nil, skipped(j.name(), err)
 	}
+	maps.DeleteFunc(states, func(state queue.State, _ queue.TaskSet) bool { return !slices.Contains(journal.States, state) })
 	header := &reader.Call
-	c := &call{
+	return &call{
 		Journal: j, began: header.Began, ended: end != nil, held: header.Backend == journal.OnHold,
-		log: header.Log, variable: header.Var, step: StepOf(header.Log, header.Var),
-	}
-	for _, state := range journal.States {
-		if set := states[state]; len(set) > 0 {
-			c.tasks = append(c.tasks, tasksIn{state, set})
-		}
-	}
-	return c, damageIn(reader)
+		log: header.Log, variable: header.Var, step: StepOf(header.Log, header.Var), tasks: states,
+	}, j.damageIn(reader)
 }
 
-// scan visits every record of a call, with the call's first line.
-func (t *Tree) scan(c *call, visit func(*journal.Call, journal.Record)) {
-	reader, err := journal.Open(c.Path)
-	if err == nil {
+// records yields every record of a call, with the call's terms as they then were.
+func (t *Tree) records(c *call) iter.Seq2[*terms, journal.Record] {
+	return func(yield func(*terms, journal.Record) bool) {
+		reader, err := journal.Open(c.Path)
+		if err != nil {
+			t.warnIf(skipped(c.name(), err))
+			return
+		}
 		defer reader.Close()
-		each := func(record journal.Record) { visit(&reader.Call, record) }
+		asked := &terms{Call: &reader.Call, tasks: countTasks(c).Total, request: reader.Call.Job("").Request}
+		wanted := true
+		each := func(record journal.Record) {
+			if record.Setup != nil {
+				asked.request, asked.policy = record.Setup.Request, record.Setup.Settings.Policy
+			}
+			wanted = wanted && yield(asked, record)
+		}
 		if c.ended {
 			err = reader.Scan(each)
 		} else {
 			_, err = client.Preview(reader, each)
 		}
-		err = cmp.Or(err, damageIn(reader))
+		t.warnIf(cmp.Or(skipped(c.name(), err), c.damageIn(reader)))
 	}
-	t.warnAbout(c.Journal, err)
 }
 
-// damageError counts the lines of a journal that could not be read.
-type damageError int
+func (j *Journal) name() string { return filepath.Join(j.queueDir, filepath.Base(j.Path)) }
 
-func (n damageError) Error() string { return Count(int(n), "damaged line") }
-
-func damageIn(reader *journal.Reader) error {
+func (j *Journal) damageIn(reader *journal.Reader) error {
 	if reader.Damaged == 0 {
 		return nil
 	}
-	return damageError(reader.Damaged)
+	return fmt.Errorf("skipped %s in %s", Count(reader.Damaged, "damaged line"), j.name())
 }
 
-// warnAbout says nothing of other people's files, or of one that was just deleted.
-func (t *Tree) warnAbout(j *Journal, err error) {
+// skipped is nil for other people's files, and for what has just been deleted.
+func skipped(what string, err error) error {
 	if err == nil || errors.Is(err, journal.ErrNotJournal) || errors.Is(err, fs.ErrNotExist) {
-		return
+		return nil
 	}
-	name := filepath.Join(j.queueDir, filepath.Base(j.Path))
-	if damage, ok := errors.AsType[damageError](err); ok {
-		t.warn(fmt.Errorf("skipped %w in %s", damage, name))
-	} else {
-		t.warn(fmt.Errorf("skipped %s: %w", name, text.WithoutPath(err)))
+	return fmt.Errorf("skipped %s: %w", what, text.WithoutPath(err))
+}
+
+func (t *Tree) warnIf(err error) {
+	if err != nil && t.warn != nil {
+		t.warn(err)
 	}
 }
 
-// groupBy yields the calls that share a key, in the order that keys first appear.
-func groupBy[Key comparable](calls []*call, keyOf func(*call) Key) iter.Seq[[]*call] {
-	return func(yield func([]*call) bool) {
-		var groups [][]*call
-		place := map[Key]int{}
-		for _, c := range calls {
-			key := keyOf(c)
-			if _, known := place[key]; !known {
-				place[key], groups = len(groups), append(groups, nil)
-			}
-			groups[place[key]] = append(groups[place[key]], c)
+// groupBy returns the calls that share a key, in the order that keys first appear.
+func groupBy[Key comparable](calls []*call, keyOf func(*call) Key) (groups [][]*call) {
+	place := map[Key]int{}
+	for _, c := range calls {
+		key := keyOf(c)
+		if _, known := place[key]; !known {
+			place[key], groups = len(groups), append(groups, nil)
 		}
-		slices.Values(groups)(yield)
+		groups[place[key]] = append(groups[place[key]], c)
 	}
+	return groups
 }
 
 func byExperiment(c *call) string { return c.Experiment }

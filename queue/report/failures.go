@@ -3,6 +3,7 @@ package report
 import (
 	"cmp"
 	"iter"
+	"maps"
 	"slices"
 
 	"kaldiq/queue"
@@ -55,19 +56,13 @@ type Failures struct {
 
 // Failures leaves out the tasks that a later call has replaced.
 func (t *Tree) Failures() *Failures {
-	f := &Failures{tree: t}
-	for calls := range groupBy(t.currentCalls(), byExperiment) {
-		f.Experiments++
-		for _, c := range calls {
-			f.Tasks += c.counts().Total
-			if c.counts().Unfinished() > 0 {
-				f.Unfinished = append(f.Unfinished, c.Path)
-			}
-			c.tasks = slices.DeleteFunc(c.tasks, func(tasks tasksIn) bool { return !isFailure(tasks.state) })
-			if failed := c.counts().Total; failed > 0 {
-				f.Failed += failed
-				f.calls = append(f.calls, c)
-			}
+	calls := t.currentCalls()
+	all := countTasks(calls...)
+	f := &Failures{Experiments: len(groupBy(calls, byExperiment)), Tasks: all.Total, Failed: all.unsuccessful(), Unfinished: unfinishedOf(calls), tree: t}
+	for _, c := range calls {
+		if countTasks(c).unsuccessful() > 0 {
+			maps.DeleteFunc(c.tasks, func(state queue.State, _ queue.TaskSet) bool { return !isFailure(state) })
+			f.calls = append(f.calls, c)
 		}
 	}
 	return f
@@ -77,12 +72,7 @@ func (t *Tree) Failures() *Failures {
 func (t *Tree) Unsuccessful() iter.Seq2[string, queue.TaskSet] {
 	return func(yield func(string, queue.TaskSet) bool) {
 		for _, c := range t.Failures().calls {
-			var failed []queue.Task
-			for _, tasks := range c.tasks {
-				failed = slices.AppendSeq(failed, tasks.set.All())
-			}
-			slices.Sort(failed)
-			if !yield(c.Path, queue.SetOf(failed...)) {
+			if !yield(c.Path, queue.SetOf(tasksOf(c)...)) {
 				return
 			}
 		}
@@ -96,13 +86,11 @@ func isFailure(state queue.State) bool {
 // All yields each failure: by experiment, step and call.
 func (f *Failures) All() iter.Seq[Failure] {
 	return func(yield func(Failure) bool) {
-		for calls := range groupBy(f.calls, byStep) {
-			for _, c := range calls {
-				reader := failureReader{Failures: f, call: c, yield: yield, seen: taskBits{}}
-				reader.read()
-				if reader.stopped {
-					return
-				}
+		for _, c := range slices.Concat(groupBy(f.calls, byStep)...) {
+			reader := failureReader{Failures: f, call: c, yield: yield, seen: taskBits{}}
+			reader.read()
+			if reader.stopped {
+				return
 			}
 		}
 	}
@@ -123,18 +111,16 @@ type failureReader struct {
 }
 
 func (r *failureReader) read() {
-	r.tree.scan(r.call, func(header *journal.Call, record journal.Record) {
-		r.header, r.CanRerun = *header, r.CanRerun || record.Setup != nil
+	for asked, record := range r.tree.records(r.call) {
+		r.header, r.CanRerun = *asked.Call, r.CanRerun || record.Setup != nil
 		if last := record.Verdict(); last != nil {
 			r.add(last)
 		}
-	})
+	}
 	// Where an attempt's line is damaged, the last line still knows the state.
-	for _, tasks := range r.call.tasks {
-		for task := range tasks.set.All() {
-			if !r.seen.has(task) {
-				r.add(&journal.Attempt{Task: task, State: tasks.state})
-			}
+	for _, state := range journal.States {
+		for task := range r.call.tasks[state].All() {
+			r.add(&journal.Attempt{Task: task, State: state})
 		}
 	}
 	r.flush()
@@ -142,10 +128,7 @@ func (r *failureReader) read() {
 
 func (r *failureReader) add(attempt *journal.Attempt) {
 	const attemptBytes, maxBatchBytes = 300, 4 << 20
-	current := slices.ContainsFunc(r.call.tasks, func(tasks tasksIn) bool {
-		return tasks.state == attempt.State && tasks.set.Has(attempt.Task)
-	})
-	if r.stopped || !current || r.seen.has(attempt.Task) {
+	if r.stopped || !r.call.tasks[attempt.State].Has(attempt.Task) || r.seen.has(attempt.Task) {
 		return
 	}
 	r.seen.add(attempt.Task)
@@ -176,11 +159,11 @@ func (r *failureReader) describe(attempt *journal.Attempt) Failure {
 	c := r.call
 	failure := Failure{
 		Experiment: c.Experiment, Step: c.step, Log: c.logOf(attempt.Task), Task: attempt.Task, State: attempt.State,
-		Cause: known(cmp.Or(attempt.Message, string(attempt.Cause))), CauseKind: known(attempt.Cause),
-		ExitCode: attempt.ExitCode, SlurmJob: known(attempt.Job), Node: known(attempt.Node), Ended: known(cmp.Or(attempt.Ended, attempt.Judged)),
-		Dir:      known(r.header.Dir),
-		Command:  known(cmp.Or(attempt.Command, queue.Fill(r.header.Command, c.variable, attempt.Task))),
-		Attempts: known(attempt.Attempt), Item: known(attempt.Item),
+		Cause: Known(cmp.Or(attempt.Message, string(attempt.Cause))), CauseKind: Known(attempt.Cause),
+		ExitCode: attempt.ExitCode, SlurmJob: Known(attempt.Job), Node: Known(attempt.Node), Ended: Known(cmp.Or(attempt.Ended, attempt.Judged)),
+		Dir:      Known(r.header.Dir),
+		Command:  Known(cmp.Or(attempt.Command, queue.Fill(r.header.Command, c.variable, attempt.Task))),
+		Attempts: Known(attempt.Attempt), Item: Known(attempt.Item),
 		call: c,
 	}
 	switch {

@@ -14,8 +14,10 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"sync"
 	"syscall"
 
+	"kaldiq/queue"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/text"
 )
@@ -35,12 +37,13 @@ type Tree struct {
 	Dir string
 	// Journals is sorted by experiment, then by path.
 	Journals []Journal
-	// Unmatched counts the experiments that the pattern left out.
-	Unmatched int
+	// Chosen, if set, has the only tasks of each call that count, except in Usage.
+	Chosen queue.TaskSet
 
-	// others are the journals that it left out. mayShareLogs says which of their calls could replace our tasks.
-	others       []Journal
-	mayShareLogs func(Journal) bool
+	pattern *regexp.Regexp
+	// others has the journals that the pattern left out. Their calls may have replaced our tasks, or shared their holders.
+	others     *Tree
+	otherCalls func() []*call
 	// root is Dir from /, with no link in it.
 	root string
 	warn func(error)
@@ -57,14 +60,13 @@ func (t *Tree) Paths() []string {
 
 // Find searches dir for the journals of the experiments that match pattern;
 // nil matches all. It follows links to folders, and enters no folder twice.
-// Find and the Tree's methods call warn for whatever they skip that may hold
-// data, and go on.
+// Find and the Tree's methods call warn, if set, for whatever they skip that may
+// hold data, and go on.
 func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
 	root, err := realPath(cmp.Or(dir, "."))
-	w := walker{
-		Tree: Tree{Dir: dir, root: root, warn: warn}, pattern: pattern,
-		entered: map[folderID]bool{}, unmatched: map[string]bool{}, aboveLink: folderSet{},
-	}
+	tree := &Tree{Dir: dir, pattern: pattern, others: &Tree{}, root: root, warn: warn}
+	tree.otherCalls = sync.OnceValue(tree.others.calls)
+	w := walker{Tree: tree, entered: map[folderID]bool{}}
 	if err == nil {
 		err = w.enter(".")
 	}
@@ -80,12 +82,22 @@ func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
 			w.follow(link)
 		}
 	}
-	tree := w.Tree
-	tree.Unmatched, tree.mayShareLogs = len(w.unmatched), overlapWith(tree.Journals, w.aboveLink)
 	slices.SortFunc(tree.Journals, func(a, b Journal) int {
 		return cmp.Or(cmp.Compare(a.Experiment, b.Experiment), cmp.Compare(a.Path, b.Path))
 	})
-	return &tree, nil
+	return tree, nil
+}
+
+// Again repeats the search, with no warnings.
+func (t *Tree) Again() (*Tree, error) { return Find(t.Dir, t.pattern, nil) }
+
+// Unmatched counts the experiments that the pattern left out.
+func (t *Tree) Unmatched() int {
+	experiments := map[string]bool{}
+	for _, j := range t.others.Journals {
+		experiments[j.Experiment] = true
+	}
+	return len(experiments)
 }
 
 // Root is the folder searched, from /.
@@ -107,12 +119,9 @@ func idOf(info fs.FileInfo, isQueue bool) folderID {
 
 // walker's paths are relative to the folder searched.
 type walker struct {
-	Tree
-	pattern   *regexp.Regexp
-	entered   map[folderID]bool
-	unmatched map[string]bool
-	links     []string // to folders, not yet followed
-	aboveLink folderSet
+	*Tree
+	entered map[folderID]bool
+	links   []string // to folders, not yet followed
 }
 
 // enter searches a folder and those below it. Its error is about this folder alone.
@@ -120,16 +129,9 @@ func (w *walker) enter(dir string) error {
 	children, err := w.read(dir)
 	slices.Sort(children)
 	for _, child := range children {
-		w.skipIf(child, w.enter(child))
+		w.warnIf(skipped("the folder "+child, w.enter(child)))
 	}
 	return err
-}
-
-func (w *walker) skipIf(dir string, err error) {
-	// A folder that has gone since its parent was read holds nothing.
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		w.warn(fmt.Errorf("skipped the folder %s: %w", dir, text.WithoutPath(err)))
-	}
 }
 
 // read notes a folder's journals and links, and returns the folders in it.
@@ -179,7 +181,7 @@ func (w *walker) noteJournal(queueDir, name string) {
 	if w.pattern == nil || w.pattern.MatchString(found.Experiment) {
 		w.Journals = append(w.Journals, found)
 	} else {
-		w.unmatched[found.Experiment], w.others = true, append(w.others, found)
+		w.others.Journals = append(w.others.Journals, found)
 	}
 }
 
@@ -187,12 +189,11 @@ func (w *walker) noteLink(link string) {
 	info, err := os.Stat(w.path(link))
 	if err == nil && info.IsDir() {
 		w.links = append(w.links, link)
-		w.aboveLink.addWithParents(filepath.Dir(link))
 	}
 	// Recipes leave many dead links such as final.mdl and egs.3.ark. One
 	// with no extension may be exp, on a disk that is not mounted.
 	if err != nil && filepath.Ext(link) == "" {
-		w.warn(fmt.Errorf("skipped the link %s: %w", link, text.WithoutPath(err)))
+		w.warnIf(fmt.Errorf("skipped the link %s: %w", link, text.WithoutPath(err)))
 	}
 }
 
@@ -203,7 +204,7 @@ func (w *walker) follow(link string) {
 	if err == nil && !strings.HasPrefix(w.root, strings.TrimSuffix(target, "/")+"/") {
 		err = w.enter(link)
 	}
-	w.skipIf(link, err)
+	w.warnIf(skipped("the folder "+link, err))
 }
 
 // experimentOf is the folder that holds queueDir, cut before any log component.

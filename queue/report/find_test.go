@@ -28,7 +28,7 @@ func TestFindNamesExperiments(t *testing.T) {
 	tree, err := Find(r.dir, regexp.MustCompile("^exp/(den|mono)"), nil)
 	r.must(err)
 	wantEqual(t, "matching", experimentsIn(tree), []string{"exp/denlats", "exp/mono"})
-	wantEqual(t, "unmatched", tree.Unmatched, 2)
+	wantEqual(t, "unmatched", tree.Unmatched(), 2)
 	wantEqual(t, "path", tree.Journals[1].Path, r.dir+"/exp/mono/q/a.jsonl")
 }
 

@@ -92,10 +92,11 @@ func (m *idleMeter) addOthers() {
 	if len(m.byToken) == 0 {
 		return
 	}
-	others := m.tree.unasked()
-	for _, c := range others.read(m.tree.others) {
+	for _, c := range m.tree.otherCalls() {
 		if c.held {
-			others.scanWithTerms(c, func(asked *terms, record journal.Record) { m.add(c, asked, nil, record) })
+			for asked, record := range m.tree.others.records(c) {
+				m.add(c, asked, nil, record)
+			}
 			m.endCall()
 		}
 	}

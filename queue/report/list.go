@@ -14,44 +14,43 @@ type Counts struct {
 	Total       int `json:"total"`
 }
 
-// In is the count for one of the seven states.
-func (c *Counts) In(state queue.State) int { return *c.field(state) }
-
-// Unfinished counts the tasks that are staged, pending or running.
-func (c *Counts) Unfinished() int { return c.Staged + c.Pending + c.Running }
-
-func (c *Counts) field(state queue.State) *int {
-	switch state {
-	case queue.Staged:
-		return &c.Staged
-	case queue.Pending:
-		return &c.Pending
-	case queue.Running:
-		return &c.Running
-	case queue.Completed:
-		return &c.Completed
-	case queue.Failed:
-		return &c.Failed
-	case queue.Killed:
-		return &c.Killed
-	case queue.Interrupted:
-		return &c.Interrupted
+// CountsOf takes the count for each state.
+func CountsOf(n map[queue.State]int) Counts {
+	c := Counts{
+		Staged: n[queue.Staged], Pending: n[queue.Pending], Running: n[queue.Running],
+		Completed: n[queue.Completed], Failed: n[queue.Failed], Killed: n[queue.Killed], Interrupted: n[queue.Interrupted],
 	}
-	return new(int)
+	c.Total = c.unfinished() + c.Completed + c.unsuccessful()
+	return c
 }
 
-func (c *Counts) add(call *call) {
-	for _, tasks := range call.tasks {
-		n := tasks.set.Len()
-		*c.field(tasks.state) += n
-		c.Total += n
-	}
+// ByState has the counts in the order of journal.States.
+func (c Counts) ByState() []int {
+	return []int{c.Staged, c.Pending, c.Running, c.Completed, c.Failed, c.Killed, c.Interrupted}
 }
 
-func (c *call) counts() *Counts {
-	var counts Counts
-	counts.add(c)
-	return &counts
+func (c Counts) unfinished() int { return c.Staged + c.Pending + c.Running }
+
+func (c Counts) unsuccessful() int { return c.Failed + c.Killed + c.Interrupted }
+
+func countTasks(calls ...*call) Counts {
+	n := map[queue.State]int{}
+	for _, c := range calls {
+		for state, tasks := range c.tasks {
+			n[state] += tasks.Len()
+		}
+	}
+	return CountsOf(n)
+}
+
+// unfinishedOf has the path of each journal with a task that has not ended.
+func unfinishedOf(calls []*call) (paths []string) {
+	for _, c := range calls {
+		if countTasks(c).unfinished() > 0 {
+			paths = append(paths, c.Path)
+		}
+	}
+	return paths
 }
 
 // Experiment is one row of the list.
@@ -69,17 +68,11 @@ type List struct {
 }
 
 // List reads little more than each journal's first and last lines.
-func (t *Tree) List() (list List) {
-	for calls := range groupBy(t.currentCalls(), byExperiment) {
-		experiment := Experiment{Path: calls[0].Experiment}
-		for _, c := range calls {
-			experiment.add(c)
-			list.All.add(c)
-			if c.counts().Unfinished() > 0 {
-				list.Unfinished = append(list.Unfinished, c.Path)
-			}
-		}
-		list.Experiments = append(list.Experiments, experiment)
+func (t *Tree) List() List {
+	calls := t.currentCalls()
+	list := List{All: countTasks(calls...), Unfinished: unfinishedOf(calls)}
+	for _, calls := range groupBy(calls, byExperiment) {
+		list.Experiments = append(list.Experiments, Experiment{calls[0].Experiment, countTasks(calls...)})
 	}
 	return list
 }

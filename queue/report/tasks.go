@@ -7,7 +7,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unique"
 
 	"kaldiq/queue"
 	"kaldiq/queue/folder"
@@ -63,25 +62,13 @@ type Tasks struct {
 	Unfinished []string
 }
 
-// Tasks takes only the chosen tasks of each call. Nil chooses all.
-func (t *Tree) Tasks(chosen queue.TaskSet) (tasks Tasks) {
-	calls := t.currentCalls()
-	for _, c := range calls {
-		for i := range c.tasks {
-			if chosen != nil {
-				c.tasks[i].set = c.tasks[i].set.Shared(chosen)
-			}
-		}
-		if c.counts().Unfinished() > 0 {
-			tasks.Unfinished = append(tasks.Unfinished, c.Path)
-		}
-	}
-	for calls := range groupBy(calls, bySeries) {
-		calls = slices.DeleteFunc(calls, func(c *call) bool { return c.counts().Total == 0 })
-		if len(calls) > 0 {
-			last := calls[len(calls)-1]
-			tasks.Series = append(tasks.Series, &Series{Experiment: last.Experiment, Step: last.step, Log: last.logPattern(), tree: t, calls: calls})
-		}
+// Tasks reads no more than List does.
+func (t *Tree) Tasks() Tasks {
+	calls := slices.DeleteFunc(t.currentCalls(), func(c *call) bool { return countTasks(c).Total == 0 })
+	tasks := Tasks{Unfinished: unfinishedOf(calls)}
+	for _, calls := range groupBy(calls, bySeries) {
+		last := calls[len(calls)-1]
+		tasks.Series = append(tasks.Series, &Series{Experiment: last.Experiment, Step: last.step, Log: last.logPattern(), tree: t, calls: calls})
 	}
 	return tasks
 }
@@ -95,25 +82,14 @@ func bySeries(c *call) [3]string {
 }
 
 // Len counts the tasks.
-func (s *Series) Len() (n int) {
-	for _, c := range s.calls {
-		n += c.counts().Total
-	}
-	return n
-}
+func (s *Series) Len() int { return countTasks(s.calls...).Total }
 
 // Rows yields each task in order, without its last line. Job is set by the time of the first.
 func (s *Series) Rows() iter.Seq[TaskRow] {
 	// A journal has attempts in the order that they ended, so it is read again for each batch.
 	const tasksAtOnce = 100_000
 	return func(yield func(TaskRow) bool) {
-		var tasks []queue.Task
-		for _, c := range s.calls {
-			for _, in := range c.tasks {
-				tasks = slices.AppendSeq(tasks, in.set.All())
-			}
-		}
-		slices.Sort(tasks)
+		tasks := tasksOf(s.calls...)
 		s.Job = queue.Job{Var: s.calls[0].variable, Whole: queue.Span{First: tasks[0], Last: tasks[len(tasks)-1]}}
 		s.Job.Files, s.stored = mapping.FilesOf(s.tree.path(s.Log), s.Job.Var)
 		defer func() { s.stored = nil }() // and with it, its tables' blocks
@@ -133,14 +109,13 @@ func (s *Series) Rows() iter.Seq[TaskRow] {
 
 // standing is the little that is kept of each task while journals are read.
 type standing struct {
-	call           *call
-	state          queue.State
-	job            string
-	node, message  unique.Handle[string]
-	cause          unique.Handle[queue.Cause]
-	exitCode       *int
-	started, ended journal.Time
-	attempts       int
+	call               *call
+	state              queue.State
+	job, node, message string
+	cause              queue.Cause
+	exitCode           *int
+	started, ended     journal.Time
+	attempts           int
 	// run has no task unless the attempt began.
 	run queue.RunID
 }
@@ -161,25 +136,25 @@ func (b batch) of(c *call, task queue.Task) *standing {
 // read fills in the tasks that a call has in a batch.
 func (s *Series) read(c *call, b batch) {
 	hasAny := false
-	for _, in := range c.tasks {
-		for task := range in.set.Shared(queue.Range(b.tasks[0], b.tasks[len(b.tasks)-1])).All() {
+	for state, tasks := range c.tasks {
+		for task := range tasks.Shared(queue.Range(b.tasks[0], b.tasks[len(b.tasks)-1])).All() {
 			i, _ := slices.BinarySearch(b.tasks, task)
-			b.standings[i], hasAny = standing{call: c, state: in.state}, true
+			b.standings[i], hasAny = standing{call: c, state: state}, true
 		}
 	}
 	if !hasAny {
 		return
 	}
 	packs := map[int]int{}
-	s.tree.scan(c, func(header *journal.Call, record journal.Record) {
-		s.Job.Command = header.Command
+	for asked, record := range s.tree.records(c) {
+		s.Job.Command = asked.Command
 		switch {
 		case record.Launch != nil:
 			packs[record.Launch.Launch] = record.Launch.Pack
 		case record.Queued != nil:
 			pack, recorded := packs[record.Queued.Launch]
 			if !recorded { // the oldest journals have no launches
-				pack = max(header.Pack, 1)
+				pack = max(asked.Pack, 1)
 			}
 			b.noteQueued(c, record.Queued, pack)
 		case record.Attempt != nil:
@@ -187,8 +162,8 @@ func (s *Series) read(c *call, b batch) {
 				task.noteAttempt(record.Attempt)
 			}
 		}
-	})
-	if c.counts().Running > 0 {
+	}
+	if countTasks(c).Running > 0 {
 		b.noteRunning(c)
 	}
 }
@@ -212,8 +187,8 @@ func (s *standing) noteAttempt(a *journal.Attempt) {
 	if a.Again || a.State != s.state {
 		return
 	}
-	s.job, s.node, s.exitCode, s.started, s.ended = a.Job, unique.Make(a.Node), a.ExitCode, a.Started, a.Ended
-	s.cause, s.message = unique.Make(a.Cause), unique.Make(cmp.Or(a.Message, string(a.Cause)))
+	s.job, s.node, s.exitCode, s.started, s.ended = a.Job, a.Node, a.ExitCode, a.Started, a.Ended
+	s.cause, s.message = a.Cause, cmp.Or(a.Message, string(a.Cause))
 	if !a.NeverStarted {
 		s.run = queue.RunID{Task: a.Task, Launch: a.Launch, Restart: a.Restart}
 	}
@@ -229,7 +204,7 @@ func (b batch) noteRunning(c *call) {
 			continue
 		}
 		if result := work.Read(run.RunID, false); !result.Started.IsZero() {
-			task.job, task.node, task.run = cmp.Or(result.Job, task.job), unique.Make(result.Node), run.RunID
+			task.job, task.node, task.run = cmp.Or(result.Job, task.job), result.Node, run.RunID
 			task.started, task.ended = journal.At(result.Started), journal.At(cmp.Or(result.Finished, time.Now()))
 		}
 	}
@@ -238,8 +213,8 @@ func (b batch) noteRunning(c *call) {
 func (s *Series) row(task queue.Task, st *standing) TaskRow {
 	row := TaskRow{
 		Experiment: s.Experiment, Step: s.Step, Task: task, State: st.state, Log: st.call.logOf(task),
-		Cause: knownHandle(st.message), CauseKind: knownHandle(st.cause), ExitCode: st.exitCode, Attempts: st.attempts,
-		Started: known(st.started), SlurmJob: known(st.job), Node: knownHandle(st.node),
+		Cause: Known(st.message), CauseKind: Known(st.cause), ExitCode: st.exitCode, Attempts: st.attempts,
+		Started: Known(st.started), SlurmJob: Known(st.job), Node: Known(st.node),
 	}
 	if st.state == queue.Running {
 		row.Attempts++
@@ -248,19 +223,12 @@ func (s *Series) row(task queue.Task, st *standing) TaskRow {
 		row.Seconds = new(Seconds(max(st.ended.Time().Sub(st.started.Time()), 0).Round(time.Millisecond).Seconds()))
 	}
 	if !st.call.logIsDevice() {
-		row.Run = known(st.run)
+		row.Run = Known(st.run)
 	}
 	if s.stored != nil {
 		row.Item = s.stored.Item(task)
 	}
 	return row
-}
-
-func knownHandle[Value comparable](handle unique.Handle[Value]) *Value {
-	if handle == (unique.Handle[Value]{}) {
-		return nil
-	}
-	return known(handle.Value())
 }
 
 // LogFile can be opened from the current folder.
@@ -295,6 +263,6 @@ func (s *Series) Pages() iter.Seq[[]TaskRow] {
 
 func (s *Series) readLastLine(row *TaskRow, command string) {
 	if row.Run != nil {
-		row.LastLine = known(text.Printable(tasklog.LastLine(s.LogFile(*row), queue.FileOf(s.Job.Stdout, row.Task), command, row.State)))
+		row.LastLine = Known(text.Printable(tasklog.LastLine(s.LogFile(*row), queue.FileOf(s.Job.Stdout, row.Task), command, row.State)))
 	}
 }

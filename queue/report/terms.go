@@ -17,21 +17,6 @@ type terms struct {
 	policy  queue.Policy
 }
 
-// scanWithTerms visits every record of a call, with its terms.
-func (t *Tree) scanWithTerms(c *call, visit func(*terms, journal.Record)) {
-	asked := terms{tasks: c.counts().Total}
-	t.scan(c, func(header *journal.Call, record journal.Record) {
-		if asked.Call == nil {
-			asked.Call = header
-			asked.request = queue.Resources{Threads: header.Threads, GPUs: header.GPUs, MemoryPerCPU: header.MemoryPerCPU}
-		}
-		if record.Setup != nil {
-			asked.request, asked.policy = record.Setup.Request, record.Setup.Settings.Policy
-		}
-		visit(&asked, record)
-	})
-}
-
 func (c *terms) requestOf(attempt *journal.Attempt) queue.Resources {
 	return *cmp.Or(attempt.Request, &c.request)
 }

@@ -45,8 +45,9 @@ type Bar struct {
 	Log, Node, Cause string
 	State            queue.State
 	WentWrong        bool
-	// Queued is Started if the wait is unknown.
-	Queued, Started, Ended time.Time
+	// Queued is when it started, if the wait is unknown.
+	Queued     journal.Time
+	Wait, Wall Seconds
 }
 
 // TimeAt is the time at a place on the timeline.
@@ -66,13 +67,13 @@ func (u *Usage) Timeline(maxBars int) *Timeline {
 	for _, step := range u.Steps {
 		lane, notable := laneMeter{axis: &timeline.axis}, notableAttempts{limit: maxBars}
 		for _, c := range step.calls {
-			u.tree.scan(c, func(_ *journal.Call, record journal.Record) {
+			for _, record := range u.tree.records(c) {
 				if record.Attempt != nil {
 					all.add(record.Attempt)
 					lane.add(record.Attempt)
 					notable.add(c, record.Attempt)
 				}
-			})
+			}
 		}
 		timeline.Steps = append(timeline.Steps, StepLane{step, lane.lane(), notable.bars()})
 	}
@@ -186,46 +187,37 @@ func withoutNoise(mean float64) float64 {
 // notableAttempts keeps the attempts most worth a bar of their own.
 type notableAttempts struct {
 	limit int
-	kept  []attemptOf
+	kept  []Bar
 }
 
-type attemptOf struct {
-	call *call
-	*journal.Attempt
-}
-
-func (n *notableAttempts) add(c *call, attempt *journal.Attempt) {
-	if !runOf(attempt).known() {
+func (n *notableAttempts) add(c *call, a *journal.Attempt) {
+	run := runOf(a)
+	if !run.known() {
 		return
 	}
-	n.kept = append(n.kept, attemptOf{c, attempt})
+	whole := run
+	whole.cover(waitOf(a))
+	n.kept = append(n.kept, Bar{
+		Log: c.logOf(a.Task), Node: a.Node, Cause: a.Message, State: a.State, WentWrong: wentWrong(a),
+		Queued: whole.from, Wait: Seconds(run.from - whole.from), Wall: run.length(),
+	})
 	if len(n.kept) > 4*n.limit {
 		n.trim()
 	}
 }
 
 func (n *notableAttempts) trim() {
-	rank := func(a attemptOf) Seconds {
-		if wentWrong(a.Attempt) {
-			return latestTime + runOf(a.Attempt).length()
+	rank := func(b Bar) Seconds {
+		if b.WentWrong {
+			return latestTime + b.Wall
 		}
-		return runOf(a.Attempt).length()
+		return b.Wall
 	}
-	slices.SortFunc(n.kept, func(a, b attemptOf) int { return cmp.Compare(rank(b), rank(a)) })
+	slices.SortFunc(n.kept, func(a, b Bar) int { return cmp.Compare(rank(b), rank(a)) })
 	n.kept = n.kept[:min(len(n.kept), n.limit)]
 }
 
 func (n *notableAttempts) bars() []Bar {
 	n.trim()
-	slices.SortFunc(n.kept, func(a, b attemptOf) int { return cmp.Compare(a.Started, b.Started) })
-	bars := make([]Bar, len(n.kept))
-	for i, a := range n.kept {
-		whole := runOf(a.Attempt)
-		whole.cover(waitOf(a.Attempt))
-		bars[i] = Bar{
-			Log: a.call.logOf(a.Task), Node: a.Node, Cause: a.Message, State: a.State, WentWrong: wentWrong(a.Attempt),
-			Queued: whole.from.Time(), Started: a.Started.Time(), Ended: a.Ended.Time(),
-		}
-	}
-	return bars
+	return slices.SortedFunc(slices.Values(n.kept), func(a, b Bar) int { return cmp.Compare(Seconds(a.Queued)+a.Wait, Seconds(b.Queued)+b.Wait) })
 }

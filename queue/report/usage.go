@@ -83,7 +83,7 @@ func (t *Tree) Usage() *Usage {
 		Usage: &Usage{tree: t, slowGPUStarts: slowStarts{gpuChanges: map[journal.Time]int{}}},
 		idle:  idleMeter{tree: t, byToken: map[string]*holder{}, byJob: map[string]*holder{}},
 	}
-	for calls := range groupBy(t.calls(), byStep) {
+	for _, calls := range groupBy(t.calls(), byStep) {
 		step := stepMeter{
 			StepUsage: &StepUsage{Experiment: calls[0].Experiment, Step: calls[0].step, calls: calls},
 			packing:   packing{wallByJob: map[string]Seconds{}},
@@ -115,17 +115,18 @@ type usageMeter struct {
 }
 
 func (m *usageMeter) addCall(c *call, step *stepMeter) {
-	counts := c.counts()
+	counts := countTasks(c)
 	step.Calls++
 	step.Tasks += counts.Total
-	step.Unfinished += counts.Unfinished()
+	step.Unfinished += counts.unfinished()
 
 	active := period{c.began, c.began}
 	var firstWait period // of the attempt that started first
 	var asked *terms
+	var record journal.Record
 	hasHolder := false
-	m.tree.scanWithTerms(c, func(read *terms, record journal.Record) {
-		asked, hasHolder = read, hasHolder || record.Holder != nil
+	for asked, record = range m.tree.records(c) {
+		hasHolder = hasHolder || record.Holder != nil
 		step.asks(asked.request)
 		m.idle.add(c, asked, step.StepUsage, record)
 		if record.End != nil {
@@ -133,7 +134,7 @@ func (m *usageMeter) addCall(c *call, step *stepMeter) {
 		}
 		attempt := record.Attempt
 		if attempt == nil {
-			return
+			continue
 		}
 		step.add(asked, attempt)
 		run, wait := runOf(attempt), waitOf(attempt)
@@ -148,7 +149,7 @@ func (m *usageMeter) addCall(c *call, step *stepMeter) {
 			}
 		}
 		m.queuedOrRunning.add(run)
-	})
+	}
 	c.tasks = nil // ragged sets are large, and only their counts mattered
 	m.active.add(active)
 	m.idle.endCall()

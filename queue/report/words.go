@@ -69,8 +69,8 @@ func Show[Value Seconds | Share | Bytes | int | string](value *Value) string {
 	return fmt.Sprint(*value)
 }
 
-// known turns the journal's "zero is unknown" into JSON's null.
-func known[Value comparable](value Value) *Value {
+// Known turns the journal's "zero is unknown" into JSON's null.
+func Known[Value comparable](value Value) *Value {
 	var zero Value
 	if value == zero {
 		return nil

@@ -40,7 +40,6 @@ type stepView struct {
 
 type barView struct {
 	report.Bar
-	Wait, Wall                 report.Seconds
 	Left, WaitWidth, WallWidth percent
 }
 
@@ -60,11 +59,7 @@ func viewOf(timeline *report.Timeline) timelineView {
 		v.Cuts += fmt.Sprintf("M%.1f 0v24", place)
 	}
 	for _, step := range timeline.Steps {
-		bars, span := barViewsOf(step.Notable)
-		for i := range bars {
-			bars[i].Log = strings.TrimPrefix(bars[i].Log, step.Experiment+"/") // the step's own row has that
-		}
-		v.Steps = append(v.Steps, stepView{step.StepUsage, laneViewOf(step.Lane), bars, span})
+		v.Steps = append(v.Steps, stepViewOf(step))
 	}
 	return v
 }
@@ -102,23 +97,19 @@ func area(first int, values []float64, height float64) (path string, most int) {
 	return outline.String(), max(int(math.Round(largest)), 1)
 }
 
-func barViewsOf(bars []report.Bar) ([]barView, report.Seconds) {
-	if len(bars) == 0 {
-		return nil, 0
+func stepViewOf(step report.StepLane) stepView {
+	from, to := report.Seconds(math.Inf(+1)), report.Seconds(0)
+	for _, bar := range step.Notable {
+		queued := report.Seconds(bar.Queued)
+		from, to = min(from, queued), max(to, queued+bar.Wait+bar.Wall)
 	}
-	from := slices.MinFunc(bars, func(a, b report.Bar) int { return a.Queued.Compare(b.Queued) }).Queued
-	to := slices.MaxFunc(bars, func(a, b report.Bar) int { return a.Ended.Compare(b.Ended) }).Ended
-	between := func(a, b time.Time) report.Seconds { return report.Seconds(b.Sub(a).Seconds()) }
-	span := max(between(from, to), 0.001)
-	views := make([]barView, len(bars))
-	for i, bar := range bars {
-		wait, wall := between(bar.Queued, bar.Started), between(bar.Started, bar.Ended)
-		views[i] = barView{
-			Bar: bar, Wait: wait, Wall: wall,
-			Left: percent(100 * between(from, bar.Queued) / span), WaitWidth: percent(100 * wait / span), WallWidth: percent(100 * wall / span),
-		}
+	v := stepView{StepUsage: step.StepUsage, Lane: laneViewOf(step.Lane), Span: max(to-from, 0.001)}
+	width := func(length report.Seconds) percent { return percent(100 * length / v.Span) }
+	for _, bar := range step.Notable {
+		bar.Log = strings.TrimPrefix(bar.Log, step.Experiment+"/") // the step's own row has that
+		v.Bars = append(v.Bars, barView{bar, width(report.Seconds(bar.Queued) - from), width(bar.Wait), width(bar.Wall)})
 	}
-	return views, span
+	return v
 }
 
 // memoryBars is a step's three sizes, against the largest of them. Unknown is 0.

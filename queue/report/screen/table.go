@@ -52,8 +52,11 @@ func (l layout) width() int {
 
 // Table prints t within the screen's width, and cuts nothing off. As room runs
 // out it closes the gaps, shortens the titles, gives long names a line of their
-// own, and at last prints the columns in several parts.
+// own, and at last prints the columns in several parts. With no rows it prints nothing.
 func (s *Screen) Table(t Table) {
+	if len(t.Rows) == 0 {
+		return
+	}
 	nameWidth := text.Width(t.Title)
 	for _, row := range t.Rows {
 		if len(row.Cells) > 0 {
