@@ -175,20 +175,25 @@ func (s *TaskSet) UnmarshalText(text []byte) error {
 	}
 	total, previous := 0, Task(-1)
 	for part := range strings.SplitSeq(string(text), ",") {
-		from, to, isRange := strings.Cut(part, "-")
-		if !isRange {
-			to = from
-		}
-		first, errFirst := strconv.ParseUint(from, 10, 31)
-		last, errLast := strconv.ParseUint(to, 10, 31)
-		span := Span{Task(first), Task(last)}
+		span, ok := parseSpan(part)
 		total += span.Len()
-		if errFirst != nil || errLast != nil || first > last || span.First <= previous || total > MaxTasks {
+		if !ok || span.First <= previous || total > MaxTasks {
 			return fmt.Errorf("bad task range %q", part)
 		}
 		*s, previous = append(*s, span), span.Last
 	}
 	return nil
+}
+
+// parseSpan reads "3" or "1-4".
+func parseSpan(text string) (span Span, ok bool) {
+	from, to, isRange := strings.Cut(text, "-")
+	if !isRange {
+		to = from
+	}
+	first, errFirst := strconv.ParseUint(from, 10, 31)
+	last, errLast := strconv.ParseUint(to, 10, 31)
+	return Span{Task(first), Task(last)}, errFirst == nil && errLast == nil && first <= last
 }
 
 // Hull is the shortest span that has all of the tasks.

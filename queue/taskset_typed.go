@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 )
 
@@ -12,16 +11,11 @@ import (
 func ParseTasks(typed string) (TaskSet, error) {
 	var spans []Span
 	for part := range strings.SplitSeq(typed, ",") {
-		from, to, isRange := strings.Cut(strings.TrimSpace(part), "-")
-		if !isRange {
-			to = from
-		}
-		first, errFirst := strconv.ParseUint(from, 10, 31)
-		last, errLast := strconv.ParseUint(to, 10, 31)
-		if errFirst != nil || errLast != nil || first == 0 || first > last {
+		span, ok := parseSpan(strings.TrimSpace(part))
+		if !ok || span.First == 0 {
 			return nil, fmt.Errorf("%q is not a set of tasks, which count from 1; write it like 3, or 1-4,7", typed)
 		}
-		spans = append(spans, Span{Task(first), Task(last)})
+		spans = append(spans, span)
 	}
 	slices.SortFunc(spans, func(a, b Span) int { return cmp.Compare(a.First, b.First) })
 	set := TaskSet{spans[0]}

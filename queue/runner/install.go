@@ -58,14 +58,7 @@ var thisBuild = sync.OnceValue(func() build {
 })
 
 // startOf returns a program's first pages, in which the linker has put a hash of it all.
-func startOf(path string) string {
-	start := make([]byte, 8<<10)
-	if file, err := os.Open(path); err == nil {
-		_, _ = io.ReadFull(file, start)
-		_ = file.Close()
-	}
-	return string(start)
-}
+func startOf(path string) string { return string(folder.Start(path)) }
 
 // Build tells this program from any other build of it.
 func Build() string { return thisBuild().id }
@@ -179,7 +172,7 @@ func prune(store string) {
 // isOurs reports whether a file or folder is there, and nobody else can have written it.
 func isOurs(path string) bool {
 	info, err := os.Lstat(path)
-	return err == nil && private.Ours(info) && info.Mode()&0o022 == 0
+	return err == nil && private.Guarded(info)
 }
 
 // publish gives a place the programs that it lacks. Each appears whole, and is never written again, since a node may be running it.
