@@ -180,7 +180,7 @@ func visibleCommands() []*cli.Command {
 func flagOptions(command *cli.Command) (options []conf.Option) {
 	for _, flag := range command.VisibleFlags() {
 		documented, ok := flag.(cli.DocGenerationFlag)
-		if !ok {
+		if !ok || flag == cli.HelpFlag { // which cli adds only to the command that it runs
 			continue
 		}
 		option := conf.Option{Name: flag.Names()[0], Help: strings.ReplaceAll(documented.GetUsage(), "`", "")}
