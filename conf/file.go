@@ -1,7 +1,6 @@
 package conf
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -12,6 +11,7 @@ import (
 	"syscall"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxFileSize bounds a config file; anything larger was named by mistake.
@@ -55,12 +55,10 @@ func readFile(path string) (string, error) {
 		return "", fmt.Errorf("%s is over 1 MB, too large for a config; is it the right file?", path)
 	}
 	// Windows editors write UTF-16 when told to save as "Unicode".
-	if bytes.HasPrefix(content, []byte{0xff, 0xfe}) || bytes.HasPrefix(content, []byte{0xfe, 0xff}) {
-		if content, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(content); err != nil {
-			return "", fmt.Errorf("%s: %w; save it as UTF-8", path, err)
-		}
+	if content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content); err != nil {
+		return "", fmt.Errorf("%s: %w; save it as UTF-8", path, err)
 	}
-	return strings.TrimPrefix(string(content), "\ufeff"), nil
+	return string(content), nil
 }
 
 // withNewlines mends a file whose lines all end in a bare CR.

@@ -133,7 +133,7 @@ func (r *Rules) applyDefault(line Rule, s *Settings) error {
 		return fmt.Errorf("%s: %s is a setting; move it to conf/kaldiq.toml", line.Place(), line.Name)
 	}
 	return fmt.Errorf("%s: a default for %q, which has no option line%s", line.Place(), line.Name,
-		didYouMean("", line.Name, r.allNames()))
+		text.DidYouMean("%s", line.Name, r.allNames()))
 }
 
 func (r *Rules) allNames() []string {
@@ -146,7 +146,7 @@ func (r *Rules) unknown(value Value) error {
 		where = "conf/slurm.conf"
 	}
 	return fmt.Errorf("unknown option --%s%s; add a rule such as \"option %s=* --%s $0\" to %s, or pass sbatch's own flags with --sbatch",
-		value.Name, didYouMean("--", value.Name, r.allNames()), name, value.Name, where)
+		value.Name, text.DidYouMean("--%s", value.Name, r.allNames()), name, value.Name, where)
 }
 
 func (r *Rules) noRuleFor(choice Choice) error {

@@ -127,11 +127,7 @@ func (r *Rules) add(rule Rule) error {
 		rule.Name, rule.Value = Canonical(pair[:split]), pair[split+1:]
 		r.Defaults = append(r.Defaults, rule)
 	default:
-		hint := ""
-		if nearest := text.Nearest(keyword, []string{"command", "option", "default"}); nearest != "" {
-			hint = fmt.Sprintf(" (did you mean %s?)", nearest)
-		}
-		return fmt.Errorf("a line starts with command, option or default%s", hint)
+		return fmt.Errorf("a line starts with command, option or default%s", text.DidYouMean("%s", keyword, []string{"command", "option", "default"}))
 	}
 	return nil
 }

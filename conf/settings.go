@@ -40,14 +40,7 @@ func (s *Settings) Set(name, value string) error {
 }
 
 func unknownSetting(name string) error {
-	return fmt.Errorf("unknown setting %q%s", name, didYouMean("", name, optionNames()))
-}
-
-func didYouMean(prefix, word string, candidates []string) string {
-	if nearest := text.Nearest(Canonical(word), candidates); nearest != "" {
-		return fmt.Sprintf(" (did you mean %s%s?)", prefix, nearest)
-	}
-	return ""
+	return fmt.Errorf("unknown setting %q%s", name, text.DidYouMean("%s", Canonical(name), optionNames()))
 }
 
 // Load applies, lowest first: the user's kaldiq.toml, conf/kaldiq.toml and the environment.

@@ -108,9 +108,6 @@ func Split(line string) ([]string, error) {
 
 // split leaves the variables that are deferred for a task to expand.
 func split(line string, isDeferred func(name string) bool) ([]string, error) {
-	if words, ok := plainWords(line); ok {
-		return words, nil
-	}
 	var words []*syntax.Word
 	for word, err := range syntax.NewParser().WordsSeq(strings.NewReader(line)) {
 		if err != nil {
@@ -192,9 +189,6 @@ type Submitter struct {
 // Submitter reads the command line.
 func (r *Rules) Submitter() (Submitter, error) {
 	line := r.Command.Body
-	if words, ok := plainWords(line); ok && len(words) > 0 && !strings.Contains(words[0], "=") {
-		return Submitter{Words: words}, nil
-	}
 	var s Submitter
 	start, err := lastCommand(line)
 	// What comes first may set the variables that the flags use, so one shell must read both.

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"fmt"
+	"os"
 	"path/filepath"
 	"slices"
 	"time"
@@ -45,7 +46,7 @@ func runClean(c *cli.Context, tree *report.Tree) error {
 	if !c.Bool("dry-run") {
 		verb = "removed "
 		found = slices.DeleteFunc(found, func(r removal) bool {
-			failed := r.Remove()
+			failed := os.RemoveAll(r.Path)
 			err = errors.Join(err, failed)
 			return failed != nil
 		})

@@ -64,7 +64,7 @@ func TestExamples(t *testing.T) {
 			prelude := `export $(go env GOCACHE GOMODCACHE GOENV | paste -d= <(printf '%s\n' GOCACHE GOMODCACHE GOENV) -) HOME=$PWD/home GOPATH=$PWD/home/go GOBIN=; mkdir home work; cd work` + "\n"
 			if name == "README.md" || name == "docs/development.md" {
 				r.extraPatience = 2 * patience // for a build with nothing cached, beside all the other tests
-				t.Cleanup(func() { // for an example that fails before it has taken its cluster down
+				t.Cleanup(func() {             // for an example that fails before it has taken its cluster down
 					_ = exec.Command(root+"/scripts/cluster", "down", r.dir+"/work/lab").Run()
 				})
 				// scripts/test is what is running us. Go builds in the real checkout, since a copy would miss its cache.

@@ -96,10 +96,7 @@ func commandNames() (names []string) {
 }
 
 func unknownCommand(word string) error {
-	if nearest := text.Nearest(word, commandNames()); nearest != "" {
-		return fmt.Errorf("%q is not a subcommand (did you mean %s?); see kaldiq help", word, nearest)
-	}
-	return fmt.Errorf("%q is not a subcommand; see kaldiq help", word)
+	return fmt.Errorf("%q is not a subcommand%s; see kaldiq help", word, text.DidYouMean("%s", word, commandNames()))
 }
 
 func asksForHelp(words []string) bool {

@@ -82,9 +82,11 @@ func writePartitions(out io.Writer, site slurm.Site) {
 		fmt.Fprint(table, "# Its partitions, with the most that one node has:\n#\n#   partition\tnodes\tCPUs\tmemory\tGPUs\ttime limit\t\n")
 	}
 	for _, p := range site.Partitions {
-		remark := map[bool]string{true: "the default"}[p.Default]
+		remark := ""
 		if !p.Up {
 			remark = "not up"
+		} else if p.Default {
+			remark = "the default"
 		}
 		fmt.Fprintf(table, "#   %s\t%d\t", p.Name, p.Nodes)
 		if hidden(site) == "" {
@@ -133,19 +135,17 @@ func partitionFlag(p slurm.Partition, implied bool) string {
 	return " --partition=" + text.Quote(p.Name)
 }
 
-// best returns the first of the partitions that score highest, or of none one with no name.
+// best narrows the partitions by each merit that any has, and takes the largest. Of none, it returns one with no name.
 func best(partitions []slurm.Partition, merits ...func(slurm.Partition) bool) slurm.Partition {
 	if len(partitions) == 0 {
 		return slurm.Partition{}
 	}
-	return slices.MaxFunc(partitions, func(a, b slurm.Partition) int {
-		for _, has := range merits {
-			if has(a) != has(b) {
-				return map[bool]int{true: 1, false: -1}[has(a)]
-			}
+	for _, has := range merits {
+		if slices.ContainsFunc(partitions, has) {
+			partitions = slices.DeleteFunc(slices.Clone(partitions), func(p slurm.Partition) bool { return !has(p) })
 		}
-		return cmp.Compare(a.Nodes, b.Nodes)
-	})
+	}
+	return slices.MaxFunc(partitions, func(a, b slurm.Partition) int { return cmp.Compare(a.Nodes, b.Nodes) })
 }
 
 func usable(p slurm.Partition) bool    { return p.Up && p.Nodes > 0 }

@@ -34,9 +34,6 @@ type Leftover struct {
 	Path string `json:"path"`
 }
 
-// Remove removes it.
-func (l Leftover) Remove() error { return os.RemoveAll(l.Path) }
-
 // call is what a journal says of its end. One that cannot be read has not ended.
 type call struct {
 	path string

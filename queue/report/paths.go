@@ -49,12 +49,7 @@ func (c *call) locate(log string) string {
 // logIsDevice reports whether the log is one like /dev/null, which keeps nothing.
 func (c *call) logIsDevice() bool { return filepath.IsAbs(c.log) }
 
-// realLogs returns a function that gives the one path which all spellings of a task's log have in common.
-func (t *Tree) realLogs(c *call) func(queue.Task) string {
-	dir, name := filepath.Split(c.log)
-	if c.variable != "" && strings.Contains(dir, c.variable) {
-		return func(task queue.Task) string { return folder.InRealFolder(join(t.root, c.logOf(task))) }
-	}
-	dir = strings.TrimSuffix(folder.InRealFolder(join(t.root, c.logPattern())), name)
-	return func(task queue.Task) string { return dir + queue.Fill(name, c.variable, task) }
+// realLog is the one path that all spellings of a task's log have in common.
+func (t *Tree) realLog(c *call, task queue.Task) string {
+	return folder.InRealFolder(join(t.root, c.logOf(task)))
 }

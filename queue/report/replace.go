@@ -56,9 +56,8 @@ func (t *Tree) dropReplaced(rivals []*call) {
 	// Only the logs' hashes are kept, to save memory. That any two of a million share one has a chance of 1 in 30 million.
 	seed, taken := maphash.MakeSeed(), map[uint64]bool{}
 	for _, c := range slices.Backward(rivals) {
-		logOf := t.realLogs(c)
 		c.keep(func(task queue.Task) bool {
-			log := maphash.String(seed, logOf(task))
+			log := maphash.String(seed, t.realLog(c, task))
 			isFree := !taken[log]
 			taken[log] = true
 			return isFree

@@ -39,6 +39,8 @@ type TaskRow struct {
 
 	// Run is the attempt whose output is in the task's files. It is nil if any that are there are an earlier one's.
 	Run *queue.RunID `json:"-"`
+
+	command string // as its log's header has it
 }
 
 // Series is the tasks that have one pattern for their logs, whichever calls last ran them.
@@ -214,7 +216,7 @@ func (s *Series) row(task queue.Task, st *standing) TaskRow {
 	row := TaskRow{
 		Experiment: s.Experiment, Step: s.Step, Task: task, State: st.state, Log: st.call.logOf(task),
 		Cause: Known(st.message), CauseKind: Known(st.cause), ExitCode: st.exitCode, Attempts: st.attempts,
-		Started: Known(st.started), SlurmJob: Known(st.job), Node: Known(st.node),
+		Started: Known(st.started), SlurmJob: Known(st.job), Node: Known(st.node), command: s.Job.Command,
 	}
 	if st.state == queue.Running {
 		row.Attempts++
@@ -226,7 +228,7 @@ func (s *Series) row(task queue.Task, st *standing) TaskRow {
 		row.Run = Known(st.run)
 	}
 	if s.stored != nil {
-		row.Item = s.stored.Item(task)
+		row.Item, row.command = s.stored.Item(task), s.stored.Command(task)
 	}
 	return row
 }
@@ -238,31 +240,21 @@ func (s *Series) LogFile(row TaskRow) string { return s.tree.path(row.Log) }
 func (s *Series) Pages() iter.Seq[[]TaskRow] {
 	return func(yield func([]TaskRow) bool) {
 		var page []TaskRow
-		var commands []string
-		flush := func() bool {
-			inParallel(len(page), func(i int) { s.readLastLine(&page[i], commands[i]) })
-			full := page
-			page, commands = nil, nil
-			return yield(full)
-		}
 		for row := range s.Rows() {
-			command := s.Job.Command
-			if s.stored != nil {
-				command = s.stored.Command(row.Task)
+			page = append(page, row)
+			if len(page) == queue.TableBlock || row.Task == s.Job.Whole.Last {
+				inParallel(len(page), func(i int) { s.readLastLine(&page[i]) })
+				if !yield(page) {
+					return
+				}
+				page = nil
 			}
-			page, commands = append(page, row), append(commands, command)
-			if len(page) == queue.TableBlock && !flush() {
-				return
-			}
-		}
-		if len(page) > 0 {
-			flush()
 		}
 	}
 }
 
-func (s *Series) readLastLine(row *TaskRow, command string) {
+func (s *Series) readLastLine(row *TaskRow) {
 	if row.Run != nil {
-		row.LastLine = Known(text.Printable(tasklog.LastLine(s.LogFile(*row), queue.FileOf(s.Job.Stdout, row.Task), command, row.State)))
+		row.LastLine = Known(text.Printable(tasklog.LastLine(s.LogFile(*row), queue.FileOf(s.Job.Stdout, row.Task), row.command, row.State)))
 	}
 }

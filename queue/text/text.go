@@ -3,6 +3,7 @@ package text
 
 import (
 	"errors"
+	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -106,6 +107,14 @@ func Nearest(word string, candidates []string) string {
 		}
 	}
 	return best
+}
+
+// DidYouMean is a hint to go after a word, with the nearest candidate in a form such as "--%s". It is "" if none is close.
+func DidYouMean(form, word string, candidates []string) string {
+	if nearest := Nearest(word, candidates); nearest != "" {
+		return fmt.Sprintf(" (did you mean "+form+"?)", nearest)
+	}
+	return ""
 }
 
 // Differ counts the slips of the finger between two words, whatever their case.
