@@ -16,6 +16,12 @@ const (
 	Interrupted State = "interrupted" // cancelled by someone
 )
 
+// States lists them in that order.
+var States = []State{Staged, Pending, Running, Completed, Failed, Killed, Interrupted}
+
+// Final reports whether a task in this state has its verdict.
+func (s State) Final() bool { return s == Completed || s == Failed || s == Killed || s == Interrupted }
+
 // Cause is the kind of reason why an attempt did not succeed. Journals store these words.
 type Cause string
 

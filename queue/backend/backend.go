@@ -31,7 +31,7 @@ type Backend interface {
 
 // Host is what a call does for its backend.
 type Host interface {
-	// Record adds to the journal, and Commit writes all that has happened. Nothing
+	// Record applies a record and adds it to the journal, and Commit writes all that has happened. Nothing
 	// may be done that a later client must know of, until that is committed.
 	Record(journal.Record)
 	Commit() error
@@ -80,13 +80,8 @@ func NewCall(life context.Context, state *engine.Engine, host Host, job *queue.J
 // Passive reports whether nothing is to be started or cancelled.
 func (c *Call) Passive() bool { return c.Mode < Reaping }
 
-// Tell applies an event that has just happened.
-func (c *Call) Tell(event engine.Event) { c.Apply(time.Now(), event) }
-
 // Report tells what has just been learnt of a unit.
-func (c *Call) Report(u *engine.Unit, status queue.JobStatus) {
-	c.Tell(engine.Reported{Unit: u, Status: &status, Asked: time.Now()})
-}
+func (*Call) Report(u *engine.Unit, status queue.JobStatus) { u.Report(&status, time.Now()) }
 
 // Post has something done on the call's goroutine, unless the call is over.
 func (c *Call) Post(do func()) {

@@ -10,7 +10,6 @@ import (
 
 	"kaldiq/conf"
 	"kaldiq/queue"
-	"kaldiq/queue/engine"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/slurm"
@@ -24,18 +23,18 @@ import (
 func (r *restored) carryOn(ctx context.Context, dead folder.Client, listener Listener, summary *ui.Summary) error {
 	r.recorder.Listener, r.recorder.summary = listener, summary
 	if r.work.Stopped() {
-		r.Tell(engine.Stopped{Why: "its client died while it was being cancelled"})
+		r.Stop("its client died while it was being cancelled")
 	}
 	if err := r.from.WhyNotRun(); err != nil {
 		listener.Display.Say(fmt.Sprintf("warning: nothing more will be submitted for %s: %v", text.NearPath(r.work.Journal()), err))
 	}
 	if r.isSuperseded() {
-		r.Tell(engine.Stopped{Why: "a later run has taken over its logs"})
+		r.Stop("a later run has taken over its logs")
 	}
 	listener.Display.Say(fmt.Sprintf("taking over the call for %s, whose client (process %d on %s) has gone; %d of %d tasks have no verdict yet",
 		r.Job.Log, dead.PID, dead.Host, r.Unfinished(), r.Progress().Total))
 	defer r.work.Announce(r.Job)()
-	r.used = true // or an interruption would discard its journal
+	r.journal.Used = true // or an interruption would discard its journal
 	return r.drive(ctx)
 }
 
@@ -60,8 +59,8 @@ func (s starter) resume(ctx context.Context, job *queue.Job, listener Listener, 
 	for task := range same.Call.Tasks.All() {
 		left.Remove(task)
 	}
-	r, err := same.takeOver(dead, false, s.Slurm, func(o queue.Outcome) {
-		if s.Pick == queue.PickFailed && !o.OK {
+	r, err := same.takeOver(dead, false, s.Slurm, func(a *journal.Attempt) {
+		if o := a.Outcome(job.Request); s.Pick == queue.PickFailed && !o.OK {
 			left.Add(o.Task)
 		} else {
 			listener.count(summary, o)
@@ -139,6 +138,7 @@ func AttachAll(ctx context.Context, cluster *slurm.Client, paths []string, displ
 }
 
 func (s *Stored) attach(ctx context.Context, cluster *slurm.Client, listener Listener, summary *ui.Summary) error {
+	count := func(a *journal.Attempt) { summary.Add(a.Outcome(summary.Job.Request)) }
 	for told := false; ctx.Err() == nil; queue.Sleep(ctx, 200*time.Millisecond) {
 		client, lives := s.driver(ctx)
 		if lives && !told && ctx.Err() == nil {
@@ -148,12 +148,12 @@ func (s *Stored) attach(ctx context.Context, cluster *slurm.Client, listener Lis
 		if lives {
 			continue
 		}
-		r, err := s.takeOver(client, false, cluster, summary.Add)
+		r, err := s.takeOver(client, false, cluster, count)
 		switch {
 		case errors.Is(err, folder.ErrOwned):
 			continue
 		case errors.Is(err, errEnded):
-			return s.readVerdicts(summary)
+			return s.readVerdicts(summary, count)
 		case err != nil:
 			return err
 		}
@@ -164,11 +164,11 @@ func (s *Stored) attach(ctx context.Context, cluster *slurm.Client, listener Lis
 }
 
 // readVerdicts counts the tasks of a call that another client has ended.
-func (s *Stored) readVerdicts(summary *ui.Summary) error {
-	history, err := journal.Replay(s.work.Journal(), func(a *journal.Attempt) { summary.Add(a.Outcome(summary.Job.Request)) })
+func (s *Stored) readVerdicts(summary *ui.Summary, count func(*journal.Attempt)) error {
+	history, err := journal.Replay(s.work.Journal(), count)
 	if err != nil {
 		return fmt.Errorf("the call for %s ended with no verdict, and its client has said why: %w", summary.Job.Log, err)
 	}
-	summary.Total = history.Tasks.Len()
+	summary.Total = history.Tasks().Len()
 	return nil
 }

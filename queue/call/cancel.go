@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 
+	"kaldiq/queue/engine"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/slurm"
 )
@@ -55,7 +56,7 @@ func (s *Stored) Cancel(ctx context.Context, cluster *slurm.Client) ([]Target, e
 		case r.outlivesClient(): // for which having none is no mishap
 			return r.reap(ctx, folder.ErrCancelled.Error())
 		}
-		return r.reap(ctx, clientDied)
+		return r.reap(ctx, engine.ClientDied)
 	}
 	view, err := s.view(cluster, newWary(cluster))
 	if err == nil {

@@ -22,7 +22,7 @@ var cancelledAlone = queue.Verdict{Cause: queue.Cancelled, Fact: "cancelled by k
 // noteCancels comes before any verdict, since a result may be an order's doing.
 func (l *loop) noteCancels() {
 	for _, tasks := range l.files.NewCancels() {
-		l.Tell(engine.Dropped{Tasks: tasks, Verdict: cancelledAlone, Ends: true})
+		l.Drop(engine.Drop{Tasks: tasks, Verdict: cancelledAlone, Ends: true})
 		l.cancelled = append(l.cancelled, tasks)
 	}
 }
@@ -35,7 +35,7 @@ func (l *loop) stopCancelled() {
 				id := launch.NextRun(task)
 				l.files.AskToStop(id)
 				if !launch.InSlot() && l.files.Revoke(id) { // a slot's task has no queue to wait in
-					l.Tell(engine.Revoked{Run: id})
+					l.Revoked(id)
 				}
 			}
 		}
@@ -83,5 +83,5 @@ func (s *Stored) unfinished(tasks queue.TaskSet) (queue.TaskSet, error) {
 	}
 	defer reader.Close()
 	history, err := Preview(reader, func(journal.Record) {})
-	return history.Unfinished().Shared(tasks), err
+	return history.Open().Shared(tasks), err
 }

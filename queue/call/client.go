@@ -59,8 +59,8 @@ func newClient(call journal.Call, job *queue.Job, settings conf.Settings, work *
 	return c
 }
 
-func (c *client) own(owner *folder.Owner, writer *journal.Writer) {
-	c.owner, c.owned, c.journal = owner, owner.Check, writer
+func (c *client) own(owner *folder.Owner) {
+	c.owner, c.owned = owner, owner.Check
 	c.Mode, c.stepUsage = backend.Settling, c.slurm.StepUsage
 }
 

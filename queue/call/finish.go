@@ -23,7 +23,7 @@ func (c *client) finish(ctx context.Context, why error) error {
 		return errors.Join(fmt.Errorf("%w; kaldiq attach waits for it", err), c.owner.Release())
 	case !c.Done() || errors.Is(err, ErrLeftRunning): // the next call that writes these logs will find the folder
 		return errors.Join(err, c.leave())
-	case c.Mode == backend.Driving && !c.used && (err != nil || c.Stopping()):
+	case c.Mode == backend.Driving && !c.journal.Used && (err != nil || c.Stopping()):
 		// No log was touched, so the reports should go on showing the call that wrote them.
 		return errors.Join(err, c.discard())
 	case undelivered != nil && c.Job.Spool != "":

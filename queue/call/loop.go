@@ -52,8 +52,6 @@ type loop struct {
 	stopPatience time.Duration
 	// paused is why this client may start nothing, if it may not.
 	paused error
-	// used says that a task has been handed over.
-	used bool
 
 	results
 	noticed  map[backend.Topic]bool
@@ -64,12 +62,12 @@ type loop struct {
 
 func newLoop(job *queue.Job, began time.Time, files resultFiles) *loop {
 	l := &loop{
-		plans: map[int]slurm.Plan{}, noticed: map[backend.Topic]bool{}, stopPatience: job.OwnGrace() + 9*time.Second,
+		journal: journal.NewWriter(job, began), plans: map[int]slurm.Plan{}, noticed: map[backend.Topic]bool{}, stopPatience: job.OwnGrace() + 9*time.Second,
 		owned: func() error { return nil }, results: results{files: files, scanned: time.Now(), batch: 1024, known: map[queue.RunID]runFiles{}},
 	}
 	l.stepUsage = func(context.Context, string) (queue.Size, time.Duration) { return 0, 0 }
 	life, end := context.WithCancel(context.Background())
-	l.Call, l.endLife = backend.NewCall(life, engine.New(job, began), l, job), end
+	l.Call, l.endLife = backend.NewCall(life, l.journal.Engine, l, job), end
 	return l
 }
 
@@ -128,7 +126,7 @@ func (l *loop) heed(ctx context.Context) error {
 		l.Record(journal.Record{Detached: &journal.Detached{Time: journal.At(time.Now())}})
 		return ErrDetached
 	default:
-		l.Tell(engine.Stopped{Why: cause.Error()})
+		l.Stop(cause.Error())
 	}
 	return nil
 }
@@ -139,7 +137,7 @@ func (l *loop) detaches(cause error) bool {
 	}
 	switch l.Job.Detach {
 	case queue.On:
-		return (errors.Is(cause, ErrHangUp) || errors.Is(cause, ErrTerminated)) && (l.used || len(l.Launches()) > 0)
+		return (errors.Is(cause, ErrHangUp) || errors.Is(cause, ErrTerminated)) && (l.journal.Used || len(l.Launches()) > 0)
 	case queue.Auto: // other tasks end with us, and are better stopped in order
 		return errors.Is(cause, ErrHangUp) && slices.ContainsFunc(l.Launches(), func(l *engine.Launch) bool { return !l.InSlot() })
 	default:
@@ -152,7 +150,7 @@ func (l *loop) isAway() bool { return !l.Stopping() && errors.Is(l.owned(), fold
 
 func (l *loop) fail(err error) {
 	l.failure = err
-	l.Tell(engine.Stopped{Why: "the call could not go on"})
+	l.Stop("the call could not go on")
 }
 
 // wait returns at the deadline, or when something has happened.

@@ -60,7 +60,7 @@ func newMortal(ctx context.Context, c *cluster, job *queue.Job, where placement,
 	m.steps.Store(int64(steps))
 	m.loop = newLoop(job, time.Now(), m)
 	m.loop.Mode = backend.Settling
-	m.loop.audience, m.loop.journal = m, journal.NewWriter(m, job.Tasks)
+	m.loop.audience, m.loop.journal.File = m, m
 	if few := int(c.seed % 10); few == 1 || few == 2 {
 		m.loop.batch = few // as if the call were large
 	}
@@ -76,12 +76,12 @@ func newMortal(ctx context.Context, c *cluster, job *queue.Job, where placement,
 	}
 	m.loop.noteCancels()
 	for _, record := range c.disk.records() {
-		if m.loop.replay(record); arrays != nil {
+		if m.loop.journal.Apply(record); arrays != nil {
 			arrays.Restore(m.loop.Engine, record)
 		}
 	}
 	if m.loop.refresh(); c.disk.Stopped() {
-		m.loop.Tell(engine.Stopped{Why: "cancelled earlier"})
+		m.loop.Stop("cancelled earlier")
 	}
 	m.loop.Mode = backend.Driving
 	return m

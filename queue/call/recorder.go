@@ -126,7 +126,7 @@ func (r *recorder) closeLog(o queue.Outcome) (kept string) {
 		return kept
 	case !o.Submitted:
 		// An earlier call's log of a task that this one did not get to would pass for this one's.
-		if r.loop.used && r.logs.Has(path) && r.mayTouch(path) {
+		if r.loop.journal.Used && r.logs.Has(path) && r.mayTouch(path) {
 			_, _ = tasklog.Keep(path) // the task has its verdict in any case
 		}
 		return ""

@@ -62,9 +62,8 @@ func (s starter) register(job *queue.Job) (*client, error) {
 	c.plans[0], c.allocation = s.Plan, stored.Allocation
 	c.useArrays(s.Slurm, c.work)
 	owner, err := c.work.Create()
-	var writer *journal.Writer
 	if err == nil {
-		if writer, err = journal.Create(c.work.Journal(), call, journal.Record{Setup: stored}); err != nil {
+		if err = c.journal.Create(c.work.Journal(), call, journal.Record{Setup: stored}); err != nil {
 			_ = owner.Release()
 		}
 	}
@@ -72,7 +71,7 @@ func (s starter) register(job *queue.Job) (*client, error) {
 		_ = os.RemoveAll(c.work.Dir) // the first error is the one to tell
 		return nil, fmt.Errorf("cannot keep this call's journal in %s: %w; put the log in a folder that you may write to, and that has room", job.QueueDir, text.WithoutPath(err))
 	}
-	c.own(owner, writer)
+	c.own(owner)
 	return c, nil
 }
 

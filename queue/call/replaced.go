@@ -40,7 +40,7 @@ func (n newerLogs) own(task queue.Task, started time.Time) {
 
 // noteReplaced writes down the logs that are no longer the call's, since our own writes will make the journal the newer file.
 func (r *restored) noteReplaced(reader *journal.Reader) error {
-	newer := findNewerLogs(r.Job, r.journal.Tasks, reader.Written())
+	newer := findNewerLogs(r.Job, r.Tasks(), reader.Written())
 	if len(newer) == 0 {
 		return nil
 	}
@@ -67,7 +67,7 @@ func (r *restored) noteReplaced(reader *journal.Reader) error {
 
 // isSuperseded reports whether a later run has, or is about to have, the log of a task that has no verdict.
 func (r *restored) isSuperseded() bool {
-	open := r.journal.Unfinished()
+	open := r.Open()
 	for rival := range rivalsOf(r.Job, r.call.ID) {
 		_, ours := folder.SharedLogs(rival.Job(), r.Job)
 		// A later call of the user's own would have ended those tasks.

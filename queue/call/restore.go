@@ -7,7 +7,6 @@ import (
 	"os"
 	"sync"
 
-	"kaldiq/queue"
 	"kaldiq/queue/backend/array"
 	"kaldiq/queue/backend/slot"
 	"kaldiq/queue/engine"
@@ -27,7 +26,7 @@ type restored struct {
 var errEnded = errors.New("the call has ended")
 
 // takeOver makes us the owner after a client that has died. It returns folder.ErrOwned if another was quicker.
-func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Client, earlier func(queue.Outcome)) (*restored, error) {
+func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Client, earlier func(*journal.Attempt)) (*restored, error) {
 	owner, err := s.work.TakeOver(dead, passing)
 	if err != nil {
 		return nil, err
@@ -43,14 +42,13 @@ func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Clien
 	if end, _ := reader.End(); end != nil {
 		return nil, errors.Join(errEnded, owner.Release(), s.work.Delete())
 	}
-	writer, err := journal.Resume(reader)
-	if err != nil {
+	r := s.newRestored(cluster)
+	if err := r.journal.Resume(reader); err != nil {
 		return nil, errors.Join(err, owner.Release())
 	}
-	r := s.newRestored(cluster)
-	r.own(owner, writer)
+	r.own(owner)
 	r.useArrays(newWary(cluster), s.work)
-	if err := cmp.Or(r.restore(reader, func(journal.Record) {}, earlier), r.noteReplaced(reader)); err != nil {
+	if err := cmp.Or(r.restore(reader, journal.Verdicts(earlier)), r.noteReplaced(reader)); err != nil {
 		return nil, errors.Join(err, r.leave())
 	}
 	r.refresh()
@@ -61,9 +59,9 @@ func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Clien
 	}
 	r.paused = s.WhyNotRun()
 	if r.paused != nil {
-		r.Tell(engine.Paused{})
+		r.Pause()
 		if !s.isWhole() { // and so no chmod will mend it
-			r.Tell(engine.Orphaned{})
+			r.Orphan()
 		}
 		r.backend = r.slots(noSlots{}, s.work)
 	}
@@ -73,25 +71,25 @@ func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Clien
 func (s *Stored) newRestored(cluster *slurm.Client) *restored {
 	r := &restored{client: newClient(s.Call, s.Job(), s.Setup.Settings.Load(), s.work, cluster), from: s}
 	r.recorder.restored = true
-	r.plans[0], r.allocation = s.Setup.Plan.Load(), cmp.Or(os.Getenv("SLURM_JOB_ID"), s.Setup.Allocation)
+	r.allocation = cmp.Or(os.Getenv("SLURM_JOB_ID"), s.Setup.Allocation)
 	return r
 }
 
-// restore replays the journal. earlier is told of each task's last attempt.
-func (r *restored) restore(reader *journal.Reader, visit func(journal.Record), earlier func(queue.Outcome)) error {
+// restore replays the journal.
+func (r *restored) restore(reader *journal.Reader, visit func(journal.Record)) error {
 	_, _ = r.files.Scan() // for its orders: a task that was cancelled by itself does not set off --fail-fast
 	r.noteCancels()
-	err := reader.Scan(func(record journal.Record) {
+	err := r.journal.Replay(reader, func(record journal.Record) {
 		visit(record)
-		r.replay(record)
-		if a := record.Verdict(); a != nil && earlier != nil {
-			earlier(a.Outcome(r.Job.Request))
-		}
 		if r.arrays != nil {
 			r.arrays.Restore(r.Engine, record)
 		}
 	})
-	r.Tell(engine.InputEnded{}) // its input went with its client
+	for number, variant := range r.journal.Variants {
+		r.plans[number] = variant.Plan.Load()
+	}
+	r.plans[0] = r.from.Setup.Plan.Load()
+	r.EndInput() // its input went with its client
 	return err
 }
 

@@ -77,7 +77,7 @@ func (l *loop) judge(patience engine.Patience) {
 		if l.changed || l.MayFail() {
 			l.heedCancel()
 		}
-		l.Tell(engine.Tick{Patience: patience})
+		l.Tick(patience)
 		l.stopCancelled()
 		l.drain()
 		again = l.changed && patience != engine.Patient
@@ -94,9 +94,9 @@ func (l *loop) sealAndCut() bool {
 	if l.blind && l.isAway() {
 		return false
 	}
-	var answers []engine.Event
+	var positions []int
 	for _, cut := range l.cuts {
-		answers = append(answers, engine.PoolCut{Launch: cut.Launch, Position: l.files.CutPool(cut.Launch.Number, cut.From)})
+		positions = append(positions, l.files.CutPool(cut.Launch.Number, cut.From))
 	}
 	for _, seal := range l.seals {
 		for _, id := range seal.Runs {
@@ -104,22 +104,24 @@ func (l *loop) sealAndCut() bool {
 				l.read(id, true)
 			}
 		}
-		answers = append(answers, engine.Sealed{Unit: seal.Unit})
 	}
 	if l.isAway() {
 		return false
 	}
-	l.seals, l.cuts = nil, nil
-	for _, answer := range answers {
-		l.Tell(answer)
+	for i, cut := range l.cuts {
+		l.Cut(cut.Launch, positions[i])
 	}
+	for _, seal := range l.seals {
+		seal.Unit.Sealed()
+	}
+	l.seals, l.cuts = nil, nil
 	return true
 }
 
 // heedCancel comes before any failure, and otherwise the owner's beat sees to it. Runners hear of a cancel as soon as we can, so what we have just seen may be its doing.
 func (l *loop) heedCancel() {
 	if !l.Stopping() && !l.Passive() && l.files.Stopped() {
-		l.Tell(engine.Stopped{Why: folder.ErrCancelled.Error()})
+		l.Stop(folder.ErrCancelled.Error())
 	}
 }
 
@@ -148,7 +150,7 @@ func (l *loop) scan() {
 		read++
 		if read == l.batch && l.Mode != backend.Settling { // which may first have more to tell the engine
 			l.heedCancel()
-			l.Tell(engine.CatchUp{})
+			l.CatchUp()
 			read, _ = 0, l.Commit() // the loop reports a journal that cannot be written
 		}
 	}
@@ -159,7 +161,7 @@ func (l *loop) scan() {
 func (l *loop) read(id queue.RunID, mayHaveEnded bool) {
 	if result := l.files.Read(id, mayHaveEnded); result.Began {
 		l.known[id] = runFiles{!result.Started.IsZero(), result.Ended, mayHaveEnded}
-		l.Tell(engine.Seen{Run: id, Result: result})
+		l.See(id, result)
 	}
 }
 
@@ -171,7 +173,7 @@ func (l *loop) measure(u *engine.Unit) {
 		defer cancel()
 		peak, cpu := l.stepUsage(ctx, result.Job)
 		return func() {
-			l.Tell(engine.Measured{Unit: u, Peak: peak, CPU: cpu})
+			u.Measured(peak, cpu)
 			l.changed = true
 		}
 	}

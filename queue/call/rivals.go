@@ -109,13 +109,13 @@ func (s starter) endRival(ctx context.Context, rival *Stored, shared queue.TaskS
 	case inTheWay && r.journal.Detached && (s.Detach != queue.On || r.Job.Detach != queue.On):
 		return r.finish(ctx, errDetached)
 	case !inTheWay && (len(running) > 0 || r.outlivesClient()):
-		r.Tell(engine.Dropped{Tasks: shared, Verdict: queue.Verdict{Cause: queue.Stopped, Fact: "a later call took over its log"}})
+		r.Drop(engine.Drop{Tasks: shared, Verdict: queue.Verdict{Cause: queue.Stopped, Fact: "a later call took over its log"}})
 		r.judge(engine.Prompt)
-		if len(r.journal.Unfinished().Shared(shared)) == 0 {
+		if len(r.Open().Shared(shared)) == 0 {
 			return r.finish(ctx, nil)
 		}
 	}
-	cancelled, err := r.reap(ctx, clientDied)
+	cancelled, err := r.reap(ctx, engine.ClientDied)
 	if len(cancelled) > 0 && err == nil {
 		what := cancelled[0].String()
 		if len(cancelled) > 1 {

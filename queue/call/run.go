@@ -8,7 +8,6 @@ import (
 	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/configure"
-	"kaldiq/queue/engine"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/pick"
 	"kaldiq/queue/slurm"
@@ -108,7 +107,7 @@ func (s starter) feed(c *client, more <-chan Batch) {
 		if !open {
 			c.Post(func() {
 				c.expectsMore = false
-				c.Tell(engine.InputEnded{})
+				c.EndInput()
 			})
 			return
 		}
@@ -126,7 +125,9 @@ func (s starter) feed(c *client, more <-chan Batch) {
 		}
 		added.Request = variants[key]
 		c.Post(func() {
-			c.add(added, plan)
+			if plan.Program != nil {
+				c.plans[added.Request.Variant] = plan
+			}
 			c.recorder.summary.Total += added.Tasks.Len()
 			c.Record(journal.Record{Added: &added})
 		})

@@ -44,7 +44,7 @@ func (s *Stored) Verify(ctx context.Context, cluster *slurm.Client) error {
 	}
 	// Once nothing runs, only a call that was meant to outlive its client is left for another.
 	if len(r.live()) == 0 && (!r.outlivesClient() || r.work.Stopped()) {
-		r.Tell(engine.Orphaned{})
+		r.Orphan()
 	}
 	r.judge(engine.Prompt)
 	return r.finish(ctx, nil)
@@ -52,19 +52,17 @@ func (s *Stored) Verify(ctx context.Context, cluster *slurm.Client) error {
 
 func (r *restored) outlivesClient() bool { return r.journal.Detached || r.Job.Detach == queue.On }
 
-const clientDied = "its client died"
-
 // endPatience covers Slurm's usual KillWait, and an epilog.
 const endPatience = 2 * time.Minute
 
 // reap cancels what a borrowed call has left, waits until that has ended, and ends the call.
 func (r *restored) reap(ctx context.Context, why string) ([]Target, error) {
-	r.Tell(engine.Orphaned{})
+	r.Orphan()
 	r.judge(engine.Prompt)
 	cancelled := r.targets()
 
 	r.Mode = backend.Reaping
-	r.Tell(engine.Stopped{Why: why})
+	r.Stop(why)
 	limit := r.Job.OwnGrace() + endPatience
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, errors.New("its tasks have not ended in "+queue.Clock(limit)))
 	defer cancel()

@@ -62,7 +62,7 @@ func (s *Stored) Look(cluster *slurm.Client, controller array.Controller) func(c
 func (r *restored) describe(s *Status) {
 	s.Log, s.Var, s.Backend, s.Began = text.NearPath(r.Job.Path(r.Job.Log)), r.Job.Var, r.call.Backend, r.call.Began.Time()
 	s.Counts = map[queue.State]int{}
-	states := r.journal.States()
+	states := r.States()
 	for state, tasks := range states {
 		s.Counts[state] = tasks.Len()
 	}

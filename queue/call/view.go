@@ -24,9 +24,9 @@ func (s *Stored) view(cluster *slurm.Client, controller array.Controller) (*rest
 
 func (s *Stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controller array.Controller, visit func(journal.Record)) (*restored, error) {
 	r := s.newRestored(cluster)
-	r.files, r.audience, r.journal = untouched{s.work}, onlooker{r.recorder}, journal.NewPreview(s.Call.Tasks, visit)
+	r.files, r.audience, r.journal.Visit = untouched{s.work}, onlooker{r.recorder}, visit
 	r.useArrays(controller, untouched{s.work})
-	return r, r.restore(reader, r.journal.Append, nil)
+	return r, r.restore(reader, visit)
 }
 
 // Preview visits a journal's records, and then those that its next client will write of the results that are
@@ -34,13 +34,12 @@ func (s *Stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controlle
 func Preview(reader *journal.Reader, visit func(journal.Record)) (*journal.History, error) {
 	s, _ := OpenUnended(reader.Path())
 	if s == nil || ClientOf(context.Background(), reader.Path()) == folder.Present { // which may yet hear otherwise from Slurm
-		written := journal.NewPreview(reader.Call.Tasks, visit)
-		return written.History, reader.Scan(written.Append)
+		return reader.Replay(visit)
 	}
 	r, err := s.viewOf(reader, nil, nil, visit)
 	defer r.endLife()
 	r.scan()
-	r.Tell(engine.CatchUp{})
+	r.CatchUp()
 	for u := range r.Units() {
 		if _, result := u.Run(); u.Launch.InSlot() && result.Ended && (!result.Unconfirmed || result.Terminated) {
 			r.Report(u, queue.JobStatus{Phase: queue.Over, Cause: queue.ClientDied})

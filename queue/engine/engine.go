@@ -1,6 +1,7 @@
 // Package engine is a call as a state machine. It is the only code that changes
-// a task's state or judges it, and it touches no file, clock or process: events
-// go in through Apply, and what is to be stored or done comes out of Drain.
+// a task's state or judges it, and it touches no file or process: its methods are
+// told what has happened, live or from a journal, and what is to be stored or done comes
+// out of Drain. They pass over what does not fit the state, as a damaged journal may hold.
 package engine
 
 import (
@@ -16,19 +17,22 @@ import (
 // Engine is one call's state.
 type Engine struct {
 	job      *queue.Job
+	now      func() time.Time
+	tasks    queue.TaskSet
+	states   states
 	staged   backlog
 	launches []*Launch // those with work left, in order
 	lastUsed int       // the highest launch number
 	history  map[queue.Task]history
 	progress queue.Progress
 
-	growing, orphaned bool
+	growing, paused bool
 	// stopping is why the call is ending early, or empty.
 	stopping string
-	dropped  []Dropped
+	dropped  []Drop
 
-	now, due time.Time
-	out      Output
+	due time.Time
+	out Output
 }
 
 // history is kept only for tasks that run again.
@@ -39,63 +43,29 @@ type history struct {
 	lastTime time.Duration
 }
 
-// New returns the state of a call that began at this time, with all of its tasks staged.
-func New(job *queue.Job, began time.Time) *Engine {
-	e := &Engine{job: job, history: map[queue.Task]history{}, growing: job.Growing, now: began}
-	e.add(job.Tasks, job.Request)
-	return e
+// Output is what the engine wants done.
+type Output struct {
+	// Facts are to be written to the journal before anything that rests on them is done.
+	Facts []Fact
+	// Began has the runs that were seen for the first time, while they ran.
+	Began []queue.RunID
+	Seals []Seal
+	Cuts  []CutPool
+	// Measures has the units whose run started steps, which only Slurm's accounting can weigh.
+	Measures []*Unit
 }
 
-// Apply changes the state. It passes over what does not fit it, as a damaged journal may hold.
-func (e *Engine) Apply(now time.Time, event Event) {
-	e.now = now
-	if recalled, ok := event.(Recalled); ok && len(recalled.Tasks) == 0 {
-		return
-	}
-	if stored, ok := event.(Fact); ok {
-		e.commit(stored)
-		return
-	}
-	switch event := event.(type) {
-	case Seen:
-		e.see(event.Run, event.Result)
-	case Reported:
-		event.Unit.report(event.Status, event.Asked)
-	case Sealed:
-		// If that has turned up a run, the unit is not ready after all: the run may need time to end.
-		if u := event.Unit; u.seal == sealing || u == u.Launch.sweeper {
-			u.seal = sealed
-		}
-	case Measured:
-		event.Unit.measuring, event.Unit.measured = false, &event
-	case PoolCut:
-		e.cut(event.Launch, event.Position)
-	case Refused:
-		e.refuse(event.Launch, event.Reason)
-	case Shrunk:
-		e.shrink(event.Launch)
-	case Hopeless:
-		if e.Staged().Alike > 0 {
-			e.abandon(e.staged.groups[0].tasks, queue.Verdict{Cause: queue.Stuck, Fact: "Slurm says " + event.Reason + "; given up"})
-		}
-	case Stopped:
-		e.stop(event.Why)
-	case Dropped:
-		e.dropped = append(e.dropped, event)
-	case Revoked:
-		e.revoked(event.Run)
-	case Paused:
-		e.orphaned = true
-	case Orphaned:
-		e.orphaned, e.growing = true, false
-		e.dropped = append(e.dropped, dropAll(clientDied, false))
-	case InputEnded:
-		e.growing = false
-	case CatchUp:
-		e.catchUp()
-	case Tick:
-		e.settle(event.Patience)
-	}
+// Fact is an attempt that has ended, or else some tasks that were taken back.
+type Fact struct {
+	Judged   *queue.Outcome
+	Recalled queue.TaskSet
+}
+
+// New returns the state of a call that began at this time, with all of its tasks staged.
+func New(job *queue.Job, began time.Time, now func() time.Time) *Engine {
+	e := &Engine{job: job, now: now, states: states{}, history: map[queue.Task]history{}, growing: job.Growing}
+	e.Add(job.Tasks, job.Request, began)
+	return e
 }
 
 // Drain returns what has gathered since the last time.
@@ -105,34 +75,22 @@ func (e *Engine) Drain() Output {
 	return out
 }
 
-// commit is the one way in which a task changes its state, live or in a replay.
-func (e *Engine) commit(stored Fact) {
-	e.out.Facts = append(e.out.Facts, stored)
-	switch stored := stored.(type) {
-	case Added:
-		e.add(stored.Tasks, stored.Request)
-	case Launched:
-		e.launch(stored)
-	case Recalled:
-		for task := range stored.Tasks.All() {
-			if l := e.release(task); l != nil {
-				e.staged.add(task, l.wish, e.now)
-				l.recalled(task)
-			}
+// Add gives the call more tasks.
+func (e *Engine) Add(tasks queue.TaskSet, request queue.Resources, at time.Time) {
+	for task := range tasks.Lowest(queue.MaxTasks - e.progress.Total).All() {
+		if !e.tasks.Has(task) {
+			e.tasks.Add(task)
+			e.staged.add(task, wish{Request: request}, at)
+			e.progress.Total++
 		}
-	case Judged:
-		e.record(stored.Outcome)
 	}
 }
 
-func (e *Engine) add(tasks queue.TaskSet, request queue.Resources) {
-	for task := range tasks.All() {
-		e.staged.add(task, wish{Request: request}, e.now)
-		e.progress.Total++
-	}
-}
+// EndInput says that no more will be added.
+func (e *Engine) EndInput() { e.growing = false }
 
-func (e *Engine) launch(launched Launched) {
+// HandOver gives staged tasks, which all ask for the same, to a backend.
+func (e *Engine) HandOver(launched Launched) {
 	l := &Launch{Number: launched.Number, Layout: launched.Layout, Continuations: e.job.Continue}
 	for task := range launched.Tasks.All() {
 		if from, found := e.staged.remove(task); found {
@@ -150,6 +108,22 @@ func (e *Engine) launch(launched Launched) {
 	e.launches, e.lastUsed = slices.Insert(e.launches, i, l), max(e.lastUsed, l.Number)
 }
 
+// Recall stages tasks of a launch again. The caller has made sure that they cannot start there.
+func (e *Engine) Recall(tasks queue.TaskSet) {
+	if len(tasks) > 0 {
+		e.out.Facts = append(e.out.Facts, Fact{Recalled: tasks})
+	}
+	for task := range tasks.Shared(e.tasks).All() {
+		if !e.State(task).Final() {
+			e.setState(task, queue.Staged)
+		}
+		if l := e.release(task); l != nil {
+			e.staged.add(task, l.wish, e.now())
+			l.recalled(task)
+		}
+	}
+}
+
 // release takes a task out of the launch that has it, and returns that.
 func (e *Engine) release(task queue.Task) *Launch {
 	for _, l := range slices.Backward(e.launches) {
@@ -160,11 +134,23 @@ func (e *Engine) release(task queue.Task) *Launch {
 	return nil
 }
 
-func (e *Engine) record(o queue.Outcome) {
-	if o.InPlace {
+// EndAttempt enters an attempt that has been judged, now or by an earlier client. state is the task's, if that was its last.
+func (e *Engine) EndAttempt(o queue.Outcome, state queue.State) {
+	if !e.tasks.Has(o.Task) || e.State(o.Task).Final() || o.Final() && !state.Final() {
+		return
+	}
+	switch {
+	case o.Final():
+		e.setState(o.Task, state)
+	case o.InPlace || o.Cause == queue.Requeued:
+		e.setState(o.Task, queue.Pending)
+	default:
+		e.setState(o.Task, queue.Staged)
+	}
+	if o.InPlace && !o.Final() {
 		e.remember(o)
 		if l := e.Launch(o.Launch); l != nil {
-			l.supersede(o.RunID, cmp.Or(o.Ended, e.now))
+			l.supersede(o.RunID, cmp.Or(o.Ended, e.now()))
 		}
 		return
 	}
@@ -177,20 +163,18 @@ func (e *Engine) record(o queue.Outcome) {
 		delete(l.takenBy, o.Task)
 	} else if group, found := e.staged.remove(o.Task); found {
 		from = group.wish
-	} else {
-		return
 	}
 	switch {
 	case !o.Final():
 		e.remember(o)
-		e.staged.add(o.Task, wish{o.Next, from.Retry || o.Again != queue.Rerun}, e.now)
+		e.staged.add(o.Task, wish{o.Next, from.Retry || o.Again != queue.Rerun}, e.now())
 		return
 	case o.OK:
 		e.progress.Done++
 	default:
 		e.progress.Failed++
 		if e.job.FailFast && e.dropOf(o.Task) == nil {
-			e.stop(fmt.Sprintf("cancelled by --fail-fast (task %d failed)", o.Task))
+			e.Stop(fmt.Sprintf("cancelled by --fail-fast (task %d failed)", o.Task))
 		}
 	}
 	delete(e.history, o.Task)
@@ -213,31 +197,51 @@ func (e *Engine) remember(o queue.Outcome) {
 	e.history[o.Task] = past
 }
 
-// judged numbers an attempt, and commits it.
+// judged numbers an attempt, and ends it.
 func (e *Engine) judged(o queue.Outcome) {
 	o.Attempt = e.history[o.Task].attempts + 1
-	e.commit(Judged{Outcome: o})
+	e.out.Facts = append(e.out.Facts, Fact{Judged: &o})
+	e.EndAttempt(o, o.State())
 }
 
-func (e *Engine) stop(why string) {
+// Stop ends the call early. Tasks that are running still get their verdicts.
+func (e *Engine) Stop(why string) {
 	if e.stopping == "" {
 		e.stopping, e.growing = why, false
-		e.dropped = append(e.dropped, dropAll(why, true))
+		e.Drop(dropAll(why, true))
 	}
 }
 
-func (e *Engine) refuse(l *Launch, reason string) {
-	for task := range slices.Clone(l.open).All() {
+// Pause says that this client will start nothing, though a later one may.
+func (e *Engine) Pause() { e.paused = true }
+
+// Orphan says that nobody will start anything more for the call.
+func (e *Engine) Orphan() {
+	e.paused, e.growing = true, false
+	e.Drop(dropAll(ClientDied, false))
+}
+
+// Refuse ends a launch of retries that cannot be run. Each keeps the cause of its last attempt.
+func (e *Engine) Refuse(l *Launch, reason string) {
+	for task := range l.Open().All() {
 		verdict := e.history[task].last
 		verdict.Fact, verdict.Advice = verdict.Message()+"; the retry was refused: "+reason, ""
 		e.judged(queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: true, Request: l.Request})
 	}
 }
 
-// shrink is not stored: a restored call is refused again, and shrinks again.
-func (e *Engine) shrink(l *Launch) {
+// Shrink stages a launch of retries again, with the time limit that they had before: the site allows no more.
+// That is not stored: a restored call is refused again, and shrinks again.
+func (e *Engine) Shrink(l *Launch) {
 	l.Request.Time = e.TimeBefore(l)
-	e.commit(Recalled{Tasks: slices.Clone(l.open)})
+	e.Recall(l.Open())
+}
+
+// GiveUp ends the staged tasks that go first, which ask for what Slurm says that it can never start.
+func (e *Engine) GiveUp(reason string) {
+	if e.Staged().Alike > 0 {
+		e.abandon(e.staged.groups[0].tasks, queue.Verdict{Cause: queue.Stuck, Fact: "Slurm says " + reason + "; given up"})
+	}
 }
 
 // abandon ends some staged tasks with a verdict.
@@ -256,7 +260,19 @@ func (e *Engine) abandon(tasks queue.TaskSet, verdict queue.Verdict) {
 	}
 }
 
-func (e *Engine) revoked(id queue.RunID) {
+// Drop is an order that some tasks are not to run again. Those that have not run get the verdict.
+type Drop struct {
+	Tasks   queue.TaskSet
+	Verdict queue.Verdict
+	// Ends says that their runs are being ended too, and so get it if they are cut short.
+	Ends bool
+}
+
+// Drop takes such an order.
+func (e *Engine) Drop(order Drop) { e.dropped = append(e.dropped, order) }
+
+// Revoked says that a dropped task's next run can never begin.
+func (e *Engine) Revoked(id queue.RunID) {
 	l := e.Launch(id.Launch)
 	if u := l.unitOf(id.Task); u != nil && u.current().Task == id.Task && u.current().Began {
 		e.supersede(u, u.current(), false)
@@ -265,12 +281,12 @@ func (e *Engine) revoked(id queue.RunID) {
 	e.finish(l, e.outcome(&Unit{Launch: l, queued: l.queued}, run{RunID: id}, queue.JobStatus{}))
 }
 
-func dropAll(why string, ends bool) Dropped {
-	return Dropped{Tasks: queue.Range(0, math.MaxInt32), Verdict: queue.Verdict{Cause: queue.Stopped, Fact: why}, Ends: ends}
+func dropAll(why string, ends bool) Drop {
+	return Drop{Tasks: queue.Range(0, math.MaxInt32), Verdict: queue.Verdict{Cause: queue.Stopped, Fact: why}, Ends: ends}
 }
 
 // dropOf returns why a task is not to run again, if it is not. An order to end it comes first.
-func (e *Engine) dropOf(task queue.Task) (found *Dropped) {
+func (e *Engine) dropOf(task queue.Task) (found *Drop) {
 	for i, d := range e.dropped {
 		if d.Tasks.Has(task) && (found == nil || d.Ends && !found.Ends) {
 			found = &e.dropped[i]

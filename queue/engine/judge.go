@@ -117,7 +117,7 @@ func (e Evidence) blamed() queue.Verdict {
 	case queue.Requeued:
 		verdict.Fact = "requeued" + e.detail()
 	case queue.ClientDied:
-		verdict.Fact = clientDied + e.ifNeverStarted()
+		verdict.Fact = ClientDied + e.ifNeverStarted()
 	case queue.Stuck:
 		verdict.Fact = "given up " + queue.NeverStarted + ", because it never could" + e.detail()
 	default:

@@ -24,6 +24,27 @@ type Launch struct {
 	pool
 }
 
+// Launched is what is decided of a launch, and stored.
+type Launched struct {
+	Number int
+	Tasks  queue.TaskSet
+	Layout
+}
+
+// Layout is how a launch's tasks are shared out.
+type Layout struct {
+	// Jobs is how many batch jobs run them, or 0 if a slot runs the one task.
+	Jobs int
+	// Pack is how many each job is given, or 0 if they are a pool from which jobs take the next.
+	Pack int
+}
+
+// InSlot reports whether a slot runs the one task.
+func (l Layout) InSlot() bool { return l.Jobs == 0 }
+
+// IsPool reports whether jobs take the tasks as they become free.
+func (l Layout) IsPool() bool { return l.Jobs > 0 && l.Pack == 0 }
+
 func (l *Launch) shareOut() {
 	l.end = len(l.tasks)
 	for i := range max(l.Jobs, 1) {
@@ -105,7 +126,16 @@ func (l *Launch) supersede(id queue.RunID, ended time.Time) {
 	}
 }
 
-func (e *Engine) see(id queue.RunID, result queue.Result) {
+// runsOf lists every run that a task could have made, up to a restart.
+func (l *Launch) runsOf(task queue.Task, lastRestart int) (runs []queue.RunID) {
+	for restart := l.floor[task]; restart <= lastRestart; restart++ {
+		runs = append(runs, queue.RunID{Task: task, Launch: l.Number, Restart: restart})
+	}
+	return runs
+}
+
+// See takes what a run's files say. They may be seen late, and more than once.
+func (e *Engine) See(id queue.RunID, result queue.Result) {
 	l := e.Launch(id.Launch)
 	if l == nil || !l.open.Has(id.Task) || id.Restart < l.floor[id.Task] {
 		return
@@ -113,7 +143,7 @@ func (e *Engine) see(id queue.RunID, result queue.Result) {
 	if l.IsPool() {
 		l.assign(id.Task, result.Element)
 	}
-	if u := l.unitOf(id.Task); u != nil && u.see(run{id, result, e.now}) && !result.Ended {
+	if u := l.unitOf(id.Task); u != nil && u.see(run{id, result, e.now()}) && !result.Ended {
 		e.out.Began = append(e.out.Began, id)
 	}
 }

@@ -79,10 +79,10 @@ func (e *Engine) settlePool(l *Launch, force bool) {
 		return
 	}
 	if l.Untaken() == 0 && l.drained.IsZero() {
-		l.drained = e.now
+		l.drained = e.now()
 	}
 	due := l.drained.Add(strayPatience)
-	if force || !slices.ContainsFunc(l.Units, func(u *Unit) bool { return !u.Done() }) || l.Untaken() == 0 && !e.now.Before(due) {
+	if force || !slices.ContainsFunc(l.Units, func(u *Unit) bool { return !u.Done() }) || l.Untaken() == 0 && !e.now().Before(due) {
 		l.closing = true
 		e.out.Cuts = append(e.out.Cuts, CutPool{l, l.taken})
 	} else if l.Untaken() == 0 {
@@ -90,8 +90,14 @@ func (e *Engine) settlePool(l *Launch, force bool) {
 	}
 }
 
-// cut takes back a pool's tasks from a position on. If it is closing, the others that no job has are sealed.
-func (e *Engine) cut(l *Launch, position int) {
+// CutPool asks that a pool be ended at this position or, if a job has taken that, at the first free one after it.
+type CutPool struct {
+	Launch *Launch
+	From   int
+}
+
+// Cut takes back a pool's tasks from a position on, which no job can take. If it is closing, the others that no job has are sealed.
+func (e *Engine) Cut(l *Launch, position int) {
 	position = min(position, l.end)
 	var rest queue.TaskSet
 	for _, task := range l.tasks[position:l.end] {
@@ -104,18 +110,21 @@ func (e *Engine) cut(l *Launch, position int) {
 		for task := range rest.All() {
 			e.finish(l, e.outcome(&Unit{Launch: l, queued: l.queued}, run{RunID: queue.RunID{Task: task, Launch: l.Number}}, l.lastStatus()))
 		}
-	} else if len(rest) > 0 {
-		e.commit(Recalled{Tasks: rest})
+	} else {
+		e.Recall(rest)
 	}
 	if !l.closing {
 		return
 	}
 	l.taken, l.sweeper = position, &Unit{Launch: l, Index: -1, seal: sealing, queued: l.queued}
-	seal := Seal{Unit: l.sweeper}
+	seal, last := Seal{Unit: l.sweeper}, 0
+	for _, u := range l.Units {
+		last = max(last, u.lastRestart())
+	}
 	for task := range l.open.All() {
 		if l.takenBy[task] == nil {
 			l.give(task, l.sweeper)
-			seal.Runs = append(seal.Runs, l.possibleRuns(task)...)
+			seal.Runs = append(seal.Runs, l.runsOf(task, last)...)
 		}
 	}
 	e.out.Seals = append(e.out.Seals, seal)
@@ -138,30 +147,16 @@ func (l *Launch) lastStatus() (status queue.JobStatus) {
 	return status
 }
 
-// possibleRuns lists every run of a task that any of the pool's jobs could have made.
-func (l *Launch) possibleRuns(task queue.Task) (runs []queue.RunID) {
-	last := 0
-	for _, u := range l.Units {
-		last = max(last, u.lastRestart())
-	}
-	for restart := l.floor[task]; restart <= last; restart++ {
-		runs = append(runs, queue.RunID{Task: task, Launch: l.Number, Restart: restart})
-	}
-	return runs
-}
-
 // sweep ends what the seal left with the sweeper: tasks that never began, or whose job died before it could name itself.
 func (e *Engine) sweep(l *Launch) {
 	u := l.sweeper
 	for len(u.runs) > 0 {
 		e.finish(l, e.outcome(u, u.runs[0], queue.JobStatus{Phase: queue.Over}))
 	}
-	if len(u.tasks) > 0 {
-		rest := u.Tasks()
-		e.commit(Recalled{Tasks: rest})
-		for task := range rest.All() {
-			delete(l.takenBy, task)
-		}
+	rest := u.Tasks()
+	e.Recall(rest)
+	for task := range rest.All() {
+		delete(l.takenBy, task)
 	}
 	l.sweeper = nil
 }

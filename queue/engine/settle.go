@@ -26,12 +26,29 @@ const (
 	endingGrace = 15 * time.Minute
 )
 
-const clientDied = "its client died"
+// ClientDied is why the tasks of a call that nobody carries on are stopped.
+const ClientDied = "its client died"
 
-// settle gives a verdict to every task that can have one.
-func (e *Engine) settle(patience Patience) {
+// Patience is what a verdict waits for.
+type Patience int
+
+// In falling order.
+const (
+	Patient Patience = iota
+	Prompt           // only for its job to end, and not for a result that may be late
+	Forced           // for nothing
+)
+
+// Seal asks that each of these runs be revoked or, if it has begun, read. A listing may lag, and that cannot.
+type Seal struct {
+	Unit *Unit
+	Runs []queue.RunID
+}
+
+// Tick gives a verdict to every task that can have one.
+func (e *Engine) Tick(patience Patience) {
 	e.due = time.Time{}
-	e.catchUp()
+	e.CatchUp()
 	urgency, _ := e.Urgency()
 	for _, l := range e.launches {
 		for _, u := range l.Units {
@@ -47,8 +64,8 @@ func (e *Engine) settle(patience Patience) {
 	}
 }
 
-// catchUp judges the runs that units have left behind: how their jobs end no longer concerns them.
-func (e *Engine) catchUp() {
+// CatchUp judges the runs that units have left behind: how their jobs end no longer concerns them.
+func (e *Engine) CatchUp() {
 	for _, l := range e.launches {
 		for _, u := range l.Units {
 			e.catchUpWith(u)
@@ -121,9 +138,7 @@ func (e *Engine) settleUnit(u *Unit, urgency Urgency, force bool) {
 		last = 0
 	}
 	for _, task := range u.tasks[:min(len(u.tasks), 2)] {
-		for restart := u.Launch.floor[task]; restart <= last; restart++ {
-			seal.Runs = append(seal.Runs, queue.RunID{Task: task, Launch: u.Launch.Number, Restart: restart})
-		}
+		seal.Runs = append(seal.Runs, u.Launch.runsOf(task, last)...)
 	}
 	e.out.Seals = append(e.out.Seals, seal)
 }
@@ -161,23 +176,23 @@ func (e *Engine) ready(u *Unit, urgency Urgency) (due time.Time, ready bool) {
 		return due, false // its requeue is on the way
 	case r.Ended && !goesOn && status.Phase == queue.Ending:
 		// For a failure the final state is worth a moment: it has the cause, or turns into a requeue.
-		return confirmed, r.Clean() && !status.Blames() || !e.now.Before(confirmed)
+		return confirmed, r.Clean() && !status.Blames() || !e.now().Before(confirmed)
 	case r.Terminated && !e.Stopping() && status.Phase < queue.Ending:
 		return due, false // only Slurm can tell a cancel from a requeue
 	case r.Ended && !goesOn:
 		if urgency == Now || !r.Clean() || e.job.Streaming || e.Stopping() {
-			return confirmed, !e.now.Before(confirmed)
+			return confirmed, !e.now().Before(confirmed)
 		}
 		return due, !u.asked.Before(confirmed)
 	case status.Phase < queue.Ending:
 		return due, false
 	}
 	if u.missedSince.IsZero() {
-		u.missedSince = e.now
+		u.missedSince = e.now()
 	}
 	due = u.missedSince.Add(e.grace(u, status))
-	pause := min(max(e.now.Sub(u.missedSince)/10, lookAgain), e.job.Poll)
-	return queue.Earliest(due, e.now.Add(pause)), !e.now.Before(due)
+	pause := min(max(e.now().Sub(u.missedSince)/10, lookAgain), e.job.Poll)
+	return queue.Earliest(due, e.now().Add(pause)), !e.now().Before(due)
 }
 
 // grace is how long to look for a result once Slurm says that a unit has ended.
@@ -205,7 +220,7 @@ func (e *Engine) conclude(u *Unit) {
 		// The job went on, and this task left no whole result. The others have yet to be sealed.
 		e.passOn(u, r)
 		u.seal = unsealed
-		e.due = e.now
+		e.due = e.now()
 		return
 	}
 	u.over, l.lastEnded = status.Phase >= queue.Ending || u.seal == sealed || len(u.tasks) == 0, u
@@ -223,8 +238,8 @@ func (e *Engine) conclude(u *Unit) {
 	case r.Began || !restRunsOn || !u.judgedAny:
 		e.finish(l, e.outcome(u, r, status))
 	}
-	if restRunsOn && len(u.tasks) > 0 {
-		e.commit(Recalled{Tasks: u.Tasks()})
+	if restRunsOn {
+		e.Recall(u.Tasks())
 	}
 	for len(u.tasks) > 0 {
 		e.finish(l, e.outcome(u, u.current(), status))
@@ -237,7 +252,7 @@ func (e *Engine) evidence(u *Unit, r run, status queue.JobStatus) Evidence {
 
 func (e *Engine) outcome(u *Unit, r run, status queue.JobStatus) queue.Outcome {
 	if u.measured != nil {
-		status.Peak = max(status.Peak, u.measured.Peak)
+		status.Peak = max(status.Peak, u.measured.peak)
 	}
 	o := e.evidence(u, r, status).outcome()
 	cutShort := (r.Terminated || !r.Ended || o.Cause == queue.Cancelled) && (o.Cause != queue.OutOfMemory || !r.Began)
@@ -253,8 +268,8 @@ func (e *Engine) outcome(u *Unit, r run, status queue.JobStatus) queue.Outcome {
 		// Without --time, a task has a right to all of a job's.
 		o.Verdict, o.Request.Alone = queue.Verdict{Cause: queue.Requeued, Fact: "its job ran out of time, part of which had gone to other tasks"}, true
 	}
-	if m := u.measured; m != nil && m.CPU > 0 {
-		o.CPU = &m.CPU
+	if m := u.measured; m != nil && m.cpu > 0 {
+		o.CPU = &m.cpu
 	}
 	o.RunID, o.Queued = r.RunID, u.queued
 	return o

@@ -28,7 +28,12 @@ type Unit struct {
 	seal        sealState
 	// measuring says that accounting is being asked, and measured is its answer.
 	measuring bool
-	measured  *Measured
+	measured  *figures
+}
+
+type figures struct {
+	peak queue.Size
+	cpu  time.Duration
 }
 
 type sealState int
@@ -144,7 +149,21 @@ func (u *Unit) see(seen run) bool {
 	return !known
 }
 
-func (u *Unit) report(status *queue.JobStatus, asked time.Time) {
+// Sealed answers a Seal, once every run that it found to have begun has been seen.
+func (u *Unit) Sealed() {
+	// If that has turned up a run, the unit is not ready after all: the run may need time to end.
+	if u.seal == sealing || u == u.Launch.sweeper {
+		u.seal = sealed
+	}
+}
+
+// Measured answers one of Output's Measures. What accounting does not know is zero.
+func (u *Unit) Measured(peak queue.Size, cpu time.Duration) {
+	u.measuring, u.measured = false, &figures{peak, cpu}
+}
+
+// Report takes a backend's word on the unit. status is nil if it asked, and got no answer.
+func (u *Unit) Report(status *queue.JobStatus, asked time.Time) {
 	u.asked = asked
 	if status == nil {
 		return

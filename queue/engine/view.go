@@ -106,14 +106,14 @@ type Staged struct {
 
 // Staged returns what a backend may take.
 func (e *Engine) Staged() Staged {
-	if e.staged.size == 0 || e.Stopping() || e.orphaned {
+	if e.staged.size == 0 || e.Stopping() || e.paused {
 		return Staged{}
 	}
 	first := e.staged.groups[0]
 	return Staged{e.staged.size, first.size, first.Request, first.Retry}
 }
 
-// Next returns the event that would launch up to n of the tasks that go first. It has no Layout yet.
+// Next returns what would hand over up to n of the tasks that go first. It has no Layout yet.
 func (e *Engine) Next(n int) Launched {
 	return Launched{Number: e.lastUsed + 1, Tasks: e.staged.groups[0].tasks.Lowest(n)}
 }

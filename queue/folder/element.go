@@ -3,31 +3,18 @@ package folder
 import (
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"os"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
-
-	"kaldiq/queue/private"
 )
 
 // This file is a submission's files as one of its jobs uses them.
 
-// ReadPermit reads what a submission's jobs are to run, unless somebody else could have written that.
-func ReadPermit(stem string) ([]byte, error) {
-	file, err := OpenPlain(stem+permitSuffix, os.O_RDONLY)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !private.Ours(info) || info.Mode()&0o022 != 0 {
-		return nil, errors.Join(err, fmt.Errorf("%s is not yours alone to write, so nothing is run", file.Name()))
-	}
-	return io.ReadAll(file)
-}
+// ReadPermit reads what a submission's jobs are to run.
+func ReadPermit(stem string) ([]byte, error) { return ReadGuarded(stem + permitSuffix) }
 
 // Element is one job of a submission. Its index is negative if that is no array.
 type Element struct {

@@ -1,5 +1,5 @@
 // Package folder is all that a call has in q/ beside its journal: who owns the
-// call, which runs may begin, and their results. It is the only code that knows NFS.
+// call, which runs may begin, and their results. It is the only code that gets past NFS's caches.
 package folder
 
 import (

@@ -2,6 +2,8 @@ package folder
 
 import (
 	"cmp"
+	"errors"
+	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -14,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"kaldiq/queue"
+	"kaldiq/queue/private"
 )
 
 // OpenPlain opens a file without waiting for the other end of a named pipe, and
@@ -55,6 +58,19 @@ func Start(path string) []byte {
 	n, _ := syscall.Pread(fd, start, 0)
 	_ = syscall.Close(fd)
 	return start[:max(n, 0)]
+}
+
+// ReadGuarded reads a file that says what is to run, unless somebody else could have written that.
+func ReadGuarded(path string) ([]byte, error) {
+	file, err := OpenPlain(path, os.O_RDONLY|syscall.O_NOFOLLOW)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err != nil || !private.Guarded(info) {
+		return nil, errors.Join(err, fmt.Errorf("%s is not yours alone to write, so nothing is run", path))
+	}
+	return io.ReadAll(file)
 }
 
 // Freshen sets a file's access time, which makes the server send its true size.

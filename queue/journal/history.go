@@ -2,59 +2,61 @@ package journal
 
 import (
 	"slices"
+	"time"
 
 	"kaldiq/queue"
+	"kaldiq/queue/engine"
 )
 
-// States lists the seven task states in the order that reports show them.
-var States = []queue.State{
-	queue.Staged, queue.Pending, queue.Running, queue.Completed, queue.Failed, queue.Killed, queue.Interrupted,
-}
-
-// History is what a journal's records come to. It is the one place that follows a task through them, at a byte a task.
+// History is what a journal's records come to. It is the one place that replays them, for a
+// client and for a report alike, and it leaves each task's state to the engine.
 type History struct {
-	Tasks queue.TaskSet
+	*engine.Engine
 	// Queued has the job of each launch that Slurm accepted, and Holders the token of each held allocation that was used.
 	Queued  map[int]*Queued
 	Holders []string
-	// Variants has the tasks that were added with each request, and the options that gave it.
+	// Variants has all the tasks that were added with each request, and the options and plan that it came with.
 	Variants map[int]Added
 	// Detached and Replaced are as in their records.
 	Detached bool
 	Replaced queue.TaskSet
+	// Used says that a task has been handed over.
+	Used bool
 
-	first queue.Task
-	state []uint8 // an index into States, for each task from the first
+	request queue.Resources
 }
 
-func newHistory(tasks queue.TaskSet) *History {
-	h := &History{Queued: map[int]*Queued{}, Variants: map[int]Added{}}
-	if len(tasks) > 0 && tasks[len(tasks)-1].Last > queue.MaxTasks { // only a call that starts from 1 can grow
-		h.first = tasks[0].First
+func newHistory(job *queue.Job, began time.Time) *History {
+	return &History{
+		Engine: engine.New(job, began, time.Now), Queued: map[int]*Queued{},
+		Variants: map[int]Added{0: {Tasks: slices.Clone(job.Tasks)}}, request: job.Request,
 	}
-	h.add(&Added{Tasks: tasks})
-	return h
 }
 
-// Replay reads a journal's history. verdict, if set, is told of each task's last attempt.
-func (r *Reader) Replay(verdict func(*Attempt)) (*History, error) {
-	h := newHistory(r.Call.Tasks)
-	return h, r.Scan(func(record Record) {
-		h.apply(record)
-		if a := record.Verdict(); a != nil && verdict != nil {
-			verdict(a)
-		}
-	})
+// Replay reads a journal's history. visit, if set, is told of each record once that has been applied.
+func (r *Reader) Replay(visit func(Record)) (*History, error) {
+	h := newHistory(r.Call.Job(""), r.Call.Began.Time())
+	return h, h.Replay(r, visit)
 }
 
-// Replay opens the journal too.
+// Replay opens the journal too. verdict, if set, is told of each task's last attempt.
 func Replay(path string, verdict func(*Attempt)) (*History, error) {
 	reader, err := Open(path)
 	if err != nil {
-		return newHistory(nil), err
+		return newHistory(&queue.Job{}, time.Time{}), err
 	}
 	defer reader.Close()
-	return reader.Replay(verdict)
+	return reader.Replay(Verdicts(verdict))
+}
+
+// Replay applies all of a journal's records.
+func (h *History) Replay(r *Reader, visit func(Record)) error {
+	return r.Scan(func(record Record) {
+		h.Apply(record)
+		if visit != nil {
+			visit(record)
+		}
+	})
 }
 
 // Verdict returns the attempt, if the record is a task's last.
@@ -65,17 +67,33 @@ func (r Record) Verdict() *Attempt {
 	return r.Attempt
 }
 
-func (h *History) apply(record Record) {
-	switch a := record.Attempt; {
+// Verdicts returns a visitor that passes on those, if there is anyone to tell.
+func Verdicts(tell func(*Attempt)) func(Record) {
+	return func(record Record) {
+		if a := record.Verdict(); a != nil && tell != nil {
+			tell(a)
+		}
+	}
+}
+
+// Apply does what a record says has happened.
+func (h *History) Apply(record Record) {
+	switch {
 	case record.Added != nil:
 		h.add(record.Added)
+	case record.Launch != nil:
+		h.launch(record.Launch)
 	case record.Queued != nil:
-		h.Queued[record.Queued.Launch] = record.Queued
-		h.set(record.Queued.Tasks, queue.Pending)
+		h.Queued[record.Queued.Launch], h.Used = record.Queued, true
+		h.Mark(record.Queued.Tasks, queue.Pending)
 	case record.Running != nil:
-		h.set(record.Running.Tasks, queue.Running)
+		h.Used = true
+		h.Mark(record.Running.Tasks, queue.Running)
 	case record.Staged != nil:
-		h.set(record.Staged.Tasks, queue.Staged)
+		h.Recall(record.Staged.Tasks)
+		h.Drain() // or it would be written again
+	case record.Attempt != nil:
+		h.EndAttempt(record.Attempt.Outcome(h.request), record.Attempt.State)
 	case record.Holder != nil:
 		h.Holders = append(h.Holders, record.Holder.Token)
 	case record.Detached != nil:
@@ -84,59 +102,25 @@ func (h *History) apply(record Record) {
 		for task := range record.Replaced.Tasks.All() {
 			h.Replaced.Add(task)
 		}
-	case a == nil:
-	case !a.Again:
-		h.set(queue.SetOf(a.Task), a.State)
-	case a.InPlace || a.Cause == queue.Requeued:
-		h.set(queue.SetOf(a.Task), queue.Pending)
-	default:
-		h.set(queue.SetOf(a.Task), queue.Staged)
 	}
 }
 
 func (h *History) add(added *Added) {
-	variant := h.Variants[added.Request.Variant]
-	variant.Options = append(variant.Options, added.Options...)
+	h.Add(added.Tasks, added.Request, time.Now())
+	variant, known := h.Variants[added.Request.Variant]
+	if !known {
+		variant.Variant, variant.Options = added.Variant, added.Options
+	}
 	for task := range added.Tasks.All() {
-		if place := int(task - h.first); place >= 0 && place <= queue.MaxTasks {
-			h.Tasks.Add(task)
-			variant.Tasks.Add(task)
-			h.state = append(h.state, make([]uint8, max(place+1-len(h.state), 0))...)
-		}
+		variant.Tasks.Add(task)
 	}
 	h.Variants[added.Request.Variant] = variant
 }
 
-// set passes over a task that the call does not have, as in a damaged journal.
-func (h *History) set(tasks queue.TaskSet, state queue.State) {
-	index := slices.Index(States, state)
-	for task := range tasks.All() {
-		if h.Tasks.Has(task) && index >= 0 {
-			h.state[task-h.first] = uint8(index)
-		}
+// launch passes over one that is damaged, or that its backend has told the engine of already.
+func (h *History) launch(l *Launch) {
+	h.Used = h.Used || l.Jobs == 0
+	if l.Jobs >= 0 && l.Jobs <= l.Tasks.Len() && l.Pack >= 0 && h.Launch(l.Launch) == nil {
+		h.HandOver(engine.Launched{Number: l.Launch, Tasks: l.Tasks, Layout: engine.Layout{Jobs: l.Jobs, Pack: min(l.Pack, queue.MaxTasks)}})
 	}
-}
-
-// State returns that of one of its tasks.
-func (h *History) State(task queue.Task) queue.State { return States[h.state[task-h.first]] }
-
-// States returns the tasks in each state that any is in.
-func (h *History) States() map[queue.State]queue.TaskSet {
-	states := map[queue.State]queue.TaskSet{}
-	for task := range h.Tasks.All() {
-		set := states[h.State(task)]
-		set.Add(task)
-		states[h.State(task)] = set
-	}
-	return states
-}
-
-// Unfinished returns the tasks that have no verdict.
-func (h *History) Unfinished() (tasks queue.TaskSet) {
-	for task := range h.Tasks.All() {
-		if state := h.State(task); state == queue.Staged || state == queue.Pending || state == queue.Running {
-			tasks.Add(task)
-		}
-	}
-	return tasks
 }

@@ -1,13 +1,14 @@
 package journal
 
 import (
+	"bytes"
 	"cmp"
+	"encoding/json"
 	"errors"
 	"os"
 	"regexp"
 	"slices"
 	"strings"
-	"syscall"
 
 	"kaldiq/queue/folder"
 )
@@ -84,17 +85,12 @@ func (r *Reader) reveal(record Record) Record {
 
 func readPrivate(journal string) map[int]Record {
 	records := map[int]Record{}
-	file, err := folder.OpenPlain(PrivatePath(journal), os.O_RDONLY|syscall.O_NOFOLLOW)
-	if err != nil {
-		return records
-	}
-	defer file.Close()
-	if reader := (&Reader{file: file}); reader.Guarded() {
-		_ = reader.Scan(func(record Record) { // what is not read stays private
-			if v := variantOf(record); v != nil && !v.Private {
-				records[v.Request.Variant] = record
-			}
-		})
+	content, _ := folder.ReadGuarded(PrivatePath(journal)) // what is not read stays private
+	for line := range bytes.Lines(content) {
+		var record Record
+		if json.Unmarshal(line, &record) == nil && variantOf(record) != nil {
+			records[variantOf(record).Request.Variant] = record
+		}
 	}
 	return records
 }

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"strings"
@@ -34,23 +35,23 @@ type Reader struct {
 	Damaged int
 
 	file *os.File
-	body int64 // where the records start
+	info fs.FileInfo // as it was when it was opened
+	body int64       // where the records start
 	// private has the records that the journal withholds, by their variant.
 	private map[int]Record
 }
 
 // Open reads a journal's first line.
 func Open(path string) (*Reader, error) {
-	// Opening a named pipe would wait for ever.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
-		return nil, ErrNotJournal
-	}
-	file, err := os.Open(path)
+	file, err := folder.OpenPlain(path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	r := &Reader{file: file}
-	if err := r.readHeader(); err != nil {
+	if r.info, err = file.Stat(); err == nil {
+		err = r.readHeader()
+	}
+	if err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
 	return r, nil
@@ -71,6 +72,9 @@ func Head(path string) (Call, error) {
 }
 
 func (r *Reader) readHeader() error {
+	if !r.info.Mode().IsRegular() {
+		return ErrNotJournal
+	}
 	line, err := bufio.NewReader(io.LimitReader(r.file, maxLine)).ReadBytes('\n')
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
@@ -100,24 +104,14 @@ func (r *Reader) Close() error { return r.file.Close() }
 // Ours reports whether the user wrote the journal. Anyone who shares the folder may have put one there.
 func (r *Reader) Ours() bool {
 	named, err := os.Lstat(r.file.Name())
-	opened, _ := r.file.Stat()
-	return err == nil && os.SameFile(named, opened) && private.Ours(opened)
+	return err == nil && os.SameFile(named, r.info) && private.Ours(r.info)
 }
 
 // Guarded reports whether nobody else can have edited it.
-func (r *Reader) Guarded() bool {
-	info, err := r.file.Stat()
-	return err == nil && private.Guarded(info)
-}
+func (r *Reader) Guarded() bool { return private.Guarded(r.info) }
 
 // Written is when the journal last changed, by its storage's clock.
-func (r *Reader) Written() time.Time {
-	info, err := r.file.Stat()
-	if err != nil {
-		return time.Time{}
-	}
-	return info.ModTime()
-}
+func (r *Reader) Written() time.Time { return r.info.ModTime() }
 
 // Setup returns the second line, or nil if the journal has none.
 func (r *Reader) Setup() *Setup {
@@ -162,14 +156,10 @@ func (r *Reader) Scan(visit func(Record)) error {
 
 // End returns the journal's last line if the call has ended, and otherwise nil.
 func (r *Reader) End() (*End, error) {
-	info, err := r.file.Stat()
-	if err != nil {
-		return nil, err
-	}
-	size := info.Size() - r.body
+	size := r.info.Size() - r.body
 	for window := int64(1024); size > 0 && window <= maxLine; window *= 4 {
 		tail := make([]byte, min(window, size))
-		if _, err := r.file.ReadAt(tail, info.Size()-int64(len(tail))); err != nil {
+		if _, err := r.file.ReadAt(tail, r.info.Size()-int64(len(tail))); err != nil {
 			return nil, err
 		}
 		start := bytes.LastIndexByte(tail[:len(tail)-1], '\n') + 1

@@ -152,8 +152,9 @@ func TestALongLastLineIsFound(t *testing.T) {
 
 func TestResumeAfterATornLine(t *testing.T) {
 	path := fileOf(t, header+`{"attempt":{"task":1,"state":"completed"}}`+"\n"+`{"attem`)
-	writer, err := journal.Resume(open(t, path))
-	if err != nil {
+	torn := open(t, path)
+	writer := journal.NewWriter(torn.Call.Job(""), time.Time{})
+	if err := errors.Join(writer.Resume(torn), writer.Replay(torn, nil)); err != nil {
 		t.Fatal(err)
 	}
 	writer.Append(journal.Record{Attempt: &journal.Attempt{Task: 2, State: queue.Killed}})

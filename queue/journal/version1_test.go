@@ -80,8 +80,8 @@ func TestVersion1IsRead(t *testing.T) {
 
 func TestWhatIsWrittenIsReadBack(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "call.jsonl")
-	writer, err := journal.Create(path, version1Call())
-	if err != nil {
+	writer := journal.NewWriter(&queue.Job{Tasks: version1Call().Tasks}, time.Time{})
+	if err := writer.Create(path, version1Call()); err != nil {
 		t.Fatal(err)
 	}
 	records := version1Records()
@@ -113,7 +113,7 @@ func TestNoKeyOfASetupIsLost(t *testing.T) {
 
 // The words are in users' journals, whatever the constants come to be called.
 func TestVersion1Words(t *testing.T) {
-	wantEqual(t, "states", journal.States, []queue.State{"staged", "pending", "running", "completed", "failed", "killed", "interrupted"})
+	wantEqual(t, "states", queue.States, []queue.State{"staged", "pending", "running", "completed", "failed", "killed", "interrupted"})
 	wantEqual(t, "causes",
 		[]queue.Cause{
 			queue.Exited, queue.Signalled, queue.MaybeMemory, queue.OutOfMemory, queue.TimeLimit, queue.TaskTimeout, queue.Preempted,

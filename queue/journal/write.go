@@ -20,23 +20,19 @@ import (
 type Writer struct {
 	// History is by all that has been appended.
 	*History
-	file    io.WriteCloser
+	// File takes the records, unless Visit is set and gets each in its place.
+	File  io.WriteCloser
+	Visit func(Record)
+
 	pending bytes.Buffer
 	// path is the journal's, and secret has the records that are to be kept from it.
 	path   string
 	secret bytes.Buffer
-	// visit, if set, gets each record in place of a file.
-	visit func(Record)
 }
 
-// NewWriter writes the records of a call with these tasks to any file.
-func NewWriter(file io.WriteCloser, tasks queue.TaskSet) *Writer {
-	return &Writer{file: file, History: newHistory(tasks)}
-}
-
-// NewPreview returns a writer that only shows its records.
-func NewPreview(tasks queue.TaskSet, visit func(Record)) *Writer {
-	return &Writer{History: newHistory(tasks), visit: visit}
+// NewWriter returns one for a call that began at this time. It has no file yet.
+func NewWriter(job *queue.Job, began time.Time) *Writer {
+	return &Writer{History: newHistory(job, began)}
 }
 
 // sentFile has each write reach the file server, where other hosts see it and it outlives this one.
@@ -57,41 +53,35 @@ func (f *sentFile) Write(p []byte) (int, error) {
 }
 
 // Create starts a journal at path, which must not exist.
-func Create(path string, call Call, first ...Record) (*Writer, error) {
+func (w *Writer) Create(path string, call Call, first ...Record) error {
 	file, err := os.OpenFile(path, os.O_CREATE|os.O_EXCL|appending, folder.OwnersAlone)
 	if err != nil {
-		return nil, fmt.Errorf("cannot write the journal: %w", err)
+		return fmt.Errorf("cannot write the journal: %w", err)
 	}
-	w := NewWriter(&sentFile{file}, call.Tasks)
-	w.path = path
+	w.File, w.path = &sentFile{file}, path
 	encode(&w.pending, header{Version: Version, Call: &call})
 	for _, record := range first {
 		w.Append(record)
 	}
 	if err := w.Flush(); err != nil {
-		return nil, errors.Join(err, file.Close(), os.Remove(path))
+		return errors.Join(err, w.File.Close(), os.Remove(path))
 	}
-	return w, nil
+	return nil
 }
 
-// Resume continues the journal of a call whose client has died.
-func Resume(r *Reader) (*Writer, error) {
-	file, err := folder.OpenPlain(r.file.Name(), appending)
+// Resume continues the journal of a call whose client has died. Its records have yet to be replayed.
+func (w *Writer) Resume(r *Reader) error {
+	file, err := folder.OpenPlain(r.Path(), appending)
 	if err != nil {
-		return nil, fmt.Errorf("cannot write the journal: %w", err)
+		return fmt.Errorf("cannot write the journal: %w", err)
 	}
-	w := NewWriter(&sentFile{file}, r.Call.Tasks)
+	w.File = &sentFile{file}
 	// The client may have died in the middle of a line. One that lacks only its newline must not come to count.
-	last := []byte{'\n'}
-	if info, err := r.file.Stat(); err == nil {
-		if _, err := r.file.ReadAt(last, info.Size()-1); err != nil || last[0] != '\n' {
-			w.pending.WriteString(" torn\n")
-		}
+	last := []byte{0}
+	if _, err := r.file.ReadAt(last, r.info.Size()-1); err != nil || last[0] != '\n' {
+		w.pending.WriteString(" torn\n")
 	}
-	if w.History, err = r.Replay(nil); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return w, nil
+	return nil
 }
 
 func encode[Line header | Record](to *bytes.Buffer, line Line) {
@@ -100,11 +90,16 @@ func encode[Line header | Record](to *bytes.Buffer, line Line) {
 	_ = encoder.Encode(line)     // these types always encode
 }
 
-// Append adds a record.
+// Append applies a record, and stores it.
 func (w *Writer) Append(record Record) {
-	w.apply(record)
-	if w.visit != nil {
-		w.visit(record)
+	w.Apply(record)
+	w.Store(record)
+}
+
+// Store is for a record of what the engine has done by itself.
+func (w *Writer) Store(record Record) {
+	if w.Visit != nil {
+		w.Visit(record)
 		return
 	}
 	shown, withheld := public(record)
@@ -132,7 +127,7 @@ func (w *Writer) Flush() error {
 		}
 		w.secret.Reset()
 	}
-	if _, err := w.pending.WriteTo(w.file); err != nil {
+	if _, err := w.pending.WriteTo(w.File); err != nil {
 		return fmt.Errorf("cannot write the journal: %w", err)
 	}
 	return nil
@@ -145,5 +140,5 @@ func (w *Writer) End(now time.Time) {
 
 // Close flushes and closes the file.
 func (w *Writer) Close() error {
-	return errors.Join(w.Flush(), w.file.Close())
+	return errors.Join(w.Flush(), w.File.Close())
 }

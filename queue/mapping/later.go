@@ -42,7 +42,7 @@ func (r *run) joinDetached(ctx context.Context, journals []string) (underWay que
 			return nil, err
 		}
 		r.Tasks.Beside = append(r.Tasks.Beside, s.Call.ID)
-		for task := range history.Unfinished().All() {
+		for task := range history.Open().All() {
 			underWay.Add(task)
 		}
 		if staged := history.States()[queue.Staged].Len(); staged > 0 && r.Tasks.SubmitOnly {

@@ -64,7 +64,7 @@ func (p *Past) lastCallOf(task queue.Task) *call {
 		}
 		if i == len(p.calls) {
 			return nil
-		} else if p.calls[i].Tasks.Has(task) {
+		} else if p.calls[i].Tasks().Has(task) {
 			return p.calls[i]
 		}
 	}
@@ -93,11 +93,11 @@ func (p *Past) read(path string) *call {
 	}
 	defer reader.Close()
 	c := &call{began: reader.Call.Began, written: reader.Written(), command: reader.Call.Command, endings: map[queue.Task]ending{}}
-	c.History, _ = reader.Replay(func(a *journal.Attempt) { // a task whose end cannot be read runs again
+	c.History, _ = reader.Replay(journal.Verdicts(func(a *journal.Attempt) { // a task whose end cannot be read runs again
 		if o := a.Outcome(p.job.Request); o.Began && o.Cause != queue.Stopped && (!o.OK || p.WithTimes) {
 			c.endings[a.Task] = ending{o.Cause, o.Code, a.Started, a.Ended}
 		}
-	})
+	}))
 	return c
 }
 

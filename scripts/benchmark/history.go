@@ -49,7 +49,8 @@ func (h history) writeCall(root string, call int) error {
 	name := fmt.Sprintf("%s.%d", []string{"align", "acc", "update"}[call%3], call%callsPerExperiment)
 	began := time.Date(2025, 1, 1, 0, call, 0, 0, time.UTC)
 	tasks, job := queue.Range(1, queue.Task(h.tasksPerCall)), strconv.Itoa(1000+call)
-	w, err := journal.Create(filepath.Join(experiment, "q", name+".jsonl"), journal.Call{
+	w := journal.NewWriter(&queue.Job{Tasks: tasks}, began)
+	err := w.Create(filepath.Join(experiment, "q", name+".jsonl"), journal.Call{
 		ID: name, Began: journal.At(began), Host: "login1", PID: 4242, Dir: root, Backend: "slurm",
 		Tasks: tasks, Var: "JOB", Log: "../log/" + name + ".JOB.log", Command: historyCommand, Threads: 1,
 	})

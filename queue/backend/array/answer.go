@@ -10,7 +10,6 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/backend"
-	"kaldiq/queue/engine"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/slurm"
 )
@@ -75,7 +74,7 @@ func (b *Backend) resolveDoubts(c *backend.Call) {
 // drop stages an array's tasks again. It is known not to run.
 func (b *Backend) drop(c *backend.Call, a *array) {
 	b.arrays = slices.DeleteFunc(b.arrays, func(other *array) bool { return other == a })
-	c.Tell(engine.Recalled{Tasks: a.Open()})
+	c.Recall(a.Open())
 }
 
 func (b *Backend) answered(c *backend.Call, a *array, answer answer) {
@@ -174,7 +173,7 @@ func (b *Backend) mend(c *backend.Call, a *array, answer answer) slurm.Kind {
 	case refusal.Topic == slurm.AboutTime && b.askForLessTime(c, a, answer.site):
 		return retryNow
 	case a.Retry:
-		c.Tell(engine.Refused{Launch: a.Launch, Reason: refusal.Text})
+		c.Refuse(a.Launch, refusal.Text)
 		return retryNow
 	}
 	return slurm.Permanent
@@ -197,7 +196,7 @@ func (b *Backend) askForLessTime(c *backend.Call, a *array, site *slurm.Site) bo
 		}
 	default:
 		c.Notice("time", "the site does not allow --time "+queue.SlurmTime(own)+", so the retry has the time that it had before")
-		c.Tell(engine.Shrunk{Launch: a.Launch})
+		c.Shrink(a.Launch)
 	}
 	return true
 }

@@ -295,5 +295,5 @@ func (b *Backend) takeBack(c *backend.Call, wanted queue.TaskSet) {
 			}
 		}
 	}
-	c.Tell(engine.Recalled{Tasks: tasks})
+	c.Recall(tasks)
 }

@@ -74,7 +74,7 @@ func (b *Backend) checkOutlook(c *backend.Call, a *array, who slurm.Identity) {
 			c.Report(u, status)
 		}
 		if len(stuck) == len(a.Units) && !a.Retry && first.Restarts == 0 && c.Staged().Request == a.Request {
-			c.Tell(engine.Hopeless{Reason: first.Reason})
+			c.GiveUp(first.Reason)
 		}
 	}
 }
@@ -95,7 +95,7 @@ func (b *Backend) lookCloser(c *backend.Call, a *array, who slurm.Identity, shri
 			}
 			a.hopeless, a.checked = hopeless, time.Now()
 			if hopeless && shrinks && b.revokeAll(a) && b.askForLessTime(c, a, &site) {
-				c.Tell(engine.Recalled{Tasks: a.Open()})
+				c.Recall(a.Open())
 			}
 			b.checkOutlook(c, a, who)
 		}

@@ -184,7 +184,7 @@ func (b *Backend) apply(c *backend.Call, a *array, answer slurm.Elements, asked 
 			}
 			continue
 		case record == nil && !answer.Complete, u.Status().Cause == queue.Stuck:
-			c.Tell(engine.Reported{Unit: u, Asked: asked})
+			u.Report(nil, asked)
 			continue
 		case status.Phase >= queue.Ending && status.Code == runner.NoPermit && !u.Began():
 			status.Fault, status.Detail = queue.NoWorkFolder, "the node does not have this folder; is it on storage that the nodes share?"
@@ -197,7 +197,7 @@ func (b *Backend) apply(c *backend.Call, a *array, answer slurm.Elements, asked 
 			a.preempted[u.Index] = true
 		}
 		status.Job = a.id.Element(a.index(u))
-		c.Tell(engine.Reported{Unit: u, Status: &status, Asked: asked})
+		u.Report(&status, asked)
 	}
 	a.doomUnits(unwanted)
 }

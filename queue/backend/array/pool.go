@@ -62,6 +62,6 @@ func (b *Backend) pacePool(c *backend.Call, a *array, room int) {
 		a.widest = min(4*a.throttle, running+a.Untaken())
 	case room > 0 && c.Staged().All == 0 && a.count(dying) == 0: // the array has no more jobs, so another gets half of the tasks
 		b.submits.poolWidth = max(b.submits.poolWidth, a.throttle)
-		c.Tell(engine.PoolCut{Launch: a.Launch, Position: b.Files.CutPool(a.Number, a.Taken()+a.Untaken()/2)})
+		c.Cut(a.Launch, b.Files.CutPool(a.Number, a.Taken()+a.Untaken()/2))
 	}
 }

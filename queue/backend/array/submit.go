@@ -161,7 +161,7 @@ func (s *submitter) next(state *engine.Engine, job *queue.Job, room int, mails b
 	tasks = launched.Tasks.Len()
 	layout.Jobs = min((tasks+max(layout.Pack, 1)-1)/max(layout.Pack, 1), jobs)
 	launched.Layout = layout
-	state.Apply(time.Now(), launched)
+	state.HandOver(launched)
 
 	a := newArray(state.Launch(launched.Number), firstIndex(job, launched, s.indexLimit), min(room, layout.Jobs))
 	a.widest, a.jobTime = layout.Jobs, staged.Request.Time*time.Duration(min(layout.Pack, tasks))
@@ -219,7 +219,7 @@ func (a *array) order(job *queue.Job, token slurm.Token, stem string) slurm.Orde
 // FirstOrder returns what a call starts by submitting.
 func FirstOrder(job *queue.Job, plan slurm.Plan, token slurm.Token, stem string) slurm.Order {
 	s := newSubmitter()
-	return s.next(engine.New(job, time.Now()), job, cmp.Or(job.MaxRunning, queue.MaxTasks), plan.Mails()).order(job, token, stem)
+	return s.next(engine.New(job, time.Now(), time.Now), job, cmp.Or(job.MaxRunning, queue.MaxTasks), plan.Mails()).order(job, token, stem)
 }
 
 // widen gives an array the places that an earlier one no longer needs, or that its pool could use, and reports whether it did.
