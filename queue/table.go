@@ -171,18 +171,16 @@ func (t *Table) CheckGuarded() error {
 	return nil
 }
 
-// Commands returns a function that gives the exact command of each of the job's tasks.
+// CommandOf returns the exact command of one of the job's tasks.
 // It is empty if it cannot be read, or anyone else could have written it.
-func (j *Job) Commands() func(Task) string {
-	return func(task Task) string {
-		if j.CommandTable == "" {
-			return Fill(j.Command, j.Var, task)
-		}
-		table := Table{Dir: j.CommandTable} // afresh, since a map may have replaced an entry
-		command, _ := table.Entry(task)
-		if info, err := os.Stat(table.file(int(task-1) / TableBlock)); err != nil || !private.Guarded(info) {
-			return ""
-		}
-		return command
+func (j *Job) CommandOf(task Task) string {
+	if j.CommandTable == "" {
+		return Fill(j.Command, j.Var, task)
 	}
+	table := Table{Dir: j.CommandTable} // afresh, since a map may have replaced an entry
+	command, _ := table.Entry(task)
+	if info, err := os.Stat(table.file(int(task-1) / TableBlock)); err != nil || !private.Guarded(info) {
+		return ""
+	}
+	return command
 }

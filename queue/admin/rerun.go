@@ -81,12 +81,11 @@ func (r *Rerun) commands() (shown []string) {
 	if r.Job.CommandTable == "" {
 		return []string{r.Job.Command}
 	}
-	commandOf := r.Job.Commands()
 	for task := range r.Job.Tasks.All() {
 		if len(shown) == most {
 			return append(shown, fmt.Sprintf("and %d more", r.Job.Tasks.Len()-most))
 		}
-		shown = append(shown, commandOf(task))
+		shown = append(shown, r.Job.CommandOf(task))
 	}
 	return shown
 }

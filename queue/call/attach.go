@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
+	"sync"
 	"time"
 
 	"kaldiq/conf"
@@ -119,21 +120,19 @@ func AttachAll(ctx context.Context, cluster *slurm.Client, paths []string, displ
 		}
 	}
 	slices.SortFunc(calls, func(a, b *Stored) int { return a.Call.Began.Time().Compare(b.Call.Began.Time()) })
-	results, done := make([]Attached, len(calls)), make(chan struct{})
+	results := make([]Attached, len(calls))
+	var all sync.WaitGroup
 	for i, s := range calls {
 		own := display
 		if len(calls) > 1 { // their progress lines would overwrite each other
 			own = &ui.Display{Print: display.Say, Background: true}
 		}
-		go func() {
+		all.Go(func() {
 			results[i] = Attached{Summary: ui.Summary{Job: s.Job()}, Style: s.Setup.Settings.Load().ExitStatus}
 			results[i].Err = s.attach(ctx, cluster, Listener{Display: own}, &results[i].Summary)
-			done <- struct{}{}
-		}()
+		})
 	}
-	for range calls {
-		<-done
-	}
+	all.Wait()
 	return results
 }
 

@@ -53,7 +53,7 @@ func newClient(call journal.Call, job *queue.Job, settings conf.Settings, work *
 		job.Spool = work.Dir + "/logs"
 	}
 	c := &client{loop: newLoop(job, call.Began.Time(), work), call: call, settings: settings, work: work, slurm: cluster}
-	c.recorder = &recorder{loop: c.loop, summary: &ui.Summary{Job: job}, commands: job.Commands(), logs: folder.Listing{}}
+	c.recorder = &recorder{loop: c.loop, summary: &ui.Summary{Job: job}, logs: folder.Listing{}}
 	c.recorder.items.Dir = filepath.Dir(job.CommandTable) + "/items"
 	c.audience = c.recorder
 	return c
@@ -167,10 +167,10 @@ func (c *client) howToComeBack() string {
 	if c.Job.Detach != queue.On {
 		again += " with --detach true"
 	}
-	return fmt.Sprintf("detached from the call for %s, and %s; to come back, %s, or: %s", c.Job.Log, what, again, attachCommand(c.Job.QueueDir))
+	return fmt.Sprintf("detached from the call for %s, and %s; to come back, %s, or: %s", c.Job.Log, what, again, AttachCommand(c.Job.QueueDir))
 }
 
-// attachCommand is what takes over the calls of a q folder.
-func attachCommand(queueDir string) string {
+// AttachCommand is what takes over the calls of a q folder.
+func AttachCommand(queueDir string) string {
 	return "kaldiq attach --dir " + text.Quote(text.NearPath(queueDir))
 }

@@ -50,7 +50,7 @@ func (l *loop) drain() {
 	for _, fact := range out.Facts {
 		l.changed = true
 		if fact.Judged == nil {
-			l.journal.Store(journal.Record{Staged: &journal.Staged{Tasks: fact.Recalled}})
+			l.journal.Store(journal.Record{Staged: &journal.About{Tasks: fact.Recalled}})
 			continue
 		}
 		if !fact.Judged.Superseded {
@@ -59,7 +59,7 @@ func (l *loop) drain() {
 		l.ended(*fact.Judged)
 	}
 	if len(running) > 0 {
-		l.journal.Append(journal.Record{Running: &journal.Running{Tasks: running}})
+		l.journal.Append(journal.Record{Running: &journal.About{Tasks: running}})
 	}
 }
 

@@ -34,7 +34,7 @@ func (l Listener) count(summary *ui.Summary, o queue.Outcome) {
 	}
 }
 
-// recorder is the audience of a call that we own: it keeps the logs and the user up to date.
+// recorder is the audience of a real call. If we own that, it keeps the logs and the user up to date.
 type recorder struct {
 	Listener
 	loop     *loop
@@ -45,9 +45,8 @@ type recorder struct {
 	// keeps, if set, picks the last attempts whose logs are moved out of another call's way.
 	keeps func(queue.Outcome) bool
 
-	commands func(queue.Task) string
-	items    queue.Table
-	logs     folder.Listing
+	items queue.Table
+	logs  folder.Listing
 }
 
 func (r *recorder) drives() bool { return r.loop.Mode == backend.Driving }
@@ -76,18 +75,16 @@ func (r *recorder) Idle(state *engine.Engine) {
 	}
 }
 
-// describe adds what only a map's tables say of a task that has failed.
-func (r *recorder) describe(o queue.Outcome, record *journal.Attempt) {
-	if job := r.loop.Job; job.CommandTable != "" && !o.OK {
-		record.Command = r.commands(o.Task)
-		record.Item, _ = r.items.Entry(o.Task)
-	}
-}
-
 // Ended implements audience.
 func (r *recorder) Ended(o queue.Outcome, record *journal.Attempt) {
 	job := r.loop.Job
-	r.describe(o, record)
+	if job.CommandTable != "" && !o.OK { // only a map's tables say what the task was
+		record.Command = job.CommandOf(o.Task)
+		record.Item, _ = r.items.Entry(o.Task)
+	}
+	if r.loop.Mode == backend.Looking {
+		return
+	}
 	if o.Ended.IsZero() && !r.restored { // a later client may come days after
 		record.Judged = journal.At(time.Now())
 	}
@@ -121,7 +118,7 @@ func (r *recorder) closeLog(o queue.Outcome) (kept string) {
 	case o.Superseded: // the runner has moved it, perhaps before it had an ending
 		kept = tasklog.Kept(path, o.Started)
 		if kept != "" {
-			_ = tasklog.End(path+kept, r.commands(o.Task), o) // the next run's log is the one that counts
+			_ = tasklog.End(path+kept, job.CommandOf(o.Task), o) // the next run's log is the one that counts
 		}
 		return kept
 	case !o.Submitted:
@@ -135,7 +132,7 @@ func (r *recorder) closeLog(o queue.Outcome) (kept string) {
 	}
 	var err error
 	if !o.OK && (o.Cause != queue.Exited || !o.Began) { // the runner has written the same
-		err = tasklog.End(path, r.commands(o.Task), o)
+		err = tasklog.End(path, job.CommandOf(o.Task), o)
 	}
 	if keep && err == nil {
 		kept, err = tasklog.Keep(path)

@@ -24,8 +24,11 @@ func findNewerLogs(job *queue.Job, tasks queue.TaskSet, since time.Time) newerLo
 		if job.LogIsDevice() || !logs.Has(path) {
 			continue
 		}
-		if info, err := os.Stat(path); err == nil && info.ModTime().After(since) && tasklog.StartOf(path) != "" {
-			newer[task] = tasklog.StartOf(path)
+		if info, err := os.Stat(path); err != nil || !info.ModTime().After(since) {
+			continue
+		}
+		if start := tasklog.StartOf(path); start != "" {
+			newer[task] = start
 		}
 	}
 	return newer
@@ -60,7 +63,7 @@ func (r *restored) noteReplaced(reader *journal.Reader) error {
 	})
 	if len(newer) > 0 {
 		replaced := slices.Sorted(maps.Keys(newer))
-		r.Record(journal.Record{Replaced: &journal.Replaced{Tasks: queue.SetOf(replaced...)}})
+		r.Record(journal.Record{Replaced: &journal.About{Tasks: queue.SetOf(replaced...)}})
 	}
 	return err
 }

@@ -14,7 +14,7 @@ import (
 
 // backlogMeter notes how many results the loop holds at once.
 type backlogMeter struct {
-	onlooker
+	audience
 	loop         *loop
 	most, judged int
 }

@@ -51,7 +51,7 @@ func (s *Stored) Look(cluster *slurm.Client, controller array.Controller) func(c
 		client, presence := s.client(ctx, folder.UntilItBeats)
 		status := Status{Client: presence, Host: client.Host, PID: client.PID}
 		if s.Ours {
-			status.Attach = attachCommand(s.queueDir())
+			status.Attach = AttachCommand(s.queueDir())
 		}
 		err := view.look(ctx, presence == folder.Present)
 		view.describe(&status)
@@ -96,7 +96,7 @@ func (r *restored) describe(s *Status) {
 			s.Used = max(s.Used, used)
 		}
 		if runs && s.LastLine == "" && (r.from.Ours || tasklog.IsLog(r.Job.LogFile(id.Task))) {
-			s.LastLine = tasklog.LastLine(r.Job.LogFile(running.Task), queue.FileOf(r.Job.Stdout, running.Task), r.recorder.commands(running.Task), queue.Running)
+			s.LastLine = tasklog.LastLine(r.Job.LogFile(running.Task), queue.FileOf(r.Job.Stdout, running.Task), r.Job.CommandOf(running.Task), queue.Running)
 		}
 	}
 }

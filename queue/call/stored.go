@@ -133,6 +133,10 @@ func ClientOf(ctx context.Context, path string) folder.Presence {
 	if s == nil {
 		return folder.Gone
 	}
+	return s.presence(ctx)
+}
+
+func (s *Stored) presence(ctx context.Context) folder.Presence {
 	_, presence := s.client(ctx, folder.NoWait)
 	return presence
 }

@@ -24,7 +24,7 @@ func (s *Stored) view(cluster *slurm.Client, controller array.Controller) (*rest
 
 func (s *Stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controller array.Controller, visit func(journal.Record)) (*restored, error) {
 	r := s.newRestored(cluster)
-	r.files, r.audience, r.journal.Visit = untouched{s.work}, onlooker{r.recorder}, visit
+	r.files, r.journal.Visit = untouched{s.work}, visit
 	r.useArrays(controller, untouched{s.work})
 	return r, r.restore(reader, visit)
 }
@@ -33,7 +33,7 @@ func (s *Stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controlle
 // on disk. It returns the history of them all. It writes nothing, and does not ask Slurm.
 func Preview(reader *journal.Reader, visit func(journal.Record)) (*journal.History, error) {
 	s, _ := OpenUnended(reader.Path())
-	if s == nil || ClientOf(context.Background(), reader.Path()) == folder.Present { // which may yet hear otherwise from Slurm
+	if s == nil || s.presence(context.Background()) == folder.Present { // which may yet hear otherwise from Slurm
 		return reader.Replay(visit)
 	}
 	r, err := s.viewOf(reader, nil, nil, visit)
@@ -92,10 +92,3 @@ func (u untouched) Claim(launch int, job string) (claimant, cluster string) {
 	}
 	return claimant, cluster
 }
-
-// onlooker is the audience of a view.
-type onlooker struct{ recorder *recorder }
-
-func (l onlooker) Ended(o queue.Outcome, record *journal.Attempt) { l.recorder.describe(o, record) }
-func (onlooker) Say(string)                                       {}
-func (onlooker) Idle(*engine.Engine)                              {}

@@ -38,7 +38,7 @@ func (s *Setup) Explain(job *queue.Job) (Explanation, error) {
 	e := Explanation{Backend: s.Backend, Tasks: job.Tasks, Log: job.Log, Command: job.Command, Flags: slurm.Flags{}}
 	switch s.Backend {
 	case conf.Local:
-		e.Script = job.Commands()(job.Tasks[0].First)
+		e.Script = job.CommandOf(job.Tasks[0].First)
 		e.Argv = slices.Concat(job.Wrapper.Shown(), []string{runner.Bash, "-c", e.Script})
 	case conf.Step:
 		command := spec.Programs.SlotCommand("", 0)

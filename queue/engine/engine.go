@@ -26,10 +26,8 @@ type Engine struct {
 	history  map[queue.Task]history
 	progress queue.Progress
 
-	growing, paused bool
-	// stopping is why the call is ending early, or empty.
-	stopping string
-	dropped  []Drop
+	growing, paused, stopping bool
+	dropped                   []Drop
 
 	due time.Time
 	out Output
@@ -206,8 +204,8 @@ func (e *Engine) judged(o queue.Outcome) {
 
 // Stop ends the call early. Tasks that are running still get their verdicts.
 func (e *Engine) Stop(why string) {
-	if e.stopping == "" {
-		e.stopping, e.growing = why, false
+	if !e.stopping {
+		e.stopping, e.growing = true, false
 		e.Drop(dropAll(why, true))
 	}
 }

@@ -62,7 +62,7 @@ func (u *Unit) unended() []queue.Task {
 func (e *Engine) Done() bool { return e.Unfinished() == 0 && !e.growing }
 
 // Stopping reports whether the call is ending early.
-func (e *Engine) Stopping() bool { return e.stopping != "" }
+func (e *Engine) Stopping() bool { return e.stopping }
 
 // Due is when the next Tick may have a verdict to give, or zero.
 func (e *Engine) Due() time.Time { return e.due }

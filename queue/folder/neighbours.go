@@ -139,7 +139,8 @@ func Neighbours(job *queue.Job) (found []Neighbour) {
 			return
 		}
 		searched[queueDir] = true
-		for _, entry := range entries(queueDir) {
+		entries, _ := os.ReadDir(queueDir) // most are not there
+		for _, entry := range entries {
 			name := entry.Name()
 			if !strings.HasSuffix(name, WorkSuffix) || known[name] {
 				continue

@@ -37,15 +37,13 @@ func ReadFresh(path string) ([]byte, error) {
 }
 
 // readFile is for our own small files, in a folder where anyone may have put something else.
-func readFile(path string) ([]byte, error) { return readAtMost(path, 16<<20) }
-
-func readAtMost(path string, size int64) ([]byte, error) {
+func readFile(path string) ([]byte, error) {
 	file, err := OpenPlain(path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
 	}
 	defer file.Close()
-	return io.ReadAll(io.LimitReader(file, size))
+	return io.ReadAll(io.LimitReader(file, 16<<20))
 }
 
 // Start returns a file's first few kilobytes, if it can be read, in three system calls.
@@ -131,19 +129,10 @@ func (l Listing) Has(path string) bool {
 	return l[dir][name]
 }
 
-// entries lists a folder. One that is not there has no files.
-func entries(dir string) []fs.DirEntry {
-	file, err := os.OpenFile(dir, os.O_RDONLY|syscall.O_DIRECTORY, 0)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	found, _ := file.ReadDir(-1)
-	return found
-}
-
+// names lists a folder. One that is not there has no files.
 func names(dir string) (found []string) {
-	for _, entry := range entries(dir) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
 		found = append(found, entry.Name())
 	}
 	return found

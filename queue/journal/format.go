@@ -83,14 +83,14 @@ type Record struct {
 	Added       *Added    `json:"added,omitempty"`
 	Launch      *Launch   `json:"launch,omitempty"`
 	Throttle    *Throttle `json:"throttle,omitempty"`
-	Withdrawing *Staged   `json:"withdrawing,omitempty"`
+	Withdrawing *About    `json:"withdrawing,omitempty"`
 	Queued      *Queued   `json:"queued,omitempty"`
-	Running     *Running  `json:"running,omitempty"`
-	Staged      *Staged   `json:"staged,omitempty"`
+	Running     *About    `json:"running,omitempty"`
+	Staged      *About    `json:"staged,omitempty"`
 	Holder      *Holder   `json:"holder,omitempty"`
 	Attempt     *Attempt  `json:"attempt,omitempty"`
 	Detached    *Detached `json:"detached,omitempty"`
-	Replaced    *Replaced `json:"replaced,omitempty"`
+	Replaced    *About    `json:"replaced,omitempty"`
 	End         *End      `json:"end,omitempty"`
 }
 
@@ -123,24 +123,15 @@ type Queued struct {
 	FirstIndex *int `json:"first_index,omitempty"`
 }
 
-// Running says that these tasks have started.
-type Running struct {
-	Tasks queue.TaskSet `json:"tasks"`
-}
-
-// Staged says that these tasks were taken back before they started.
-type Staged struct {
+// About is a record that only names some tasks: they have started, are about to be or have been
+// taken back before that, or have had their logs replaced by later runs.
+type About struct {
 	Tasks queue.TaskSet `json:"tasks"`
 }
 
 // Detached says that a client has left the call's jobs running on purpose.
 type Detached struct {
 	Time Time `json:"time"`
-}
-
-// Replaced says that later runs have written these tasks' logs.
-type Replaced struct {
-	Tasks queue.TaskSet `json:"tasks"`
 }
 
 // Holder says that the call runs steps in this held allocation.

@@ -38,7 +38,7 @@ func version1Records() []journal.Record {
 	return []journal.Record{
 		{Holder: &journal.Holder{Job: "4100", Cluster: "north", Token: "h3x8"}},
 		{Queued: &journal.Queued{Time: 1798173526.5, Tasks: set("1-5,7"), Launch: 1, Job: "4127", Cluster: "north", FirstIndex: new(0)}},
-		{Running: &journal.Running{Tasks: set("1-3")}},
+		{Running: &journal.About{Tasks: set("1-3")}},
 		{Attempt: &journal.Attempt{
 			Task: 1, Attempt: 1, State: queue.Completed, ExitCode: new(0), Job: "4127_0", Node: "n1",
 			Queued: 1798173526.5, Started: 1798173529.125, Ended: 1798173541.75, CPUSeconds: new(11.5),
@@ -49,14 +49,14 @@ func version1Records() []journal.Record {
 			Message: "out of memory (limit 5G)", ExitCode: new(137), Job: "4127_0", Node: "n1",
 		}},
 		{Attempt: &journal.Attempt{Task: 3, Attempt: 1, State: queue.Killed, Again: true, Cause: queue.Requeued, Message: "requeued by Slurm"}},
-		{Staged: &journal.Staged{Tasks: set("5,7")}},
+		{Staged: &journal.About{Tasks: set("5,7")}},
 		{Queued: &journal.Queued{Time: 1798173545, Tasks: set("2"), Launch: 2, Job: "4128"}},
 		{Attempt: &journal.Attempt{
 			Task: 2, Attempt: 2, State: queue.Failed, Cause: queue.Exited, Message: "exit status 3",
 			ExitCode: new(3), Command: "false 2", CPUSeconds: new(0.0),
 		}},
 		{Attempt: &journal.Attempt{Task: 3, Attempt: 2, State: queue.Killed, Cause: queue.Lost, Message: "lost"}},
-		{Running: &journal.Running{Tasks: set("4")}},
+		{Running: &journal.About{Tasks: set("4")}},
 		{Attempt: &journal.Attempt{Task: 5, Attempt: 1, State: queue.Interrupted, Cause: queue.Stopped, Message: "stopped", NeverStarted: true}},
 		{Attempt: &journal.Attempt{Task: 4, Attempt: 1, State: queue.Completed, ExitCode: new(0)}},
 		{End: &journal.End{Time: 1798173560.000001, States: version1States()}},

@@ -19,8 +19,6 @@ import (
 	"kaldiq/queue/journal"
 	"kaldiq/queue/kaldi"
 	"kaldiq/queue/pick"
-	"kaldiq/queue/private"
-	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
 )
 
@@ -46,13 +44,11 @@ func (r *run) joinDetached(ctx context.Context, journals []string) (underWay que
 			underWay.Add(task)
 		}
 		if staged := history.States()[queue.Staged].Len(); staged > 0 && r.Tasks.SubmitOnly {
-			r.Display.Say(fmt.Sprintf("%d earlier tasks are yet to be submitted or retried, and wait for: %s", staged, r.folder.attachCommand()))
+			r.Display.Say(fmt.Sprintf("%d earlier tasks are yet to be submitted or retried, and wait for: %s", staged, call.AttachCommand(r.folder.dir)))
 		}
 	}
 	return underWay, nil
 }
-
-func (f *workFolder) attachCommand() string { return "kaldiq attach --dir " + text.Quote(f.dir) }
 
 // submit reads all of the input, and hands Slurm the items that are to run.
 func (r *run) submit(ctx context.Context, f *feeder) (ui.Summary, error) {
@@ -71,7 +67,7 @@ func (r *run) leave(ctx context.Context, f *feeder) ([]ui.Summary, error) {
 	}
 	if r.Reduce != "" {
 		if err = r.postponeReduce(f); err == nil {
-			r.Display.Say("--reduce waits for: " + r.folder.attachCommand())
+			r.Display.Say("--reduce waits for: " + call.AttachCommand(r.folder.dir))
 		}
 	} else if summary.Unfinished() == 0 {
 		r.Display.Say("every item has its result; without --wait false, this prints their output")
@@ -168,12 +164,7 @@ func (r *run) postponeReduce(f *feeder) error {
 
 // readPostponed returns nil unless the user has left one, which nobody else can have changed.
 func readPostponed(path string) (p *postponed) {
-	file, err := folder.OpenPlain(path, os.O_RDONLY)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	if info, err := file.Stat(); err != nil || !private.Ours(info) || !private.Guarded(info) || json.NewDecoder(file).Decode(&p) != nil {
+	if content, err := folder.ReadGuarded(path); err != nil || json.Unmarshal(content, &p) != nil {
 		return nil
 	}
 	return p

@@ -162,9 +162,8 @@ type runner struct {
 // call is the one that a runner is serving.
 type call struct {
 	Spec
-	work     *folder.Work
-	env      environment
-	commands func(queue.Task) string
+	work *folder.Work
+	env  environment
 	// named are the paths that NFS may have cached as missing.
 	named []string
 }
@@ -176,7 +175,6 @@ func (r *runner) take(spec Spec, env environment) {
 		env = env.without("CUDA_VISIBLE_DEVICES")
 	}
 	r.call = call{Spec: spec, work: &folder.Work{Dir: spec.Work}, env: env}
-	r.commands = r.Job.Commands()
 	if r.role != onHost {
 		r.named = folder.NamedPaths(&r.Job)
 	}

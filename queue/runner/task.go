@@ -51,7 +51,7 @@ func (r *runner) begin(order Order, element int) (*task, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := &task{runner: r, Order: order, file: file, command: r.commands(order.Task)}
+	t := &task{runner: r, Order: order, file: file, command: r.Job.CommandOf(order.Task)}
 	t.result = queue.Result{
 		Began: true, Code: 1, Node: r.node, Job: r.slurmJob, Element: element, Started: time.Now(), Unconfirmed: r.role == inSlot,
 	}

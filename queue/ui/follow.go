@@ -32,11 +32,9 @@ const (
 // Follower copies what tasks write to their logs, without our own lines, and to a map's stdout files.
 // It writes on a goroutine of its own, so that a slow reader does not hold up the call. A nil one does nothing.
 type Follower struct {
-	to       io.Writer
-	commands func(queue.Task) string
-	tagged   bool
-	// stdout is as in queue.Files.
-	stdout string
+	to     io.Writer
+	job    queue.Job
+	tagged bool
 
 	mu sync.Mutex
 	// logs are those with more to copy, in the order that they began, and running those of them that have not ended.
@@ -71,7 +69,7 @@ type followed struct {
 // Follow starts a follower of a job's logs.
 func Follow(job *queue.Job, to io.Writer) *Follower {
 	f := &Follower{
-		to: to, commands: job.Commands(), tagged: job.Whole.Len() > 1 || job.Growing, stdout: job.Stdout,
+		to: to, job: *job, tagged: job.Whole.Len() > 1 || job.Growing,
 		running: map[queue.RunID]*followed{}, closing: make(chan struct{}), closed: make(chan struct{}),
 	}
 	go f.run()
@@ -102,8 +100,8 @@ func (f *Follower) Running(id queue.RunID, path string) {
 }
 
 func (f *Follower) add(log *followed) {
-	if f.stdout != "" {
-		log.stdout = &followed{task: log.task, path: queue.FileOf(f.stdout, log.task), isStdout: true}
+	if f.job.Stdout != "" {
+		log.stdout = &followed{task: log.task, path: queue.FileOf(f.job.Stdout, log.task), isStdout: true}
 		f.logs = append(f.logs, log.stdout)
 	}
 	f.logs = append(f.logs, log)
@@ -221,7 +219,7 @@ func (f *Follower) copy(log *followed, file *os.File, ended bool, buffer []byte)
 		full = n == len(buffer)
 		isAll := ended && !full
 		if log.offset == 0 && !log.isStdout {
-			header := tasklog.HeaderLength(text, f.commands(log.task))
+			header := tasklog.HeaderLength(text, f.job.CommandOf(log.task))
 			if header == 0 && !isAll && !full && tasklog.MayBeHeader(text) {
 				return
 			}

@@ -127,7 +127,7 @@ func (s *Summary) quoteLog(task queue.Task) []string {
 		return nil
 	}
 	folder.Freshen(s.Job.LogFile(task))
-	found, _ := excerpt.Read(s.Job.LogFile(task), s.Job.Commands()(task)) // the verdict says why there is no log
+	found, _ := excerpt.Read(s.Job.LogFile(task), s.Job.CommandOf(task)) // the verdict says why there is no log
 	if found.Brief == "" {
 		return nil
 	}

@@ -278,7 +278,7 @@ func (b *Backend) Withdraw(c *backend.Call, units []*engine.Unit) {
 		return
 	}
 	// Or a later client would take a job that does nothing for one that failed.
-	c.Record(journal.Record{Withdrawing: &journal.Staged{Tasks: tasks}})
+	c.Record(journal.Record{Withdrawing: &journal.About{Tasks: tasks}})
 	if c.Commit() == nil {
 		b.takeBack(c, tasks)
 	}
