@@ -10,7 +10,6 @@ import (
 	"kaldiq/queue/admin"
 	"kaldiq/queue/call"
 	"kaldiq/queue/folder"
-	"kaldiq/queue/journal"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
 )
@@ -70,7 +69,7 @@ var stateLooks = map[queue.State]struct {
 
 func listTable(list report.List) screen.Table {
 	table := screen.Table{Title: "experiment"}
-	for _, state := range journal.States {
+	for _, state := range queue.States {
 		table.Columns = append(table.Columns, screen.Column{Title: string(state), Short: stateLooks[state].short})
 	}
 	table.Columns = append(table.Columns, screen.Column{Title: "total"})
@@ -78,7 +77,7 @@ func listTable(list report.List) screen.Table {
 	addRow := func(name string, style screen.Style, counts report.Counts) {
 		row := screen.Row{Name: name, Style: style}
 		for i, count := range counts.ByState() {
-			row.Cells = append(row.Cells, countCell(count, stateLooks[journal.States[i]].style))
+			row.Cells = append(row.Cells, countCell(count, stateLooks[queue.States[i]].style))
 		}
 		row.Cells = append(row.Cells, countCell(counts.Total, style))
 		table.Rows = append(table.Rows, row)

@@ -13,6 +13,7 @@ import (
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
 
+	"kaldiq/queue"
 	"kaldiq/queue/admin"
 	"kaldiq/queue/call"
 	"kaldiq/queue/folder"
@@ -125,7 +126,7 @@ func span(d time.Duration) string { return report.Seconds(d.Round(time.Second).S
 
 func printCallStatus(out *screen.Screen, line statusLine, s call.Status) {
 	var counts []string
-	for _, state := range journal.States {
+	for _, state := range queue.States {
 		if n := s.Counts[state]; n > 0 {
 			counts = append(counts, fmt.Sprint(n, " ", state))
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"os"
-	"sync"
 
 	"kaldiq/queue/backend/array"
 	"kaldiq/queue/backend/slot"
@@ -107,32 +106,20 @@ type noSlots struct{}
 func (noSlots) Supply(slot.Need) slot.Supply { return slot.Supply{} }
 func (noSlots) Close()                       {}
 
-// waryController makes sure, once, that a live job which a journal names is that call's.
-// The journal may be months old, and Slurm's ids wrap.
+// waryController makes sure, once, that each live job of a restored call is that call's.
+// Its journal may be months old, and Slurm's ids wrap.
 type waryController struct {
 	*slurm.Client
-	mu   sync.Mutex
 	ours map[slurm.JobID]bool
 }
 
 func newWary(cluster *slurm.Client) array.Controller {
-	return &waryController{Client: cluster, ours: map[slurm.JobID]bool{}}
+	return waryController{cluster, map[slurm.JobID]bool{}}
 }
 
-// Submit implements array.Controller.
-func (w *waryController) Submit(ctx context.Context, plan slurm.Plan, order slurm.Order, script string) (slurm.JobID, error) {
-	id, err := w.Client.Submit(ctx, plan, order, script)
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.ours[id] = true
-	return id, err
-}
-
-// Poll implements array.Controller.
-func (w *waryController) Poll(ctx context.Context, poll slurm.Poll) slurm.Answer {
+// Poll implements array.Controller, whose user asks one question at a time.
+func (w waryController) Poll(ctx context.Context, poll slurm.Poll) slurm.Answer {
 	answer := w.Client.Poll(ctx, poll)
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	for i, elements := range answer.Jobs {
 		id := poll.Jobs[i].JobID
 		if _, checked := w.ours[id]; !checked && len(elements.ByIndex) > 0 {

@@ -77,7 +77,7 @@ func readCall(j *Journal) (*call, error) {
 	if err != nil {
 		return nil, skipped(j.name(), err)
 	}
-	maps.DeleteFunc(states, func(state queue.State, _ queue.TaskSet) bool { return !slices.Contains(journal.States, state) })
+	maps.DeleteFunc(states, func(state queue.State, _ queue.TaskSet) bool { return !slices.Contains(queue.States, state) })
 	header := &reader.Call
 	return &call{
 		Journal: j, began: header.Began, ended: end != nil, held: header.Backend == journal.OnHold,

@@ -118,7 +118,7 @@ func (r *failureReader) read() {
 		}
 	}
 	// Where an attempt's line is damaged, the last line still knows the state.
-	for _, state := range journal.States {
+	for _, state := range queue.States {
 		for task := range r.call.tasks[state].All() {
 			r.add(&journal.Attempt{Task: task, State: state})
 		}

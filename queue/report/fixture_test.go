@@ -63,8 +63,8 @@ func (r *recipe) callWith(queueDir string, call journal.Call, first []journal.Re
 	if len(first) > 0 && first[0].Setup != nil && first[0].Setup.Growing {
 		first, call.Tasks = append(first, journal.Record{Added: &journal.Added{Tasks: call.Tasks}}), nil
 	}
-	writer, err := journal.Create(r.path(fmt.Sprintf("%s/%d.jsonl", queueDir, 9999-r.calls)), call, first...)
-	r.must(err)
+	writer := journal.NewWriter(call.Job(""), call.Began.Time())
+	r.must(writer.Create(r.path(fmt.Sprintf("%s/%d.jsonl", queueDir, 9999-r.calls)), call, first...))
 	end := call.Began
 	for _, attempt := range attempts {
 		writer.Append(journal.Record{Attempt: &attempt})

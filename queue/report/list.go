@@ -24,7 +24,7 @@ func CountsOf(n map[queue.State]int) Counts {
 	return c
 }
 
-// ByState has the counts in the order of journal.States.
+// ByState has the counts in the order of queue.States.
 func (c Counts) ByState() []int {
 	return []int{c.Staged, c.Pending, c.Running, c.Completed, c.Failed, c.Killed, c.Interrupted}
 }

@@ -27,8 +27,8 @@ func pageOf(t *testing.T, name string, tasks queue.Task, exitCode func(queue.Tas
 	must(t, os.MkdirAll(filepath.Join(dir, name, "q"), 0o777))
 	must(t, os.WriteFile(filepath.Join(dir, name, name+".1.log"), []byte(name), 0o666))
 	call := journal.Call{Began: 1000, Tasks: queue.Range(1, tasks), Var: "JOB", Log: "../" + name + ".JOB.log", Command: name}
-	writer, err := journal.Create(filepath.Join(dir, name, "q", "a.jsonl"), call)
-	must(t, err)
+	writer := journal.NewWriter(call.Job(""), call.Began.Time())
+	must(t, writer.Create(filepath.Join(dir, name, "q", "a.jsonl"), call))
 	for task := range call.Tasks.All() {
 		writer.Append(journal.Record{Attempt: &journal.Attempt{
 			Task: task, State: queue.Failed, Message: name, Node: name, Job: name, ExitCode: new(exitCode(task)),
