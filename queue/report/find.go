@@ -14,7 +14,6 @@ import (
 	"regexp"
 	"slices"
 	"strings"
-	"sync"
 	"syscall"
 
 	"kaldiq/queue"
@@ -41,9 +40,9 @@ type Tree struct {
 	Chosen queue.TaskSet
 
 	pattern *regexp.Regexp
-	// others has the journals that the pattern left out. Their calls may have replaced our tasks, or shared their holders.
-	others     *Tree
-	otherCalls func() []*call
+	// others are the journals that the pattern left out, and aboveLink the folders with a link to a folder below them.
+	others    []Journal
+	aboveLink folderSet
 	// root is Dir from /, with no link in it.
 	root string
 	warn func(error)
@@ -64,8 +63,7 @@ func (t *Tree) Paths() []string {
 // hold data, and go on.
 func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
 	root, err := realPath(cmp.Or(dir, "."))
-	tree := &Tree{Dir: dir, pattern: pattern, others: &Tree{}, root: root, warn: warn}
-	tree.otherCalls = sync.OnceValue(tree.others.calls)
+	tree := &Tree{Dir: dir, pattern: pattern, aboveLink: folderSet{}, root: root, warn: warn}
 	w := walker{Tree: tree, entered: map[folderID]bool{}}
 	if err == nil {
 		err = w.enter(".")
@@ -94,7 +92,7 @@ func (t *Tree) Again() (*Tree, error) { return Find(t.Dir, t.pattern, nil) }
 // Unmatched counts the experiments that the pattern left out.
 func (t *Tree) Unmatched() int {
 	experiments := map[string]bool{}
-	for _, j := range t.others.Journals {
+	for _, j := range t.others {
 		experiments[j.Experiment] = true
 	}
 	return len(experiments)
@@ -181,7 +179,7 @@ func (w *walker) noteJournal(queueDir, name string) {
 	if w.pattern == nil || w.pattern.MatchString(found.Experiment) {
 		w.Journals = append(w.Journals, found)
 	} else {
-		w.others.Journals = append(w.others.Journals, found)
+		w.others = append(w.others, found)
 	}
 }
 
@@ -189,6 +187,7 @@ func (w *walker) noteLink(link string) {
 	info, err := os.Stat(w.path(link))
 	if err == nil && info.IsDir() {
 		w.links = append(w.links, link)
+		w.aboveLink.addWithParents(filepath.Dir(link))
 	}
 	// Recipes leave many dead links such as final.mdl and egs.3.ark. One
 	// with no extension may be exp, on a disk that is not mounted.

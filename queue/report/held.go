@@ -92,9 +92,10 @@ func (m *idleMeter) addOthers() {
 	if len(m.byToken) == 0 {
 		return
 	}
-	for _, c := range m.tree.otherCalls() {
+	others := Tree{Journals: m.tree.others}
+	for _, c := range others.calls() {
 		if c.held {
-			for asked, record := range m.tree.others.records(c) {
+			for asked, record := range others.records(c) {
 				m.add(c, asked, nil, record)
 			}
 			m.endCall()

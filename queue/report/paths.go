@@ -1,6 +1,7 @@
 package report
 
 import (
+	"iter"
 	"os"
 	"path/filepath"
 	"strings"
@@ -52,4 +53,42 @@ func (c *call) logIsDevice() bool { return filepath.IsAbs(c.log) }
 // realLog is the one path that all spellings of a task's log have in common.
 func (t *Tree) realLog(c *call, task queue.Task) string {
 	return folder.InRealFolder(join(t.root, c.logOf(task)))
+}
+
+// folderSet has clean paths from the folder searched.
+type folderSet map[string]bool
+
+func (s folderSet) addWithParents(dir string) {
+	for dir := range withParents(dir) {
+		s[dir] = true
+	}
+}
+
+// withParents yields a folder and each above it, up to the one searched.
+func withParents(dir string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for yield(dir) && dir != "." {
+			dir = filepath.Dir(dir)
+		}
+	}
+}
+
+// overlapWith returns a test of whether another experiment's logs may be those of some journals. That
+// takes one of the two inside the other, or a link to a folder. The rest are not worth opening.
+func overlapWith(journals []Journal, aboveLink folderSet) func(other Journal) bool {
+	experiments, above, linked := folderSet{}, folderSet{}, false
+	for _, j := range journals {
+		experiments[j.Experiment], linked = true, linked || aboveLink[j.Experiment]
+	}
+	for experiment := range experiments {
+		above.addWithParents(experiment)
+	}
+	return func(other Journal) bool {
+		for dir := range withParents(other.Experiment) {
+			if experiments[dir] {
+				return true
+			}
+		}
+		return above[other.Experiment] || linked || aboveLink[other.Experiment] && len(experiments) > 0
+	}
 }

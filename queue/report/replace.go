@@ -12,8 +12,9 @@ import (
 
 // currentCalls is calls with only the chosen tasks, and without those whose log a later call has taken over.
 func (t *Tree) currentCalls() []*call {
-	calls := t.calls()
-	withLogs := slices.DeleteFunc(slices.Concat(calls, t.otherCalls()), (*call).logIsDevice)
+	calls, mayShareLogs := t.calls(), overlapWith(t.Journals, t.aboveLink)
+	others := Tree{Journals: slices.DeleteFunc(slices.Clone(t.others), func(j Journal) bool { return !mayShareLogs(j) })}
+	withLogs := slices.DeleteFunc(slices.Concat(calls, others.calls()), (*call).logIsDevice)
 	for _, rivals := range groupBy(withLogs, logNameWithoutDigits) {
 		if len(rivals) > 1 {
 			t.dropReplaced(rivals)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unique"
 
 	"kaldiq/queue"
 	"kaldiq/queue/folder"
@@ -111,15 +112,21 @@ func (s *Series) Rows() iter.Seq[TaskRow] {
 
 // standing is the little that is kept of each task while journals are read.
 type standing struct {
-	call               *call
-	state              queue.State
-	job, node, message string
-	cause              queue.Cause
-	exitCode           *int
-	started, ended     journal.Time
-	attempts           int
+	call           *call
+	state          queue.State
+	job            string
+	words          unique.Handle[taskWords]
+	exitCode       *int
+	started, ended journal.Time
+	attempts       int
 	// run has no task unless the attempt began.
 	run queue.RunID
+}
+
+// taskWords is what many tasks have alike, and so is kept once.
+type taskWords struct {
+	node, message string
+	cause         queue.Cause
 }
 
 type batch struct {
@@ -141,7 +148,7 @@ func (s *Series) read(c *call, b batch) {
 	for state, tasks := range c.tasks {
 		for task := range tasks.Shared(queue.Range(b.tasks[0], b.tasks[len(b.tasks)-1])).All() {
 			i, _ := slices.BinarySearch(b.tasks, task)
-			b.standings[i], hasAny = standing{call: c, state: state}, true
+			b.standings[i], hasAny = standing{call: c, state: state, words: unique.Make(taskWords{})}, true
 		}
 	}
 	if !hasAny {
@@ -189,8 +196,8 @@ func (s *standing) noteAttempt(a *journal.Attempt) {
 	if a.Again || a.State != s.state {
 		return
 	}
-	s.job, s.node, s.exitCode, s.started, s.ended = a.Job, a.Node, a.ExitCode, a.Started, a.Ended
-	s.cause, s.message = a.Cause, cmp.Or(a.Message, string(a.Cause))
+	s.job, s.exitCode, s.started, s.ended = a.Job, a.ExitCode, a.Started, a.Ended
+	s.words = unique.Make(taskWords{a.Node, cmp.Or(a.Message, string(a.Cause)), a.Cause})
 	if !a.NeverStarted {
 		s.run = queue.RunID{Task: a.Task, Launch: a.Launch, Restart: a.Restart}
 	}
@@ -206,17 +213,18 @@ func (b batch) noteRunning(c *call) {
 			continue
 		}
 		if result := work.Read(run.RunID, false); !result.Started.IsZero() {
-			task.job, task.node, task.run = cmp.Or(result.Job, task.job), result.Node, run.RunID
+			task.job, task.words, task.run = cmp.Or(result.Job, task.job), unique.Make(taskWords{node: result.Node}), run.RunID
 			task.started, task.ended = journal.At(result.Started), journal.At(cmp.Or(result.Finished, time.Now()))
 		}
 	}
 }
 
 func (s *Series) row(task queue.Task, st *standing) TaskRow {
+	words := st.words.Value()
 	row := TaskRow{
 		Experiment: s.Experiment, Step: s.Step, Task: task, State: st.state, Log: st.call.logOf(task),
-		Cause: Known(st.message), CauseKind: Known(st.cause), ExitCode: st.exitCode, Attempts: st.attempts,
-		Started: Known(st.started), SlurmJob: Known(st.job), Node: Known(st.node), command: s.Job.Command,
+		Cause: Known(words.message), CauseKind: Known(words.cause), ExitCode: st.exitCode, Attempts: st.attempts,
+		Started: Known(st.started), SlurmJob: Known(st.job), Node: Known(words.node), command: s.Job.Command,
 	}
 	if st.state == queue.Running {
 		row.Attempts++
