@@ -106,7 +106,7 @@ func runMap(c *cli.Context) error {
 		m.Output = display.Beside(os.Stdout)
 	}
 	ctx, out := watchOutput(ctx, m.Output)
-	m.Output, m.ReaderGone = out, out.readerGone()
+	m.Output, m.Reader = out, out.watchReader()
 	result, err := m.Run(ctx)
 	if errors.Is(err, mapping.ErrClosed) && result.Kept == "" {
 		return interruption(syscall.SIGPIPE).status(m.Tasks.ExitStatus)

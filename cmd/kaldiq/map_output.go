@@ -44,10 +44,10 @@ func (o mapOutput) Write(p []byte) (int, error) {
 	return n, err
 }
 
-// readerGone is closed when stdout is a pipe whose reader has gone. Waiting
+// watchReader's context ends when stdout is a pipe whose reader has gone. Waiting
 // for our next write to fail could leave tasks running for hours.
-func (o mapOutput) readerGone() <-chan struct{} {
-	gone := make(chan struct{})
+func (o mapOutput) watchReader() context.Context {
+	reader, gone := context.WithCancel(context.Background())
 	go func() {
 		stdout := []unix.PollFd{{Fd: int32(syscall.Stdout)}}
 		for {
@@ -57,8 +57,8 @@ func (o mapOutput) readerGone() <-chan struct{} {
 		}
 		if stdout[0].Revents&unix.POLLERR != 0 {
 			o.heedHangUp()
-			close(gone)
+			gone()
 		}
 	}()
-	return gone
+	return reader
 }

@@ -3,6 +3,7 @@ package mapping
 import (
 	"context"
 	"fmt"
+	"os"
 	"runtime"
 	"time"
 
@@ -48,11 +49,16 @@ type feeder struct {
 	// underWay has the tasks of calls that were left running, and joined counts those of them whose items have come.
 	underWay queue.TaskSet
 	joined   int
-	// spared has the tasks whose earlier results stand, by their status.
-	spared map[int]*queue.TaskSet
+	// spared has the tasks whose earlier results stand.
+	spared []sparedTask
 	// notices has what is yet to be said, once, when an item comes whose earlier command has this origin.
 	notices map[origin]string
 	say     func(string)
+}
+
+type sparedTask struct {
+	task   queue.Task
+	status int
 }
 
 // feed sends the call its tasks, until the input or ctx ends.
@@ -80,12 +86,9 @@ func (f *feeder) next(ctx context.Context) (batches []call.Batch, more bool, err
 	room := queue.MaxTasks + 1
 	paced := f.isStream && !f.atOnce
 	if paced {
-		// Waiting for half of the window makes batches, where each freed place would make a job.
-		if !f.order.awaitAtMost(ctx, f.window/2) {
+		if room = f.order.awaitRoom(ctx, f.window); ctx.Err() != nil {
 			return nil, false, nil
 		}
-		unprinted, _, _ := f.order.status()
-		room = f.window - unprinted
 	}
 	byOptions := map[string]int{}
 	var due <-chan time.Time
@@ -105,10 +108,8 @@ func (f *feeder) next(ctx context.Context) (batches []call.Batch, more bool, err
 		} else if !runs {
 			continue
 		}
-		options, key := it.optionsOf(task, *it), ""
-		if options != nil {
-			key = fmt.Sprintf("%q", options)
-		}
+		options := it.optionsOf(task)
+		key := fmt.Sprintf("%q", options)
 		if _, found := byOptions[key]; !found {
 			byOptions[key], batches = len(batches), append(batches, call.Batch{Options: options})
 		}
@@ -117,10 +118,7 @@ func (f *feeder) next(ctx context.Context) (batches []call.Batch, more bool, err
 	if !more {
 		f.order.endInput()
 	}
-	if err := f.folder.flush(); err != nil {
-		return nil, false, fmt.Errorf("cannot write to the work folder: %w", err)
-	}
-	return batches, more, nil
+	return batches, more, f.folder.flush()
 }
 
 // receive returns no item if none has come when it is due.
@@ -148,10 +146,7 @@ func (f *feeder) enter(it item) (task queue.Task, runs bool, err error) {
 	}
 	f.order.add(task)
 	if f.numbers.isNew(task) {
-		if err := f.folder.add(task, it); err != nil {
-			return 0, false, fmt.Errorf("cannot write to the work folder: %w", err)
-		}
-		return task, true, nil
+		return task, true, f.folder.add(task, it)
 	}
 	if f.underWay.Has(task) {
 		f.joined++
@@ -161,11 +156,7 @@ func (f *feeder) enter(it item) (task queue.Task, runs bool, err error) {
 	if !stands {
 		return task, true, f.runAgain(task, it)
 	}
-	status := e.status()
-	if f.spared[status] == nil {
-		f.spared[status] = &queue.TaskSet{}
-	}
-	f.spared[status].Add(task)
+	f.spared = append(f.spared, sparedTask{task, e.status()})
 	f.order.finished(task, e)
 	return task, false, nil
 }
@@ -191,10 +182,7 @@ func (f *feeder) runAgain(task queue.Task, it item) error {
 	if f.numbers.originOf(task) == thisCommand && it.format.Shards == 0 {
 		return nil
 	}
-	if err := f.folder.replace(task, it); err != nil {
-		return fmt.Errorf("cannot write to the work folder: %w", err)
-	}
-	return nil
+	return f.folder.replace(task, it)
 }
 
 // What a stream's temporary folder keeps of the tasks that have been printed, for a --pick failed that may follow.
@@ -216,11 +204,15 @@ type printedTask struct {
 	size int64
 }
 
-func (p *pruner) printed(task queue.Task, size int64) {
-	if _, inputOpen, _ := p.order.status(); !inputOpen || !p.folder.temporary {
+func (p *pruner) printed(task queue.Task) {
+	if inputOpen, _ := p.order.status(); !inputOpen || !p.folder.temporary {
 		return
 	}
-	p.kept, p.bytes = append(p.kept, printedTask{task, size}), p.bytes+size
+	output, err := os.Stat(p.folder.output(task))
+	if err != nil {
+		return
+	}
+	p.kept, p.bytes = append(p.kept, printedTask{task, output.Size()}), p.bytes+output.Size()
 	for len(p.kept) > mostKeptTasks || p.bytes > mostKeptBytes {
 		p.folder.forget(p.kept[0].task)
 		p.kept, p.bytes = p.kept[1:], p.bytes-p.kept[0].size

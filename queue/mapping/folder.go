@@ -91,20 +91,27 @@ func makeFolders(dirs ...string) error {
 }
 
 func (f *workFolder) add(task queue.Task, it item) error {
-	return errors.Join(f.commands.Add(it.command(task)), f.items.Add(it.label))
+	return cannotWrite(f.commands.Add(it.command(task)), f.items.Add(it.label))
 }
 
 // replace gives a task another command. Its results go first, so that they can never pass for that one's.
 func (f *workFolder) replace(task queue.Task, it item) error {
 	for _, path := range []string{f.log(task), f.output(task)} {
 		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+			return cannotWrite(err)
 		}
 	}
-	return f.commands.Replace(task, it.command(task))
+	return cannotWrite(f.commands.Replace(task, it.command(task)))
 }
 
-func (f *workFolder) flush() error { return errors.Join(f.commands.Flush(), f.items.Flush()) }
+func (f *workFolder) flush() error { return cannotWrite(f.commands.Flush(), f.items.Flush()) }
+
+func cannotWrite(errs ...error) error {
+	if err := errors.Join(errs...); err != nil {
+		return fmt.Errorf("cannot write to the work folder: %w", err)
+	}
+	return nil
+}
 
 // forget removes a task's output and log. If that fails, they go with the folder.
 func (f *workFolder) forget(task queue.Task) {

@@ -31,14 +31,6 @@ func (it item) edited(edit func(string) string) []string {
 	return words
 }
 
-// command has a shard's own number for {#}, whichever task it is in a folder that was used before.
-func (it item) command(task queue.Task) string {
-	if it.format.Shards > 0 {
-		task = queue.Task(it.part())
-	}
-	return it.commandOf(task, it)
-}
-
 // layout is what an input's rows mean.
 type layout struct {
 	template

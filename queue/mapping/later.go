@@ -108,9 +108,7 @@ func (r *run) collect(ctx context.Context, job *queue.Job, tasks []queue.Task, l
 		ended.finished(task, e)
 	}
 	ended.end()
-	inBackground(ctx, func() {
-		r.outputEnded(r.newPrinter(&r.Tasks, l, to).printAll(ctx, ended, func(queue.Task, int64) {}))
-	})()
+	r.passOn(ctx, func() error { return r.newPrinter(&r.Tasks, l, to).printAll(ctx, ended, func(queue.Task) {}) })()
 	return summary
 }
 

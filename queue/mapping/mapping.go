@@ -12,7 +12,6 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"syscall"
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
@@ -35,9 +34,9 @@ type Map struct {
 	ReducerOptions kaldi.Options
 	Input          *os.File
 	Output         io.Writer
-	// ReaderGone is closed if nobody is left to read Output.
-	ReaderGone <-chan struct{}
-	Display    *ui.Display
+	// Reader, if set, ends when nobody is left to read Output.
+	Reader  context.Context
+	Display *ui.Display
 }
 
 // Result is how a map ended.
@@ -87,21 +86,12 @@ func (m *Map) Run(ctx context.Context) (result Result, err error) {
 	return result, err
 }
 
-// outputEnded ends the map if its output could not be passed on.
-func (r *run) outputEnded(err error) {
-	if errors.Is(err, syscall.EPIPE) {
-		r.cancel(ErrClosed)
-	} else if err != nil {
-		r.cancel(outputFailure{err})
-	}
-}
-
 func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 	parts := &shards{dir: r.scratch(r.folder)}
 	if r.Shards > 0 {
 		defer func() { _ = os.RemoveAll(parts.dir) }() // with any part that has not been moved to its place
 	}
-	f := &feeder{source: r.startSource(ctx, parts), parts: parts, folder: r.folder, order: newOrder(), spared: map[int]*queue.TaskSet{}, say: r.Display.Say}
+	f := &feeder{source: r.startSource(ctx, parts), parts: parts, folder: r.folder, order: newOrder(), say: r.Display.Say}
 	// Nothing is made before the first item, or a "find ." that feeds us would list our files.
 	if f.first, _ = f.receive(ctx, nil); f.first == nil {
 		if f.ended && f.err == nil {
@@ -110,11 +100,12 @@ func (r *run) all(ctx context.Context) ([]ui.Summary, error) {
 		return nil, f.failure()
 	}
 	f.layout = f.first.layout
-	if err := r.prepare(ctx, f, parts); err != nil || ctx.Err() != nil {
+	if err := r.prepare(ctx, f); err != nil || ctx.Err() != nil {
 		return nil, err
 	}
 	if r.DryRun {
-		return nil, r.printCommands(ctx, f)
+		r.passOn(ctx, func() error { return r.printCommands(ctx, f) })()
+		return nil, nil
 	}
 	return r.runStages(ctx, f)
 }
@@ -128,8 +119,8 @@ func (r *run) doNothing() error {
 }
 
 // prepare reads what earlier runs left in the folder, and gets it ready for this one.
-func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
-	err := r.claimFolder(ctx, f, parts)
+func (r *run) prepare(ctx context.Context, f *feeder) error {
+	err := r.claimFolder(ctx, f)
 	if err != nil || r.DryRun || ctx.Err() != nil {
 		return err
 	}
@@ -144,7 +135,7 @@ func (r *run) prepare(ctx context.Context, f *feeder, parts *shards) error {
 }
 
 // claimFolder makes this the only map in its folder, and tells the feeder what it is to resume.
-func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
+func (r *run) claimFolder(ctx context.Context, f *feeder) error {
 	if r.folder.temporary {
 		return nil
 	}
@@ -156,7 +147,7 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 	pick := r.Tasks.Pick
 	if (r.Tasks.Detach == queue.On || pick != queue.PickAll) && !r.DryRun {
 		if detached := detachedCalls(ctx, everything); len(detached) > 0 {
-			if err := r.meetDetached(ctx, f, parts, detached); err != nil || ctx.Err() != nil {
+			if err := r.meetDetached(ctx, f, detached); err != nil || ctx.Err() != nil {
 				return err
 			}
 			if pick == queue.PickAll {
@@ -174,7 +165,7 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 		r.startAfresh(f)
 		return nil
 	}
-	if f.numbers, err = r.readEarlierItems(f.layout, parts); err != nil {
+	if f.numbers, err = r.readEarlierItems(f); err != nil {
 		return fmt.Errorf("%w; its results do not apply, so drop --pick to run everything, or use another --dir", err)
 	}
 	f.past = r.readPast(everything, pick)
@@ -186,8 +177,8 @@ func (r *run) claimFolder(ctx context.Context, f *feeder, parts *shards) error {
 }
 
 // meetDetached deals with the calls that were left running. Unless our tasks can be left running too, it waits for them.
-func (r *run) meetDetached(ctx context.Context, f *feeder, parts *shards, journals []string) error {
-	numbers, err := r.readEarlierItems(f.layout, parts)
+func (r *run) meetDetached(ctx context.Context, f *feeder, journals []string) error {
+	numbers, err := r.readEarlierItems(f)
 	if err == nil && r.Tasks.CanLeave() {
 		if f.underWay, err = r.joinDetached(ctx, journals); err != nil {
 			return err
@@ -213,36 +204,26 @@ func (r *run) startAfresh(f *feeder) {
 }
 
 // readEarlierItems refuses a folder that this command cannot resume.
-func (r *run) readEarlierItems(l *layout, parts *shards) (numbering, error) {
+func (r *run) readEarlierItems(f *feeder) (numbering, error) {
 	if r.Shards > 0 {
-		if err := parts.checkSame(r.folder); err != nil {
+		if err := f.parts.checkSame(r.folder); err != nil {
 			return numbering{}, err
 		}
 	}
-	numbers := readNumbering(r.folder, &r.Options, l)
+	numbers := readNumbering(r.folder, &r.Options, f.layout)
 	return numbers, numbers.refuseOtherCommand(r.folder)
 }
 
 // printCommands shows what would run, each as a shell would read it.
 func (r *run) printCommands(ctx context.Context, f *feeder) error {
-	done := make(chan error, 1)
-	go func() {
-		for it, _ := f.receive(ctx, nil); it != nil; it, _ = f.receive(ctx, nil) {
-			task := f.numbers.taskOf(*it)
-			if _, stands := f.earlierEnding(task); stands {
-				continue
-			}
-			if _, err := fmt.Fprintln(r.Output, it.command(task)); err != nil {
-				r.outputEnded(fmt.Errorf("cannot write the output: %w", err))
-				return
-			}
+	for it, _ := f.receive(ctx, nil); it != nil; it, _ = f.receive(ctx, nil) {
+		task := f.numbers.taskOf(*it)
+		if _, stands := f.earlierEnding(task); stands {
+			continue
 		}
-		done <- f.failure()
-	}()
-	select {
-	case err := <-done:
-		return err
-	case <-ctx.Done():
-		return nil
+		if _, err := fmt.Fprintln(r.Output, it.command(task)); err != nil {
+			return fmt.Errorf("cannot write the output: %w", err)
+		}
 	}
+	return f.failure()
 }

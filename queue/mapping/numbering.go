@@ -13,9 +13,8 @@ import (
 type numbering struct {
 	// last is the highest number in use, and stored the highest that the earlier runs used.
 	last, stored queue.Task
-	// unclaimed has each item's lowest task, and repeat the next task of an item that came several times.
-	unclaimed map[itemKey]queue.Task
-	repeat    map[queue.Task]queue.Task
+	// unclaimed has each item's tasks, of which there are several if it came several times.
+	unclaimed map[itemKey][]queue.Task
 	// origins has, for each stored task from the first, how its command came about.
 	origins []origin
 }
@@ -40,34 +39,25 @@ func keyOf(it item) itemKey {
 
 // readNumbering reads the items that earlier runs left in a folder.
 func readNumbering(f *workFolder, o *Options, l *layout) numbering {
-	n := numbering{unclaimed: map[itemKey]queue.Task{}, repeat: map[queue.Task]queue.Task{}}
-	for ; ; n.last++ {
-		_, hasItem := f.items.Entry(n.last + 1)
-		if _, hasCommand := f.commands.Entry(n.last + 1); !hasItem || !hasCommand {
-			break
+	n, former := numbering{unclaimed: map[itemKey][]queue.Task{}}, formerLayout(o, l)
+	for task := queue.Task(1); ; task++ {
+		label, hasItem := f.items.Entry(task)
+		command, hasCommand := f.commands.Entry(task)
+		if !hasItem || !hasCommand {
+			return n
+		}
+		it, from := l.restore(label), otherCommand
+		if it.hasCommand(task, command) {
+			from = thisCommand
+		} else if former.restore(label).hasCommand(task, command) {
+			from = pastedIn
+		}
+		n.last, n.stored, n.origins = task, task, append(n.origins, from)
+		// An item that had other columns is not one that can come now.
+		if key := keyOf(it); from != otherCommand || sameCells(it.label, label) {
+			n.unclaimed[key] = append(n.unclaimed[key], task)
 		}
 	}
-	n.stored, n.origins = n.last, make([]origin, n.last)
-	former := formerLayout(o, l)
-	for task := n.last; task > 0; task-- {
-		label := f.label(task)
-		command, _ := f.commands.Entry(task)
-		it := l.restore(label)
-		switch {
-		case it.hasCommand(task, command):
-			n.origins[task-1] = thisCommand
-		case former.restore(label).hasCommand(task, command):
-			n.origins[task-1] = pastedIn
-		case !sameCells(it.label, label): // it had other columns, and so is not an item that can come now
-			continue
-		}
-		key := keyOf(it)
-		if later, found := n.unclaimed[key]; found {
-			n.repeat[task] = later
-		}
-		n.unclaimed[key] = task
-	}
-	return n
 }
 
 func formerLayout(o *Options, l *layout) *layout {
@@ -113,14 +103,10 @@ func errOtherCommand(f *workFolder, task queue.Task) error {
 }
 
 func (n *numbering) taskOf(it item) queue.Task {
-	if len(n.unclaimed) > 0 {
-		key := keyOf(it)
-		if task, found := n.unclaimed[key]; found {
-			if n.unclaimed[key], found = n.repeat[task]; !found {
-				delete(n.unclaimed, key)
-			}
-			return task
-		}
+	key := keyOf(it)
+	if tasks := n.unclaimed[key]; len(tasks) > 0 {
+		n.unclaimed[key] = tasks[1:]
+		return tasks[0]
 	}
 	n.last++
 	return n.last

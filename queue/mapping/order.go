@@ -39,12 +39,10 @@ type order struct {
 	endings map[queue.Task]ending
 	// complete says that no more tasks will be added, and over that no more will finish.
 	complete, over bool
-	// taken is signalled each time that a task leaves.
-	taken chan struct{}
 }
 
 func newOrder() *order {
-	o := &order{endings: map[queue.Task]ending{}, taken: make(chan struct{}, 1)}
+	o := &order{endings: map[queue.Task]ending{}}
 	o.changed.L = &o.mu
 	return o
 }
@@ -53,7 +51,7 @@ func (o *order) change(do func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	do()
-	o.changed.Signal()
+	o.changed.Broadcast()
 }
 
 func (o *order) add(task queue.Task) { o.change(func() { o.tasks = append(o.tasks, task) }) }
@@ -64,25 +62,23 @@ func (o *order) endInput() { o.change(func() { o.complete = true }) }
 
 func (o *order) end() { o.change(func() { o.over = true }) }
 
-// status counts the tasks that have not been printed, and says whether any may yet come or finish.
-func (o *order) status() (unprinted int, inputOpen, working bool) {
+// status says whether any task may yet come or finish.
+func (o *order) status() (inputOpen, working bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	return len(o.tasks), !o.complete, !o.complete || len(o.endings) < len(o.tasks)
+	return !o.complete, !o.complete || len(o.endings) < len(o.tasks)
 }
 
-// awaitAtMost reports false if ctx ends while more tasks than that are yet to be printed.
-func (o *order) awaitAtMost(ctx context.Context, most int) bool {
-	for {
-		if unprinted, _, _ := o.status(); unprinted <= most {
-			return true
-		}
-		select {
-		case <-o.taken:
-		case <-ctx.Done():
-			return false
-		}
+// awaitRoom returns how many more tasks fit in a window. Waiting until that is half
+// of it makes batches, where each freed place would make a job.
+func (o *order) awaitRoom(ctx context.Context, window int) int {
+	defer context.AfterFunc(ctx, func() { o.change(func() {}) })()
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for len(o.tasks) > window/2 && ctx.Err() == nil {
+		o.changed.Wait()
 	}
+	return window - len(o.tasks)
 }
 
 // isReady reports whether next would return at once.
@@ -109,9 +105,6 @@ func (o *order) next() (task queue.Task, e ending, found bool) {
 		e = ending{state: queue.Interrupted, seconds: -1}
 	}
 	delete(o.endings, task)
-	select {
-	case o.taken <- struct{}{}:
-	default:
-	}
+	o.changed.Broadcast()
 	return task, e, true
 }

@@ -11,7 +11,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"kaldiq/conf"
 	"kaldiq/queue"
+	"kaldiq/queue/configure"
 	"kaldiq/queue/folder"
 )
 
@@ -28,14 +30,14 @@ type printer struct {
 
 const outputBuffer = 64 << 10
 
-func newPrinter(o *Options, f *workFolder, l *layout, remote bool, to io.Writer) *printer {
+func (r *run) newPrinter(stage *configure.Setup, l *layout, to io.Writer) *printer {
 	// The wrapper hides a file's ReadFrom, which would try three system calls for each task before it copied anything.
 	buffered := bufio.NewWriterSize(struct{ io.Writer }{to}, outputBuffer)
-	return &printer{o, f, l, remote, buffered, bufio.NewReaderSize(nil, outputBuffer)}
+	return &printer{&r.Options, r.folder, l, stage.Backend != conf.Local, buffered, bufio.NewReaderSize(nil, outputBuffer)}
 }
 
 // printAll returns once the order is over and empty. It tells printed of each task whose output has gone.
-func (p *printer) printAll(ctx context.Context, tasks *order, printed func(task queue.Task, size int64)) error {
+func (p *printer) printAll(ctx context.Context, tasks *order, printed func(queue.Task)) error {
 	for stopped := false; ctx.Err() == nil; {
 		if !tasks.isReady() {
 			if err := p.flush(); err != nil {
@@ -50,11 +52,10 @@ func (p *printer) printAll(ctx context.Context, tasks *order, printed func(task 
 		if stopped = stopped || !ok && !p.KeepGoing; stopped || !ok && !p.JSON {
 			continue
 		}
-		size, err := p.print(ctx, task, e)
-		if err != nil {
+		if err := p.print(ctx, task, e); err != nil {
 			return p.explain(err)
 		} else if ok {
-			printed(task, size)
+			printed(task)
 		}
 	}
 	return p.flush()
@@ -85,16 +86,16 @@ func (p *printer) printFile(ctx context.Context, path string) error {
 	return p.explain(err)
 }
 
-func (p *printer) print(ctx context.Context, task queue.Task, e ending) (size int64, err error) {
+func (p *printer) print(ctx context.Context, task queue.Task, e ending) (err error) {
 	output := io.LimitReader(nil, 0)
 	if file, err := p.openOutput(ctx, p.folder.output(task), e); err == nil {
 		defer file.Close()
 		output = file
 	} else if e.state == queue.Completed {
-		return 0, err
+		return err
 	}
-	counted := &countingReader{Reader: output}
-	switch p.from.Reset(counted); {
+	p.from.Reset(output)
+	switch {
 	case p.JSON:
 		err = writeRecord(p.to, task, p.layout.restore(p.folder.label(task)), e, p.folder.log(task), p.from)
 	case p.Tag:
@@ -102,18 +103,7 @@ func (p *printer) print(ctx context.Context, task queue.Task, e ending) (size in
 	default:
 		_, err = p.from.WriteTo(p.to)
 	}
-	return counted.size, err
-}
-
-type countingReader struct {
-	io.Reader
-	size int64
-}
-
-func (r *countingReader) Read(to []byte) (int, error) {
-	n, err := r.Reader.Read(to)
-	r.size += int64(n)
-	return n, err
+	return err
 }
 
 // visiblePatience is how long NFS may hide a file that a node has written.

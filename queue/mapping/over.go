@@ -3,6 +3,7 @@ package mapping
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -46,12 +47,12 @@ func (f *Format) AddAxis(typed string) error {
 var errLargeGrid = errors.New("the lists make more than 1,000,000 items; split the sweep")
 
 // quotedValue is a value as CSV would quote it, with the comma that follows.
-var quotedValue = lazily(`^ *"((?:[^"]|"")*)" *(,|$)`)
+var quotedValue = regexp.MustCompile(`^ *"((?:[^"]|"")*)" *(,|$)`)
 
 // readList splits at the commas that are in neither quotes nor brackets, and spells out ranges.
 func readList(list string) (values []string, err error) {
 	for more := true; more; {
-		if quoted := quotedValue().FindStringSubmatch(list); quoted != nil {
+		if quoted := quotedValue.FindStringSubmatch(list); quoted != nil {
 			values = append(values, strings.ReplaceAll(quoted[1], `""`, `"`))
 			list, more = list[len(quoted[0]):], quoted[2] != ""
 			continue

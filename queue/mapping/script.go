@@ -3,6 +3,7 @@ package mapping
 import (
 	"fmt"
 	"path"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -123,8 +124,8 @@ func (s spot) quote(value string) string {
 const standIn = "KALDIQ_VALUE"
 
 var (
-	endsInVariable = lazily(`\$\w+$`)
-	endsInEscape   = lazily(`(^|[^\\])(\\\\)*[\\$]$`)
+	endsInVariable = regexp.MustCompile(`\$\w+$`)
+	endsInEscape   = regexp.MustCompile(`(^|[^\\])(\\\\)*[\\$]$`)
 )
 
 // locate gives each placeholder of a script its spot. A script that is only a placeholder is a command, and has none.
@@ -153,8 +154,8 @@ func (w word) locate(language syntax.LangVariant) {
 			s = spotAt(file, offsets[i])
 		}
 		before, after := script[:offsets[i]], script[offsets[i]+len(standIn):]
-		s.glued = endsInVariable().MatchString(before) || s.quoting == unquoted && strings.IndexAny(after, "<>") == 0
-		if endsInEscape().MatchString(before) && slices.Contains([]quoting{unquoted, dollarQuotes, doubleQuotes, hereText}, s.quoting) {
+		s.glued = endsInVariable.MatchString(before) || s.quoting == unquoted && strings.IndexAny(after, "<>") == 0
+		if endsInEscape.MatchString(before) && slices.Contains([]quoting{unquoted, dollarQuotes, doubleQuotes, hereText}, s.quoting) {
 			s.quoting = unquotable
 		}
 		w[i].spot = s

@@ -86,7 +86,7 @@ func optionChecker(setup configure.Setup) func(item) error {
 		if len(it.options) == 0 {
 			return nil
 		}
-		options := it.optionsOf(1, it)
+		options := it.optionsOf(1)
 		key := fmt.Sprintf("%q", options)
 		if good[key] {
 			return nil

@@ -1,6 +1,7 @@
 package mapping
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -10,10 +11,8 @@ import (
 	"sync/atomic"
 	"syscall"
 
-	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/call"
-	"kaldiq/queue/configure"
 	"kaldiq/queue/pick"
 	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
@@ -57,11 +56,11 @@ func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary
 	}
 	f.pace = paceFor(&r.Tasks)
 	out, old := r.newPrinter(&r.Tasks, f.layout, to), &pruner{folder: r.folder, order: f.order}
-	awaitPrinter := inBackground(ctx, func() { r.outputEnded(out.printAll(ctx, f.order, old.printed)) })
+	awaitPrinter := r.passOn(ctx, func() error { return out.printAll(ctx, f.order, old.printed) })
 	defer awaitPrinter()
 	defer f.order.end()
 	defer r.watchReader(func() bool {
-		_, _, working := f.order.status()
+		_, working := f.order.status()
 		return working
 	})()
 
@@ -73,11 +72,9 @@ func (f *feeder) complete(summary ui.Summary, err error) (ui.Summary, error) {
 	if summary.Job == nil {
 		return summary, err
 	}
-	for status, tasks := range f.spared {
-		for task := range tasks.All() {
-			summary.Total++
-			summary.Add(pick.Outcome(task, status))
-		}
+	summary.Total += len(f.spared)
+	for _, spared := range f.spared {
+		summary.Add(pick.Outcome(spared.task, spared.status))
 	}
 	return summary, errors.Join(err, f.failure())
 }
@@ -143,42 +140,32 @@ func (r *run) reduce(ctx context.Context, input string) (ui.Summary, error) {
 		Finished: func(queue.Outcome) { finished.Store(true) },
 	})
 	if err == nil && summary.OK() {
-		inBackground(ctx, func() { r.outputEnded(r.newPrinter(&r.Reducer, nil, r.Output).printFile(ctx, job.Stdout)) })()
+		r.passOn(ctx, func() error { return r.newPrinter(&r.Reducer, nil, r.Output).printFile(ctx, job.Stdout) })()
 	}
 	return summary, err
 }
 
-func (r *run) newPrinter(stage *configure.Setup, l *layout, to io.Writer) *printer {
-	return newPrinter(&r.Options, r.folder, l, stage.Backend != conf.Local, to)
-}
-
 // watchReader gives up if the reader goes away while there is work left.
 // After that, it may have gone because it has all that it was to get.
-func (r *run) watchReader(working func() bool) (stop func()) {
-	over := make(chan struct{})
-	go func() {
-		select {
-		case <-over:
-		case <-r.ReaderGone:
-			if working() {
-				r.outputEnded(syscall.EPIPE)
-			}
+func (r *run) watchReader(working func() bool) (stop func() bool) {
+	return context.AfterFunc(cmp.Or(r.Reader, context.Background()), func() {
+		if working() {
+			r.cancel(ErrClosed)
 		}
-	}()
-	return func() { close(over) }
+	})
 }
 
-// inBackground starts work that may get stuck on a pipe. wait returns when it is done, or ctx has ended.
-func inBackground(ctx context.Context, work func()) (wait func()) {
-	done := make(chan struct{})
+// passOn starts writing output, which may get stuck on a pipe, and ends the map if that
+// fails. wait returns when it is done, or ctx has ended.
+func (r *run) passOn(ctx context.Context, write func() error) (wait func()) {
+	writing, done := context.WithCancel(ctx)
 	go func() {
-		defer close(done)
-		work()
-	}()
-	return func() {
-		select {
-		case <-done:
-		case <-ctx.Done():
+		defer done()
+		if err := write(); errors.Is(err, syscall.EPIPE) {
+			r.cancel(ErrClosed)
+		} else if err != nil {
+			r.cancel(outputFailure{err})
 		}
-	}
+	}()
+	return func() { <-writing.Done() }
 }

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"kaldiq/conf"
 	"kaldiq/queue"
@@ -87,18 +86,13 @@ type grammar struct {
 	names []string
 }
 
-// lazily spares every other start of kaldiq the compiling.
-func lazily(pattern string) func() *regexp.Regexp {
-	return sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(pattern) })
-}
-
 var (
-	braces = lazily(`\{[^{}]*\}`)
-	number = lazily(`^[1-9]\d{0,5}$`)
+	braces = regexp.MustCompile(`\{[^{}]*\}`)
+	number = regexp.MustCompile(`^[1-9]\d{0,5}$`)
 	// plainName is what looks meant for a column, such as lr or optim.lr, with any path edit after it.
-	plainName = lazily(`^([\pL_][\pL\pN_-]*(?:\.[\pL\pN_-]+)*)[/.]*$`)
+	plainName = regexp.MustCompile(`^([\pL_][\pL\pN_-]*(?:\.[\pL\pN_-]+)*)[/.]*$`)
 	// parallelOnly has GNU parallel's further placeholders.
-	parallelOnly = lazily(`^(##|=.*=|\+[/.]+|/?\.\.)$`)
+	parallelOnly = regexp.MustCompile(`^(##|=.*=|\+[/.]+|/?\.\.)$`)
 )
 
 const ownBracesHint = "if the braces are the command's own, choose another placeholder with -I"
@@ -170,9 +164,9 @@ func splitAt(typed, placeholder string) (w word) {
 
 func (g grammar) parse(typed string, isScript bool) (w word, err error) {
 	done := 0
-	for _, at := range braces().FindAllStringIndex(typed, -1) {
+	for _, at := range braces.FindAllStringIndex(typed, -1) {
 		inside := typed[at[0]+1 : at[1]-1]
-		if strings.HasSuffix(typed[:at[0]], "$") && (plainName().MatchString(inside) || isScript && inside != "") {
+		if strings.HasSuffix(typed[:at[0]], "$") && (plainName.MatchString(inside) || isScript && inside != "") {
 			continue // a shell's ${name}, or a script's ${1}
 		}
 		placeholder, err := g.placeholder(inside)
@@ -210,27 +204,23 @@ func (g grammar) placeholder(inside string) (part, error) {
 			return part{kind: wholeItem, edit: candidate.edit}, nil
 		case column > 0:
 			return part{kind: oneColumn, column: column, edit: candidate.edit}, nil
-		case g.hasColumns() && number().MatchString(name):
+		case g.hasColumns() && number.MatchString(name):
 			column, _ = strconv.Atoi(name)
 			return part{kind: oneColumn, column: column, edit: candidate.edit}, nil
 		}
 	}
-	name := plainName().FindStringSubmatch(inside)
+	name := plainName.FindStringSubmatch(inside)
 	if name == nil && slices.ContainsFunc(g.names, func(known string) bool {
-		return !plainName().MatchString(known) && len(known) > 4 && text.Differ(known, inside) <= 2
+		return !plainName.MatchString(known) && len(known) > 4 && text.Differ(known, inside) <= 2
 	}) {
 		name = []string{inside, inside} // such as {learning rat}
 	}
 	switch {
-	case parallelOnly().MatchString(inside):
+	case parallelOnly.MatchString(inside):
 		return part{}, fmt.Errorf("uses {%s}, which is GNU parallel's; here there are {}, {#}, {.}, {/}, {/.}, {//} and columns", inside)
 	case name == nil:
 	case g.names != nil:
-		hint := ""
-		if nearest := text.Nearest(name[1], g.names); nearest != "" {
-			hint = " (did you mean {" + nearest + "}?)"
-		}
-		return part{}, fmt.Errorf("uses {%s}%s, but %s", inside, hint, describeColumns(g.names))
+		return part{}, fmt.Errorf("uses {%s}%s, but %s", inside, text.DidYouMean("{%s}", name[1], g.names), describeColumns(g.names))
 	case g.CSV:
 		return part{}, fmt.Errorf("uses {%s}, but columns have names only with --header", inside)
 	}
@@ -289,10 +279,13 @@ func (p part) values(task queue.Task, it item) []string {
 	}
 }
 
-// commandOf returns a task's argument list, quoted for a shell.
-func (t template) commandOf(task queue.Task, it item) string {
-	words := make([]string, 0, len(t.words))
-	for _, w := range t.words {
+// command returns a task's argument list, quoted for a shell.
+func (it item) command(task queue.Task) string {
+	if it.format.Shards > 0 { // {#} is a shard's own number, whichever task it is in a folder that was used before
+		task = queue.Task(it.part())
+	}
+	var words []string
+	for _, w := range it.words {
 		if len(w) == 1 && w[0].kind == wholeItem {
 			words = append(words, it.edited(w[0].edit)...)
 		} else {
@@ -303,8 +296,8 @@ func (t template) commandOf(task queue.Task, it item) string {
 }
 
 // optionsOf leaves out an option whose cell is empty, which then has its default.
-func (t template) optionsOf(task queue.Task, it item) (options []conf.Value) {
-	for _, option := range t.options {
+func (it item) optionsOf(task queue.Task) (options []conf.Value) {
+	for _, option := range it.options {
 		if !slices.ContainsFunc(option.value, func(p part) bool { return p.kind == oneColumn && it.cells[p.column-1] == "" }) {
 			options = append(options, conf.Value{Name: option.name, Text: option.value.fill(task, it)})
 		}

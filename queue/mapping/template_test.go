@@ -43,7 +43,7 @@ func TestOptionsFromColumns(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	if got := fmt.Sprint(items[0].optionsOf(1, items[0]), items[1].optionsOf(2, items[1])); got != "[{mem 4G} {name run1}] [{name run2}]" {
+	if got := fmt.Sprint(items[0].optionsOf(1), items[1].optionsOf(2)); got != "[{mem 4G} {name run1}] [{name run2}]" {
 		t.Errorf("got %s", got)
 	}
 }
