@@ -112,7 +112,7 @@ func (e *Engine) Recall(tasks queue.TaskSet) {
 		e.out.Facts = append(e.out.Facts, Fact{Recalled: tasks})
 	}
 	for task := range tasks.Shared(e.tasks).All() {
-		if !e.State(task).Final() {
+		if !e.stateOf(task).Final() {
 			e.setState(task, queue.Staged)
 		}
 		if l := e.release(task); l != nil {
@@ -134,7 +134,7 @@ func (e *Engine) release(task queue.Task) *Launch {
 
 // EndAttempt enters an attempt that has been judged, now or by an earlier client. state is the task's, if that was its last.
 func (e *Engine) EndAttempt(o queue.Outcome, state queue.State) {
-	if !e.tasks.Has(o.Task) || e.State(o.Task).Final() || o.Final() && !state.Final() {
+	if !e.tasks.Has(o.Task) || e.stateOf(o.Task).Final() || o.Final() && !state.Final() {
 		return
 	}
 	switch {

@@ -11,8 +11,7 @@ type states map[queue.Task][statesInBlock]uint8
 
 const statesInBlock = 64
 
-// State returns that of one of the call's tasks.
-func (e *Engine) State(task queue.Task) queue.State {
+func (e *Engine) stateOf(task queue.Task) queue.State {
 	return queue.States[e.states[task/statesInBlock][task%statesInBlock]]
 }
 
@@ -26,7 +25,7 @@ func (e *Engine) setState(task queue.Task, state queue.State) {
 func (e *Engine) Mark(tasks queue.TaskSet, state queue.State) {
 	earlier := queue.States[:slices.Index(queue.States, state)]
 	for task := range tasks.Shared(e.tasks).All() {
-		if slices.Contains(earlier, e.State(task)) {
+		if slices.Contains(earlier, e.stateOf(task)) {
 			e.setState(task, state)
 		}
 	}
@@ -39,7 +38,7 @@ func (e *Engine) Tasks() queue.TaskSet { return e.tasks }
 func (e *Engine) States() map[queue.State]queue.TaskSet {
 	states := map[queue.State]queue.TaskSet{}
 	for task := range e.tasks.All() {
-		state := e.State(task)
+		state := e.stateOf(task)
 		set := states[state]
 		set.Add(task)
 		states[state] = set
@@ -50,7 +49,7 @@ func (e *Engine) States() map[queue.State]queue.TaskSet {
 // Open returns the tasks that have no verdict.
 func (e *Engine) Open() (tasks queue.TaskSet) {
 	for task := range e.tasks.All() {
-		if !e.State(task).Final() {
+		if !e.stateOf(task).Final() {
 			tasks.Add(task)
 		}
 	}

@@ -181,13 +181,3 @@ func Neighbours(job *queue.Job) (found []Neighbour) {
 	}
 	return found
 }
-
-// Journals lists the journals in a q folder whose names pass a test.
-func Journals(queueDir string, wanted func(id string) bool) (paths []string) {
-	for _, name := range names(queueDir) {
-		if id, isJournal := strings.CutSuffix(name, JournalSuffix); isJournal && wanted(id) {
-			paths = append(paths, queueDir+"/"+name)
-		}
-	}
-	return paths
-}

@@ -30,7 +30,8 @@ type Past struct {
 
 // call is what one journal says.
 type call struct {
-	*journal.History
+	tasks, completed, replaced queue.TaskSet
+
 	began   journal.Time
 	written time.Time
 	command string
@@ -45,9 +46,14 @@ type ending struct {
 }
 
 // Journals lists those of the calls that may have had a job's logs, by the second in which they began.
-func Journals(job *queue.Job) []string {
-	paths := folder.Journals(job.QueueDir, func(id string) bool { return id[:max(strings.LastIndexByte(id, '.'), 0)] == job.Name() })
-	slices.Sort(paths)
+func Journals(job *queue.Job) (paths []string) {
+	entries, _ := os.ReadDir(job.QueueDir) // there may be none yet
+	for _, entry := range entries {
+		id, isJournal := strings.CutSuffix(entry.Name(), folder.JournalSuffix)
+		if isJournal && id[:max(strings.LastIndexByte(id, '.'), 0)] == job.Name() {
+			paths = append(paths, job.QueueDir+"/"+entry.Name())
+		}
+	}
 	return paths
 }
 
@@ -64,7 +70,7 @@ func (p *Past) lastCallOf(task queue.Task) *call {
 		}
 		if i == len(p.calls) {
 			return nil
-		} else if p.calls[i].Tasks().Has(task) {
+		} else if p.calls[i].tasks.Has(task) {
 			return p.calls[i]
 		}
 	}
@@ -93,11 +99,12 @@ func (p *Past) read(path string) *call {
 	}
 	defer reader.Close()
 	c := &call{began: reader.Call.Began, written: reader.Written(), command: reader.Call.Command, endings: map[queue.Task]ending{}}
-	c.History, _ = reader.Replay(journal.Verdicts(func(a *journal.Attempt) { // a task whose end cannot be read runs again
+	history, _ := reader.Replay(journal.Verdicts(func(a *journal.Attempt) { // a task whose end cannot be read runs again
 		if o := a.Outcome(p.job.Request); o.Began && o.Cause != queue.Stopped && (!o.OK || p.WithTimes) {
 			c.endings[a.Task] = ending{o.Cause, o.Code, a.Started, a.Ended}
 		}
 	}))
+	c.tasks, c.completed, c.replaced = history.Tasks(), history.States()[queue.Completed], history.Replaced
 	return c
 }
 
@@ -114,7 +121,7 @@ func Outcome(task queue.Task, status int) queue.Outcome {
 func (c *call) outcome(task queue.Task) (o queue.Outcome, complete bool) {
 	e, complete := c.endings[task]
 	o = Outcome(task, 0)
-	o.OK, o.Cause, o.Code = c.State(task) == queue.Completed, e.cause, e.code
+	o.OK, o.Cause, o.Code = c.completed.Has(task), e.cause, e.code
 	o.Started, o.Ended = e.started.Time(), e.ended.Time()
 	return o, complete || o.OK
 }
@@ -132,7 +139,7 @@ func (p *Past) Last(task queue.Task) (o queue.Outcome, complete bool) {
 		return Outcome(task, log.Status), log.Complete
 	}
 	o, complete = by.outcome(task)
-	if info, err := os.Stat(path); err == nil && info.ModTime().After(by.written) || by.Replaced.Has(task) {
+	if info, err := os.Stat(path); err == nil && info.ModTime().After(by.written) || by.replaced.Has(task) {
 		// Something has written the log since, such as run.pl. Only that can make a success of a failure.
 		if log := tasklog.Read(path); log.Complete && !log.Ours || o.OK && (!log.Complete || log.Failed()) {
 			return Outcome(task, log.Status), log.Complete
