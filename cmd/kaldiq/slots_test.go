@@ -407,7 +407,7 @@ func TestNothingInTheStateFolderIsTrusted(t *testing.T) {
 	r.write(".kaldiq/hold.cccccccccccc/ready", "end\x00")
 	r.write(".kaldiq/hold.cccccccccccc/job", stranger)
 	r.shell(`cd .kaldiq; echo '{"Holders":[null,{"Name":"../victim"}]}' >ledger.$UID.$HOSTNAME; ln -s ../victim hold.aaaaaaaaaaaa
-		mkdir hold.bbbbbbbbbbbb; mkfifo hold.bbbbbbbbbbbb/{ready,job}; ln -s ../victim/ready no-steps.$UID.$HOSTNAME`).want(0)
+		mkdir hold.bbbbbbbbbbbb; mkfifo hold.bbbbbbbbbbbb/{ready,job}`).want(0)
 	r.holderFor()
 	r.shell(`for token in ../victim aaaaaaaaaaaa bbbbbbbbbbbb cccccccccccc; do
 		echo '{"holder":{"job":"` + stranger + `","token":"kaldiq:'$token':"}}'; done >>$(echo q/*.jsonl)`).want(0)

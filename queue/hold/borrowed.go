@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"strings"
-	"sync"
 	"syscall"
 
 	"kaldiq/queue"
@@ -17,41 +16,13 @@ import (
 // borrowed is a step that a keeper has lent us. It implements slot.Slot.
 type borrowed struct {
 	offer
-	pool   *Pool
-	line   *line
-	caller *callerOnce
+	pool *Pool
+	line *line
+	plan slurm.Plan
 
 	orders, replies *os.File
 	runner          *runner.Line
 	spent           bool
-}
-
-type callerKey struct {
-	holder  string
-	variant int
-}
-
-// callerOnce is what the tasks of a call inherit in one holder.
-type callerOnce struct {
-	plan      slurm.Plan
-	inherited func() (runner.Caller, error)
-}
-
-func (p *Pool) callerFor(o *offer) *callerOnce {
-	key := callerKey{o.Holder, o.Request.Variant}
-	if known := p.callers[key]; known != nil {
-		return known
-	}
-	plan, holder := p.Call.Plan(o.Request), o.Holder
-	p.callers[key] = &callerOnce{plan, sync.OnceValues(func() (_ runner.Caller, err error) {
-		login := p.Slurm.Env
-		if holder != "" && !plan.ExportsAll() {
-			_, login, err = placeOf(p.recipeDir, holder).ready()
-			login = plan.LoginEnv(login)
-		}
-		return runner.Caller{Env: plan.StepEnv(p.Slurm.Env, login), Umask: umask(), Limits: limits(o.Limits)}, err
-	})}
-	return p.callers[key]
 }
 
 func (b *borrowed) Request() queue.Resources { return b.offer.Request }
@@ -61,7 +32,14 @@ func (b *borrowed) begin() error {
 	if b.orders != nil {
 		return nil
 	}
-	caller, err := b.caller.inherited()
+	var err error
+	ours := b.pool.Slurm.Env
+	login := ours
+	if b.Holder != "" && !b.plan.ExportsAll() {
+		_, login, err = placeOf(b.pool.recipeDir, b.Holder).ready()
+		login = b.plan.LoginEnv(login)
+	}
+	caller := runner.Caller{Env: b.plan.StepEnv(ours, login), Umask: umask(), Limits: limits(b.Limits)}
 	orders, errOrders := os.OpenFile(b.Pipes+".in", os.O_WRONLY|syscall.O_NONBLOCK, 0)
 	replies, errReplies := os.OpenFile(b.Pipes+".out", os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	b.orders, b.replies, b.runner = orders, replies, b.pool.Runner.Call(caller, orders, replies)
@@ -129,10 +107,10 @@ func (b *borrowed) inquire(ctx context.Context, heard runner.Reply, notes string
 	}
 	site, _ := client.Site(ctx, "") // without it, the task is not run again
 	why := map[queue.Cause]string{queue.TimeLimit: "its held allocation ran out of time"}
-	if b.caller.plan.MayRequeue() && site.Requeues {
+	if b.plan.MayRequeue() && site.Requeues {
 		why[queue.NodeFailure] = "its node failed"
 	}
-	if b.caller.plan.MayRequeue() && site.RequeuesPreempted(allocation.Record) {
+	if b.plan.MayRequeue() && site.RequeuesPreempted(allocation.Record) {
 		why[queue.Preempted] = "its held allocation was preempted"
 	}
 	if why[status.Cause] != "" {

@@ -136,7 +136,7 @@ func (m *Machine) check(h *Holder, expected slurm.Amount, allocation slurm.Alloc
 		t.measure(d.ask, h.Size, asExpected)
 		d.Amount, d.known = h.Size, true
 	}
-	if free := m.unheld(h.Policy, nil); h.Size.CPUs > expected.CPUs && free.CPUs < 0 || h.Size.GPUs > expected.GPUs && free.GPUs < 0 {
+	if free := m.unheld(h.Policy); h.Size.CPUs > expected.CPUs && free.CPUs < 0 || h.Size.GPUs > expected.GPUs && free.GPUs < 0 {
 		m.shrink(h, slurm.AboutSize, "it grants "+describe(h.Size)+", which is more than --hold-cpus or --hold-gpus leaves")
 	} else if !h.serves(*d, m.now) {
 		m.enter(h, Ended)

@@ -13,12 +13,8 @@ import (
 
 // This file asks for holders when the slots do not suffice, and tells each caller what to expect.
 
-const (
-	// growAfter keeps tasks that wait for only a moment from costing a holder.
-	growAfter = 100 * time.Millisecond
-	// mostWaiting leaves room for batch jobs, where a user may have only so many in the queue.
-	mostWaiting = 8
-)
+// mostWaiting leaves room for batch jobs, where a user may have only so many in the queue.
+const mostWaiting = 8
 
 func (m *Machine) count(which func(*Holder) bool) (n int) {
 	for _, h := range m.Holders {
@@ -63,18 +59,23 @@ func (m *Machine) grow() {
 	// Idle holders may have the very CPUs that a caller's batch jobs wait for.
 	if slices.ContainsFunc(m.callers, func(c *caller) bool { return c.Blocked }) {
 		for _, h := range m.Holders {
-			if h.State == Running && !h.Foreign && !m.isWanted(h) {
-				m.Release(h)
+			if h.State == Running {
+				m.makeWay(h)
 			}
 		}
 	}
 }
 
+// makeWay ends a holder of ours that is no use to anyone just now.
+func (m *Machine) makeWay(h *Holder) {
+	if !h.Foreign && !m.isWanted(h) {
+		m.Release(h)
+	}
+}
+
 // addHolder submits one for the first of the callers that may have it, with room for those that ask for the same.
 func (m *Machine) addHolder(lacking []*caller) {
-	submitting := slices.ContainsFunc(m.Holders, func(h *Holder) bool { return h.State == Submitting })
 	for _, c := range lacking {
-		served := slices.ContainsFunc(m.Holders, func(h *Holder) bool { return h.serves(c.demand, m.now) })
 		if job := c.demand.allocation; job != "" && m.count(func(h *Holder) bool { return h.Foreign && h.Job == job && h.State != Ended }) == 0 {
 			m.survey(c)
 			continue
@@ -90,17 +91,12 @@ func (m *Machine) addHolder(lacking []*caller) {
 			}
 		}
 		t := m.terms[c.Key]
-		n = min(n, t.widest(c.demand))
-		if m.now.Before(t.crampedUntil) {
-			n = min(n, 1)
-		}
-		n = min(n, m.spare(c, n))
+		n = m.withinCaps(c, min(n, t.widest(c.demand, m.now)))
 		if n == 0 || m.count((*Holder).waits) >= mostWaiting {
 			continue
 		}
 		c.awaits = queue.Latest(c.awaits, c.unmetSince.Add(startPatience))
-		if !submitting && (!served || c.demand.known && m.after(c.unmetSince.Add(growAfter))) {
-			submitting = true
+		if m.count(func(h *Holder) bool { return h.State == Submitting }) == 0 {
 			m.submit(c, t, n)
 		}
 	}
@@ -108,37 +104,34 @@ func (m *Machine) addHolder(lacking []*caller) {
 
 func (m *Machine) survey(c *caller) {
 	h := &Holder{
-		Name: m.NewName(), Key: c.Allocation, State: Submitting, Job: c.Allocation, Foreign: true, keepsSlots: c.NowhereElse,
+		Name: newName(), Key: c.Allocation, State: Submitting, Job: c.Allocation, Foreign: true, keepsSlots: c.NowhereElse,
 		Policy: c.Policy, Submitted: m.now, LastUsed: m.now, awaitedUntil: m.now.Add(startPatience),
 	}
 	m.Learn(h.Key, slurm.Site{}, "")
 	m.Holders = append(m.Holders, h)
 	c.awaits = h.awaitedUntil
-	m.act(Survey{h, c.id})
+	m.Effects.Survey(h, c.id)
 }
 
-// spare is how many more of a caller's slots its caps allow. Idle holders that are no use to anyone make way.
-func (m *Machine) spare(c *caller, wanted int) int {
+// withinCaps is how many of the slots that a caller wants its caps allow, once idle holders have made way.
+func (m *Machine) withinCaps(c *caller, wanted int) int {
+	each := c.demand.billed(c.demand.Amount)
+	wanted = min(wanted, fit(c.Policy.caps(), each))
 	for _, h := range m.Holders {
-		before := m.spareWithout(c, nil)
-		// One with no GPUs is in the way only if CPUs are what is lacking.
-		helps := m.spareWithout(c, h) > before || before == 0 && (c.demand.GPUs == 0 || h.Size.GPUs > 0)
-		if before < wanted && helps && !h.Foreign && !m.isWanted(h) {
-			m.Release(h)
+		if left := plus(m.unheld(c.Policy), -wanted, each); left.CPUs < 0 || left.GPUs < 0 && each.GPUs > 0 && h.Size.GPUs > 0 {
+			m.makeWay(h)
 		}
 	}
-	return m.spareWithout(c, nil)
+	return min(wanted, fit(m.unheld(c.Policy), each))
 }
 
-func (m *Machine) spareWithout(c *caller, gone *Holder) int {
-	return fit(m.unheld(c.Policy, gone), c.demand.billed(c.demand.Amount))
-}
+func (p Policy) caps() slurm.Amount { return slurm.Amount{CPUs: p.CPUs, GPUs: p.GPUs} }
 
-// unheld is what the caps leave, if one holder were gone.
-func (m *Machine) unheld(caps Policy, gone *Holder) slurm.Amount {
-	free := slurm.Amount{CPUs: caps.CPUs, GPUs: caps.GPUs}
+// unheld is what the caps leave.
+func (m *Machine) unheld(policy Policy) slurm.Amount {
+	free := policy.caps()
 	for _, h := range m.Holders {
-		if h != gone && h.State != Ended && !h.Foreign {
+		if h.State != Ended && !h.Foreign {
 			free = plus(free, -1, h.For.billed(h.Size))
 		}
 	}
@@ -147,7 +140,7 @@ func (m *Machine) unheld(caps Policy, gone *Holder) slurm.Amount {
 
 func (m *Machine) submit(c *caller, t *terms, n int) {
 	h := &Holder{
-		Name: m.NewName(), Key: c.Key, State: Submitting, Size: plus(slurm.Amount{}, n, c.demand.Amount),
+		Name: newName(), Key: c.Key, State: Submitting, Size: plus(slurm.Amount{}, n, c.demand.Amount),
 		Policy: c.Policy, For: c.demand, tasks: n, Submitted: m.now, LastUsed: m.now, awaitedUntil: m.now.Add(startPatience),
 	}
 	if c.demand.time > 0 {
@@ -162,7 +155,7 @@ func (m *Machine) submit(c *caller, t *terms, n int) {
 			other.awaits = queue.Latest(other.awaits, h.awaitedUntil)
 		}
 	}
-	m.act(Submit{h, c.id, h.request()})
+	m.Effects.Submit(h, c.id)
 }
 
 // answer tells each caller what has changed for it.
@@ -181,7 +174,7 @@ func (m *Machine) answer() {
 			}
 			t.told = true
 		}
-		m.act(Tell{c.id, outlook})
+		m.Effects.Tell(c.id, outlook)
 	}
 }
 
@@ -196,15 +189,15 @@ func (m *Machine) outlook(c *caller) Outlook {
 	switch {
 	case c.Slots <= c.has:
 		return Outlook{}
-	case refused != nil && (serving == nil || refused.CPUs == 0):
-		return Outlook{Prospect: refused.prospect, Reason: refused.reason, Forbidden: refused.forbidden}
+	case refused != nil && (serving == nil || refused.of == nil):
+		return Outlook{Prospect: refused.prospect, Reason: refused.reason}
 	case c.NowhereElse && serving != nil && serving.State == Running && len(m.usable(c, m.rooms())) == 0:
 		return Outlook{Prospect: slot.Never, Reason: neverFits(serving, c.demand)}
 	case c.NowhereElse:
 		return Outlook{Reason: fmt.Sprintf("a step is slow to start; still waiting (squeue -s -j %s shows what else is using the allocation)", c.Allocation)}
 	case !m.after(c.awaits):
 		return Outlook{}
-	case serving == nil && fit(slurm.Amount{CPUs: c.Policy.CPUs, GPUs: c.Policy.GPUs}, c.demand.billed(c.demand.Amount)) == 0:
+	case serving == nil && fit(c.Policy.caps(), c.demand.billed(c.demand.Amount)) == 0:
 		return Outlook{Prospect: slot.Never, Reason: "a job here gets " + describe(c.demand.billed(c.demand.Amount)) + ", which is more than --hold-cpus and --hold-gpus allow"}
 	case serving == nil || serving.waits() && c.coming+c.has == 0:
 		return Outlook{Prospect: slot.Never}

@@ -1,7 +1,6 @@
 package hold
 
 import (
-	"fmt"
 	"testing"
 	"time"
 
@@ -10,9 +9,19 @@ import (
 	"kaldiq/queue/slurm"
 )
 
+// nothing is the Effects of a machine whose state is all that a test looks at.
+type nothing struct{}
+
+func (nothing) Submit(*Holder, int)            {}
+func (nothing) Survey(*Holder, int)            {}
+func (nothing) End(*Holder, bool)              {}
+func (nothing) Open(*Slot, int)                {}
+func (nothing) Close(*Slot)                    {}
+func (nothing) Lend(*Slot, int, time.Duration) {}
+func (nothing) Tell(int, Outlook)              {}
+
 func newMachine() *Machine {
-	names := 0
-	m := &Machine{NewName: func() string { names++; return fmt.Sprint("h", names) }}
+	m := &Machine{Effects: nothing{}}
 	m.At(dawn).Learn("a", slurm.Site{}, "")
 	return m
 }
@@ -29,10 +38,10 @@ func TestCallsThatFillTheCapTogetherAllWaitForTheirHolder(t *testing.T) {
 	m := newMachine()
 	m.Wished(1, wishFor(1, 1))
 	m.Wished(2, wishFor(1, 1))
-	actions, _ := m.Decide()
-	for _, action := range actions {
-		if tell, ok := action.(Tell); ok && tell.Prospect != slot.Coming {
-			t.Errorf("call %d is sent to sbatch: %+v", tell.Caller, tell.Outlook)
+	m.Decide()
+	for _, c := range m.callers {
+		if c.told.Prospect != slot.Coming {
+			t.Errorf("call %d is sent to sbatch: %+v", c.id, c.told)
 		}
 	}
 	if len(m.Holders) != 1 || m.Holders[0].Size.GPUs != 2 {
@@ -99,6 +108,16 @@ func TestAHolderWithNoRoomGivesWayToHoldersOfOneTask(t *testing.T) {
 	}
 }
 
+func TestARefusedHolderGivesWayToHoldersOfOneTask(t *testing.T) {
+	t.Parallel()
+	m, h := queued()
+	m.Observed(h, &slurm.Record{State: "PENDING", Reason: "QOSMaxCpuPerJobLimit"})
+	m.Decide()
+	if h.State != Ended || len(m.Holders) != 1 || m.Holders[0].Size.CPUs != 1 {
+		t.Errorf("the wide holder is %s, and the others are %+v", h.State, m.Holders)
+	}
+}
+
 func TestOnlyTheSitesRefusalForbidsSteps(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -114,7 +133,8 @@ func TestOnlyTheSitesRefusalForbidsSteps(t *testing.T) {
 		m.Decide()
 		c.fail(m)
 		m.Decide()
-		if got := m.callers[0].told.Forbidden; got != c.forbidden {
+		m.At(dawn.Add(time.Hour)).Decide()
+		if got := m.refusalOf(m.callers[0].demand) != nil; got != c.forbidden {
 			t.Errorf("after %s, forbidden is %t", name, got)
 		}
 	}

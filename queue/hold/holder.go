@@ -1,7 +1,7 @@
 // Package hold keeps allocations, and slots in them, between calls.
 //
-// A Machine decides, and touches nothing. A keeper is the process on the login node that
-// runs one, for the calls of a user and folder. A Pool is a call's end of that.
+// A Machine decides, and touches nothing but its Effects. A keeper is the process on the login
+// node that runs one, for the calls of a user and folder. A Pool is a call's end of that.
 package hold
 
 import (
@@ -84,7 +84,7 @@ func (m *Machine) enter(h *Holder, state State) {
 		for _, s := range m.slotsOf(h) {
 			m.close(s)
 		}
-		m.act(End{Holder: h, Cancel: was != Running && was != Draining || h.urgent})
+		m.Effects.End(h, was != Running && was != Draining || h.urgent)
 	default:
 	}
 }
@@ -197,7 +197,6 @@ func (m *Machine) Observed(h *Holder, record *slurm.Record) {
 func (m *Machine) awaitRoom(h *Holder) {
 	h.firstInLine = cmp.Or(h.firstInLine, m.now)
 	if m.now.Sub(h.firstInLine) >= h.firstInLine.Sub(h.Submitted)-startPatience {
-		m.terms[h.Key].crampedUntil = m.now.Add(remembered)
-		m.enter(h, Ended)
+		m.shrink(h, slurm.AboutSize, "no node has room")
 	}
 }

@@ -19,7 +19,7 @@ import (
 	"kaldiq/queue/slurm"
 )
 
-// keeper runs a Machine. All of its state belongs to one goroutine.
+// keeper runs a Machine, and is its Effects. All of its state belongs to one goroutine.
 type keeper struct {
 	Machine
 	stem, recipeDir string
@@ -32,11 +32,9 @@ type keeper struct {
 	peers map[int]*peer
 	jobs  map[*Holder]*job
 	steps map[*Slot]*step
-	// working counts the Slurm commands that are under way, and that we should not exit before.
+	// working counts the Slurm commands that are under way, and that we should not exit before. Each step is one.
 	working int
-	// queueing counts those of them that put a holder in the queue, or take one out.
-	queueing int
-	// lingerUntil keeps us for a recipe that has been refused a holder, so that it is not told again.
+	// lingerUntil keeps us for a recipe that has been refused a holder, so that it neither tries nor is told again.
 	lingerUntil time.Time
 	quitting    bool
 
@@ -71,10 +69,11 @@ func Keep(stem, recipeDir string) {
 		return // the call finds no socket, and says so
 	}
 	k := &keeper{
-		Machine: Machine{NewName: newName}, stem: stem, recipeDir: recipeDir, posted: make(chan func(), 256),
+		stem: stem, recipeDir: recipeDir, posted: make(chan func(), 256),
 		learning: map[string]bool{}, atHome: map[string]bool{},
 		peers: map[int]*peer{}, jobs: map[*Holder]*job{}, steps: map[*Slot]*step{}, lingerUntil: time.Now().Add(time.Second),
 	}
+	k.Effects = k
 	signals := make(chan os.Signal, 1)
 	signal.Notify(signals, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 	go k.accept(listener)
@@ -175,6 +174,9 @@ func (k *keeper) hear(p *peer, r request) {
 		k.Returned(p.id, r.Return.Slot, r.Return.Spent, r.Return.Broken)
 	case r.Bye != nil:
 		k.Left(p.id, *r.Bye)
+		if p.wish != nil && k.hasRefused() {
+			k.lingerUntil = time.Now().Add(p.wish.Policy.Idle)
+		}
 		p.wish, p.leaving = nil, true
 	case r.Inspect != nil:
 		report := k.inspect(*r.Inspect)
@@ -196,9 +198,6 @@ func (k *keeper) passOnWish(p *peer) {
 		wish.Allocation = ""
 	}
 	k.Wished(p.id, wish)
-	if t := k.terms[wish.Key]; t.told || len(t.refusals) > 0 {
-		k.lingerUntil = time.Now().Add(wish.Policy.Idle)
-	}
 }
 
 // learn asks once for all the calls that start together, and they then get one holder.
@@ -239,33 +238,11 @@ func (k *keeper) learn(p *peer) {
 	})
 }
 
-// decide carries out what the machine wants, and returns when it next has something to do.
+// decide returns when the machine next has something to do.
 func (k *keeper) decide() time.Time {
-	actions, due := k.At(time.Now()).Decide()
-	for _, action := range actions {
-		switch action := action.(type) {
-		case Submit:
-			k.submit(action)
-		case Survey:
-			k.jobs[action.Holder] = &job{slurm: k.peers[action.Caller].slurm}
-			k.survey(action.Holder)
-		case End:
-			k.end(action)
-		case Open:
-			k.open(action.Slot, k.peers[action.Caller])
-		case Close:
-			k.close(action.Slot)
-		case Lend:
-			k.lend(action)
-		case Tell:
-			p := k.peers[action.Caller]
-			send(p.wire, reply{Outlook: &action.Outlook})
-			if action.Prospect == slot.Never && action.Reason != "" && !p.wish.NowhereElse {
-				k.lingerUntil = time.Now().Add(p.wish.Policy.Idle)
-			}
-		}
-	}
-	unsettled := len(k.callers) == 0 && k.queueing > 0
+	due := k.At(time.Now()).Decide()
+	// The last call waits for the holders that it leaves behind in the queue to be cancelled.
+	unsettled := len(k.callers) == 0 && k.working > len(k.steps)
 	for _, p := range k.peers {
 		if p.leaving && !unsettled {
 			p.leaving = false
@@ -273,6 +250,11 @@ func (k *keeper) decide() time.Time {
 		}
 	}
 	return due
+}
+
+// Tell implements Effects.
+func (k *keeper) Tell(caller int, outlook Outlook) {
+	send(k.peers[caller].wire, reply{Outlook: &outlook})
 }
 
 // announce has a call write a holder in its journal.
@@ -288,13 +270,14 @@ func (k *keeper) announce(p *peer, h *Holder) {
 	send(p.wire, reply{Uses: record})
 }
 
-func (k *keeper) lend(l Lend) {
-	p, h, s := k.peers[l.Caller], l.Slot.Holder, k.steps[l.Slot]
+// Lend implements Effects.
+func (k *keeper) Lend(s *Slot, caller int, limit time.Duration) {
+	p, h, st := k.peers[caller], s.Holder, k.steps[s]
 	k.announce(p, h)
-	s.grace = p.Grace
+	st.grace = p.Grace
 	lent := &offer{
-		Slot: l.Slot.ID, Pipes: s.pipes, Job: h.Job, Step: s.id, Node: l.Slot.Node, Size: l.Slot.Size,
-		Request: l.Request, Limit: l.Limit, Limits: slurm.Config{Propagated: "ALL"},
+		Slot: s.ID, Pipes: st.pipes, Job: h.Job, Step: st.id, Node: s.Node, Size: s.Size,
+		Request: s.lentFor, Limit: limit, Limits: slurm.Config{Propagated: "ALL"},
 	}
 	if !p.wish.NowhereElse {
 		lent.Limits = k.site.Config

@@ -23,41 +23,36 @@ type job struct {
 
 func (k *keeper) place(h *Holder) place { return placeOf(k.recipeDir, h.Name) }
 
-func (k *keeper) submit(s Submit) {
-	h, p := s.Holder, k.peers[s.Caller]
+// Submit implements Effects.
+func (k *keeper) Submit(h *Holder, caller int) {
+	p := k.peers[caller]
 	j, where := &job{slurm: p.slurm, queueDir: p.QueueDir}, k.place(h)
 	k.jobs[h] = j
 	plan, script := p.plan.ForHolder(), where.script(h.Policy.Idle, !p.plan.ExportsAll())
-	order := slurm.Order{Name: JobName, Token: slurm.NewToken(h.Name), Request: s.Request}
+	order := slurm.Order{Name: JobName, Token: slurm.NewToken(h.Name), Request: h.request()}
 	if plan.Flags.Value("comment") != "" { // the token then has no other place
 		order.Output = string(where) + "/holder"
 	}
-	k.queueing++
 	k.do(func(ctx context.Context) func() {
 		id, err := slurm.JobID{}, where.create()
 		if err == nil {
 			id, err = j.slurm.Submit(ctx, plan, order, script)
 		}
-		if err != nil && asError(err).MayBeQueued() {
+		if err == nil {
+			where.noteJob(Job{id.ID, order.Request.GPUs})
+		} else if asError(err).MayBeQueued() {
 			where.remove()
-			strays, _ := j.slurm.Find(ctx, nil, order.Token) // one that we miss ends as soon as it starts
-			for _, stray := range strays {
-				_ = j.slurm.Cancel(ctx, "", stray.ID)
-			}
+			j.cancelByToken(ctx, order.Token)
 		}
-		if err != nil {
-			return func() {
-				k.queueing--
-				k.Refused(h, asError(err))
-			}
-		}
-		where.noteJob(Job{id.ID, s.Request.GPUs})
 		return func() {
-			k.queueing--
+			if err != nil {
+				k.Refused(h, asError(err))
+				return
+			}
 			k.jobs[h] = j
 			k.Submitted(h, id.ID)
 			if h.State != Ended {
-				k.announce(k.peers[s.Caller], h)
+				k.announce(k.peers[caller], h)
 				k.watch(h, j)
 			}
 		}
@@ -96,6 +91,12 @@ func (k *keeper) watch(h *Holder, j *job) {
 			}
 		}
 	}()
+}
+
+// Survey implements Effects.
+func (k *keeper) Survey(h *Holder, caller int) {
+	k.jobs[h] = &job{slurm: k.peers[caller].slurm}
+	k.survey(h)
 }
 
 // survey asks what a holder that runs has been given.
@@ -137,8 +138,17 @@ func (j *job) requeued(ctx context.Context, id string) bool {
 	return allocation.Restarts > 0
 }
 
-func (k *keeper) end(e End) {
-	h, j := e.Holder, k.jobs[e.Holder]
+// cancelByToken is for a holder whose id we lack, or cannot trust. One that it misses has no folder, and so ends by itself.
+func (j *job) cancelByToken(ctx context.Context, token slurm.Token) {
+	found, _ := j.slurm.Find(ctx, nil, token)
+	for _, job := range found {
+		_ = j.slurm.Cancel(ctx, "", job.ID)
+	}
+}
+
+// End implements Effects.
+func (k *keeper) End(h *Holder, cancel bool) {
+	j := k.jobs[h]
 	delete(k.jobs, h)
 	if j == nil || h.Foreign {
 		return
@@ -155,27 +165,18 @@ func (k *keeper) end(e End) {
 			grace = max(grace, st.grace)
 		}
 	}
-	if !ran {
-		k.queueing++
-	}
 	k.do(func(ctx context.Context) func() {
 		if ran {
 			_ = os.WriteFile(EndFile(j.queueDir, name), fmt.Appendln(nil, time.Now().Unix()), 0o666) // or else its end is estimated
 		}
-		if id != "" && (e.Cancel || !where.dismiss(grace+dismissPatience) || j.requeued(ctx, id)) {
-			found := []slurm.Found{{JobID: slurm.JobID{ID: id}}}
-			if !recent {
-				found, _ = j.slurm.Find(ctx, nil, slurm.NewToken(name))
-			}
-			for _, job := range found {
-				_ = j.slurm.Cancel(ctx, "", job.ID) // without its folder, it ends by itself
-			}
+		switch {
+		case id == "", !cancel && where.dismiss(grace+dismissPatience) && !j.requeued(ctx, id):
+		case recent:
+			_ = j.slurm.Cancel(ctx, "", id) // without its folder, it ends by itself
+		default:
+			j.cancelByToken(ctx, slurm.NewToken(name))
 		}
 		where.remove()
-		return func() {
-			if !ran {
-				k.queueing--
-			}
-		}
+		return func() {}
 	})
 }

@@ -43,8 +43,9 @@ func openPipe(path string, ours int) (theirs, our *os.File, err error) {
 	return os.NewFile(uintptr(fd), path), our, cmp.Or(errTheirs, errOurs)
 }
 
-func (k *keeper) open(s *Slot, p *peer) {
-	h := s.Holder
+// Open implements Effects.
+func (k *keeper) Open(s *Slot, caller int) {
+	h, p := s.Holder, k.peers[caller]
 	st := &step{pipes: fmt.Sprintf("%s.slot.%d.%d", k.stem, os.Getpid(), s.ID)}
 	k.steps[s] = st
 	order := slurm.StepOrder{Job: h.Job, Name: stepName, Amount: s.Size, Gres: s.Gres, OneThread: h.oneThread, Overlap: p.Overlap}
@@ -114,8 +115,8 @@ func (k *keeper) follow(ctx context.Context, s *Slot, st *step, client *slurm.Cl
 	return slurm.ClassifyStep(said.String()), slurm.Tidy(said.String())
 }
 
-// close ends a slot's stdin. That ends its task gently, and then the slot.
-func (k *keeper) close(s *Slot) {
+// Close ends a slot's stdin. That ends its task gently, and then the slot.
+func (k *keeper) Close(s *Slot) {
 	st := k.steps[s]
 	if st == nil || st.srun == nil || st.srun.Process == nil {
 		return

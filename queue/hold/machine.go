@@ -11,10 +11,9 @@ import (
 )
 
 // Machine is the state of one keeper's holders, slots and callers. Its methods are
-// the events, and each is followed by Decide, which returns what is to be done.
+// the events, and each is followed by Decide.
 type Machine struct {
-	// NewName names a holder.
-	NewName func() string
+	Effects Effects
 	Holders []*Holder
 
 	slots   []*Slot
@@ -27,7 +26,6 @@ type Machine struct {
 	shunOwnUntil time.Time
 
 	now, due time.Time
-	actions  []Action
 }
 
 // Slot is one step.
@@ -75,8 +73,6 @@ type Outlook struct {
 	Reason   string
 	// QueueTime is how long the latest holder waited to start.
 	QueueTime time.Duration
-	// Forbidden says that the site does not let this host start steps.
-	Forbidden bool
 }
 
 type caller struct {
@@ -91,57 +87,22 @@ type caller struct {
 	awaits                time.Time
 }
 
-// Action is something that the keeper is to do.
-type Action interface{ isAction() }
-
-// The actions. Those that take time are answered by the event of the same name.
-type (
+// Effects is what a Machine has done for it. None of these may block, or call the machine before it returns.
+type Effects interface {
 	// Submit is answered by Submitted or Refused.
-	Submit struct {
-		Holder  *Holder
-		Caller  int
-		Request queue.Resources
-	}
+	Submit(h *Holder, caller int)
 	// Survey asks about the user's own allocation. It is answered by Started or Refused.
-	Survey struct {
-		Holder *Holder
-		Caller int
-	}
-	// End lets a holder go. Without Cancel it first gets time to end by itself, once its slots have.
-	End struct {
-		Holder *Holder
-		Cancel bool
-	}
+	Survey(h *Holder, caller int)
+	// End lets a holder go. Without cancel it first gets time to end by itself, once its slots have.
+	End(h *Holder, cancel bool)
 	// Open is answered by Opened, and in the end by Exited.
-	Open struct {
-		Slot   *Slot
-		Caller int
-	}
+	Open(s *Slot, caller int)
 	// Close has a slot end, and with it any task that it has.
-	Close struct{ Slot *Slot }
-	// Lend gives a slot to a caller. Limit is the time that each task may have.
-	Lend struct {
-		Slot    *Slot
-		Caller  int
-		Request queue.Resources
-		Limit   time.Duration
-	}
-	// Tell answers a caller.
-	Tell struct {
-		Caller int
-		Outlook
-	}
-)
-
-func (Submit) isAction() {}
-func (Survey) isAction() {}
-func (End) isAction()    {}
-func (Open) isAction()   {}
-func (Close) isAction()  {}
-func (Lend) isAction()   {}
-func (Tell) isAction()   {}
-
-func (m *Machine) act(action Action) { m.actions = append(m.actions, action) }
+	Close(s *Slot)
+	// Lend gives a slot to a caller, whose tasks may each take as long as limit.
+	Lend(s *Slot, caller int, limit time.Duration)
+	Tell(caller int, outlook Outlook)
+}
 
 // At sets the time of the events that follow.
 func (m *Machine) At(now time.Time) *Machine {
@@ -221,7 +182,7 @@ func (m *Machine) Returned(caller, id int, spent, broken bool) {
 func (m *Machine) close(s *Slot) {
 	if s.state != closing {
 		s.state, s.since, s.borrower = closing, m.now, nil
-		m.act(Close{s})
+		m.Effects.Close(s)
 	}
 }
 
@@ -229,7 +190,7 @@ func (m *Machine) close(s *Slot) {
 func (m *Machine) Submitted(h *Holder, job string) {
 	h.Job = job
 	if h.State == Ended {
-		m.act(End{Holder: h, Cancel: true})
+		m.Effects.End(h, true)
 		return
 	}
 	m.enter(h, Pending)
@@ -238,30 +199,27 @@ func (m *Machine) Submitted(h *Holder, job string) {
 
 // Refused says that Slurm has not accepted a holder, or cannot tell us about the user's own.
 func (m *Machine) Refused(h *Holder, failure *slurm.Error) {
+	m.enter(h, Ended)
 	switch {
 	case h.Foreign:
-		m.enter(h, Ended)
 		m.failForeign(h, slurm.Unreachable(failure), failure.Text)
 	case failure.Kind == slurm.Permanent:
 		m.shrink(h, failure.Topic, failure.Text)
 	case slurm.Unreachable(failure):
-		m.enter(h, Ended)
 		m.countLoss(h, "cannot hold an allocation just now ("+failure.Text+")")
 	default:
-		m.enter(h, Ended)
 		m.refuse(h.For, "cannot hold an allocation just now ("+failure.Text+")")
 	}
 }
 
 func (m *Machine) failForeign(h *Holder, away bool, said string) {
-	r := &refusal{prospect: slot.Never, until: m.now.Add(leastPause),
-		reason: fmt.Sprintf("cannot run steps in job %s: %s; --backend slurm submits jobs of their own", h.Job, said)}
-	m.shunOwnUntil = m.now.Add(remembered)
 	if away {
-		r.prospect, r.reason = slot.Away, "cannot reach Slurm's controller ("+said+")"
-		m.shunOwnUntil = r.until
+		m.shunOwnUntil = m.now.Add(leastPause)
+		m.refuseSteps(h.Key, slot.Away, leastPause, "cannot reach Slurm's controller ("+said+")")
+		return
 	}
-	m.terms[h.Key].refusals = append(m.terms[h.Key].refusals, r)
+	m.shunOwnUntil = m.now.Add(remembered)
+	m.refuseSteps(h.Key, slot.Never, leastPause, fmt.Sprintf("cannot run steps in job %s: %s; --backend slurm submits jobs of their own", h.Job, said))
 }
 
 // Started says that a holder runs, and what it was given.
@@ -323,28 +281,17 @@ func (m *Machine) Exited(s *Slot, failure slurm.StepFailure, said string) {
 	switch h := s.Holder; {
 	case s.state != opening:
 	case failure == slurm.Shortage:
-		m.pause(s.key, "cannot start a step just now ("+said+")")
+		m.refuseSteps(s.key, slot.Away, leastPause, "cannot start a step just now ("+said+")")
 	case h.Foreign:
 		m.failForeign(h, failure == slurm.ControllerAway, said)
 	case failure == slurm.ControllerAway:
-		m.pause(s.key, "cannot reach Slurm's controller ("+said+")")
+		m.refuseSteps(s.key, slot.Away, leastPause, "cannot reach Slurm's controller ("+said+")")
 	case failure == slurm.StepsForbidden && !h.proven():
-		m.forbid(h, said)
+		m.Release(h)
+		m.refuseSteps(h.Key, slot.Never, forbiddenFor, "cannot run job steps from this host ("+said+")")
 	default:
 		m.Lost(h)
 	}
-}
-
-// pause has the calls of a key make do with the slots that are open, while trouble passes.
-func (m *Machine) pause(key, reason string) {
-	m.terms[key].refusals = append(m.terms[key].refusals, &refusal{prospect: slot.Away, reason: reason, until: m.now.Add(leastPause)})
-}
-
-// forbid tells the callers that the site does not allow steps. They keep that in mind for later calls.
-func (m *Machine) forbid(h *Holder, said string) {
-	m.Release(h)
-	t := m.terms[h.Key]
-	t.refusals = append(t.refusals, &refusal{prospect: slot.Never, reason: said, until: m.now.Add(time.Second), forbidden: true})
 }
 
 func (m *Machine) slotsOf(h *Holder) (slots []*Slot) {
@@ -359,8 +306,8 @@ func (m *Machine) slotsOf(h *Holder) (slots []*Slot) {
 // Empty reports whether nothing is held, open or wanted.
 func (m *Machine) Empty() bool { return len(m.Holders)+len(m.slots)+len(m.callers) == 0 }
 
-// Decide returns what is to be done now, and when it wants to be called again, if ever.
-func (m *Machine) Decide() ([]Action, time.Time) {
+// Decide does what is due, and returns when it wants to be called again, if ever.
+func (m *Machine) Decide() time.Time {
 	m.due = time.Time{}
 	for _, c := range m.callers {
 		c.demand = m.terms[c.Key].demand(c.Wish)
@@ -376,7 +323,5 @@ func (m *Machine) Decide() ([]Action, time.Time) {
 	m.grow()
 	m.answer()
 	m.Holders = slices.DeleteFunc(m.Holders, func(h *Holder) bool { return h.State == Ended })
-	actions := m.actions
-	m.actions = nil
-	return actions, m.due
+	return m.due
 }

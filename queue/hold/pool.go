@@ -42,7 +42,7 @@ type Pool struct {
 	// connections counts those that we have made. A keeper may be killed, or be exiting as we call.
 	connections int
 	// broken is why there will be no slots at all.
-	broken *slot.Supply
+	broken string
 
 	// These are about the request that was last asked for.
 	wish       Wish
@@ -50,7 +50,6 @@ type Pool struct {
 	unholdable string
 	outlook    *Outlook
 	offers     []slot.Slot
-	callers    map[callerKey]*callerOnce
 }
 
 // line is one connection.
@@ -64,7 +63,7 @@ func New(options Options) *Pool {
 	// The ids of the batch script and of salloc's shell are at the top of the range.
 	step, notStep := strconv.ParseUint(slurm.Getenv(options.Slurm.Env, "SLURM_STEP_ID"), 10, 32)
 	inStep := notStep == nil && step < 0xfffffff0
-	p := &Pool{Options: options, recipeDir: folder.Real(options.Call.Job.Dir), callers: map[callerKey]*callerOnce{}}
+	p := &Pool{Options: options, recipeDir: folder.Real(options.Call.Job.Dir)}
 	if options.Allocation != "" {
 		p.inside, p.overlap = options.Allocation, inStep
 		return p
@@ -149,10 +148,10 @@ func (p *Pool) Supply(need slot.Need) slot.Supply {
 	if p.inside == "" {
 		wish.Slots = min(wish.Slots, p.Policy.CPUs+1)
 	}
-	if p.unholdable != "" || p.broken != nil {
+	if p.unholdable != "" || p.broken != "" {
 		wish.Slots = 0
 	}
-	if p.line == nil && (wish.Slots > 0 || wish.Blocked && !p.wish.Blocked) && p.broken == nil {
+	if p.line == nil && (wish.Slots > 0 || wish.Blocked && !p.wish.Blocked) && p.broken == "" {
 		message.Hello, message.Plan = p.connect(wish.Slots > 0), new(p.Call.Plan(wish.Request))
 	}
 	if p.line != nil && (wish != p.wish || message.Hello != nil) {
@@ -165,8 +164,8 @@ func (p *Pool) Supply(need slot.Need) slot.Supply {
 
 func (p *Pool) supply() (s slot.Supply) {
 	switch {
-	case p.broken != nil:
-		s = *p.broken
+	case p.broken != "":
+		s.Prospect, s.Reason = slot.Never, p.broken
 	case p.unholdable != "" && p.Allocation != "":
 		s.Prospect, s.Reason = slot.Never, p.unholdable
 	case p.unholdable != "":
@@ -182,10 +181,6 @@ func (p *Pool) supply() (s slot.Supply) {
 
 // connect returns what to say first, if it has reached a keeper.
 func (p *Pool) connect(orStart bool) *hello {
-	if p.Allocation == "" && stepsAreForbidden(p.recipeDir) {
-		p.broken = &slot.Supply{Prospect: slot.Never}
-		return nil
-	}
 	stem, err := stemOf(p.recipeDir, p.Slurm.Env)
 	var w *wire
 	p.connections++
@@ -200,7 +195,7 @@ func (p *Pool) connect(orStart bool) *hello {
 		w, _ = dial(stem) // with no keeper, nothing is in the way
 	}
 	if err != nil {
-		p.broken = &slot.Supply{Prospect: slot.Never, Reason: fmt.Sprintf("cannot keep track of slots (%v)", err)}
+		p.broken = fmt.Sprintf("cannot keep track of slots (%v)", err)
 	}
 	if w == nil {
 		return nil
@@ -235,13 +230,7 @@ func (p *Pool) hear(l *line, r reply) {
 		if r.Offer.Warn {
 			p.Call.Notice(backend.AboutJobID, p.sharedJobID)
 		}
-		p.offers = append(p.offers, &borrowed{pool: p, line: l, offer: *r.Offer, caller: p.callerFor(r.Offer)})
-	case r.Outlook != nil && r.Outlook.Forbidden:
-		rememberForbidden(p.recipeDir)
-		p.broken = &slot.Supply{Prospect: slot.Never}
-		if r.Outlook.Reason != "" {
-			p.broken.Reason = fmt.Sprintf("cannot run job steps from this host (%s), so --hold is off in this folder for a day, or until you remove %s", r.Outlook.Reason, stateFolder)
-		}
+		p.offers = append(p.offers, &borrowed{pool: p, line: l, offer: *r.Offer, plan: p.Call.Plan(r.Offer.Request)})
 	case r.Outlook != nil && r.Outlook.Turn == p.wish.Turn:
 		p.outlook = r.Outlook
 	}

@@ -24,10 +24,21 @@ const (
 type room struct {
 	holder *Holder
 	slurm.Node
-	// free is what no slot has, and freeing what closing slots will give back.
-	free, freeing slurm.Amount
-	// slots are those that are idle or opening, and that nobody has been promised.
+	// free is what no slot has, less what has been promised. It is below zero until closing slots have made room.
+	free slurm.Amount
+	// slots are those that nobody has, or has been promised.
 	slots []*Slot
+}
+
+func (r *room) unused() slurm.Amount { return r.free }
+
+// unlent is what would be free if the slots that nobody has were closed.
+func (r *room) unlent() slurm.Amount {
+	amount := r.free
+	for _, s := range r.slots {
+		amount = plus(amount, 1, s.Size)
+	}
+	return amount
 }
 
 func (m *Machine) rooms() (rooms []*room) {
@@ -39,12 +50,8 @@ func (m *Machine) rooms() (rooms []*room) {
 					continue
 				}
 				r.free = plus(r.free, -1, s.Size)
-				switch s.state {
-				case closing:
-					r.freeing = plus(r.freeing, 1, s.Size)
-				case idle, opening:
+				if s.state != lent {
 					r.slots = append(r.slots, s)
-				case lent:
 				}
 			}
 			if h.State == Running {
@@ -110,12 +117,12 @@ func (m *Machine) serve(c *caller, rooms []*room) bool {
 			}
 		}
 	}
-	if r := m.refusalOf(c.demand); r != nil && r.CPUs == 0 {
+	if r := m.refusalOf(c.demand); r != nil && r.of == nil {
 		return false
 	}
-	for _, mayClose := range []bool{false, true} {
+	for _, roomIn := range []func(*room) slurm.Amount{(*room).unused, (*room).unlent} {
 		for _, r := range rooms {
-			if size := c.demand.in(r.holder, r.Amount); fit(r.free, size) > 0 || mayClose && m.makeRoom(r, size) {
+			if size := c.demand.in(r.holder, r.Amount); fit(roomIn(r), size) > 0 {
 				m.open(c, r, size)
 				return true
 			}
@@ -135,37 +142,18 @@ func (m *Machine) give(c *caller, s *Slot) {
 	c.has++
 	h.LastUsed, h.Policy.Idle = m.now, c.Policy.Idle
 	h.keepsSlots = c.NowhereElse
-	m.act(Lend{s, c.id, c.Request, queue.WholeMinutes(c.demand.time)})
-}
-
-// makeRoom closes idle slots of other sizes, if that is enough.
-func (m *Machine) makeRoom(r *room, size slurm.Amount) bool {
-	possible := plus(r.free, 1, r.freeing)
-	for _, s := range r.slots {
-		possible = plus(possible, 1, s.Size)
-	}
-	if fit(possible, size) == 0 {
-		return false
-	}
-	for ; fit(plus(r.free, 1, r.freeing), size) == 0; r.slots = r.slots[1:] {
-		m.close(r.slots[0])
-		r.freeing = plus(r.freeing, 1, r.slots[0].Size)
-	}
-	return true
+	m.Effects.Lend(s, c.id, queue.WholeMinutes(c.demand.time))
 }
 
 // open starts a slot if it can now, and in any case keeps the room for it.
 func (m *Machine) open(c *caller, r *room, size slurm.Amount) {
 	h, starting := r.holder, 0
 	gres := c.demand.gres(h, size)
-	if h.Foreign && gres != "" { // only Slurm counts types and other GRES, and would keep the step waiting for an idle one's
-		r.slots = slices.DeleteFunc(r.slots, func(s *Slot) bool {
-			if s.Gres != "" {
-				m.close(s)
-				r.freeing = plus(r.freeing, 1, s.Size)
-			}
-			return s.Gres != ""
-		})
+	for _, s := range r.slots {
+		// Only Slurm counts types and other GRES, and would keep the step waiting for an idle one's.
+		if fit(r.free, size) == 0 || h.Foreign && gres != "" && s.Gres != "" {
+			m.close(s)
+		}
 	}
 	for _, s := range m.slots {
 		if s.state == opening {
@@ -176,7 +164,7 @@ func (m *Machine) open(c *caller, r *room, size slurm.Amount) {
 		m.lastID++
 		s := &Slot{ID: m.lastID, Holder: h, Node: r.Name, Size: size, Gres: gres, key: c.Key, since: m.now}
 		m.slots = append(m.slots, s)
-		m.act(Open{s, c.id})
+		m.Effects.Open(s, c.id)
 		m.due = queue.Earliest(m.due, m.now.Add(openPatience))
 		c.awaits = queue.Latest(c.awaits, m.now.Add(startPatience))
 		h.steps++

@@ -139,13 +139,14 @@ func (w *world) keepWatch(c *fakeCall) {
 	})
 }
 
-func (w *world) tell(t Tell) {
-	c := w.calls[t.Caller]
+func (w *world) Tell(caller int, outlook Outlook) {
+	w.did("Tell", "%d: %+v", caller, outlook)
+	c := w.calls[caller]
 	w.over(&c.fromKeeper, func() {
 		if c.outlook.Prospect != slot.Coming {
 			c.unanswered = w.clock
 		}
-		c.outlook = t.Outlook
+		c.outlook = outlook
 		w.spill(c)
 	})
 }
@@ -165,8 +166,9 @@ func (w *world) spill(c *fakeCall) {
 	})
 }
 
-func (w *world) lend(l Lend) {
-	s, c, st := l.Slot, w.calls[l.Caller], w.steps[l.Slot]
+func (w *world) Lend(s *Slot, caller int, _ time.Duration) {
+	w.did("Lend", "%d to %d", s.ID, caller)
+	c, st := w.calls[caller], w.steps[s]
 	h, j, request := s.Holder, w.jobs[s.Holder], w.wishes[c.id].Request
 	w.require(st.ready && !st.closed && h.State == Running, "slot %d is lent, though it is not open", s.ID)
 	w.require(st.borrower == nil, "slot %d is lent twice", s.ID)

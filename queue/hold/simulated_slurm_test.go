@@ -32,9 +32,10 @@ func (w *world) grant(request queue.Resources) slurm.Amount {
 	return slurm.Amount{CPUs: request.Threads, GPUs: request.GPUs, Memory: cmp.Or(request.TotalMemory(), w.site.Memory.PerCPU*queue.Size(request.Threads))}
 }
 
-func (w *world) submit(s Submit) {
-	h := s.Holder
-	j := &fakeJob{size: w.grant(s.Request), limit: s.Request.Time}
+func (w *world) Submit(h *Holder, caller int) {
+	request := h.request()
+	w.did("Submit", "%s for %d: %+v", h.Name, caller, request)
+	j := &fakeJob{size: w.grant(request), limit: request.Time}
 	w.jobs[h] = j
 	w.checkNeed(h)
 	var refusal *slurm.Error
@@ -91,7 +92,8 @@ func (w *world) pend(h *Holder, j *fakeJob, start time.Time, reason string) {
 	})
 }
 
-func (w *world) survey(h *Holder) {
+func (w *world) Survey(h *Holder, _ int) {
+	w.did("Survey", "%s", h.Name)
 	j := &fakeJob{}
 	w.jobs[h] = j
 	w.in(w.upTo(50*time.Millisecond), func() {
@@ -126,15 +128,17 @@ func (w *world) startJob(h *Holder, j *fakeJob, rooms []slurm.Node) {
 	})
 }
 
-func (w *world) endJob(e End) {
-	if j := w.jobs[e.Holder]; j != nil {
-		w.require(e.Cancel || !j.queued, "%s is left in the queue", e.Holder.Name)
+func (w *world) End(h *Holder, cancel bool) {
+	w.did("End", "%s, cancel %t", h.Name, cancel)
+	if j := w.jobs[h]; j != nil {
+		w.require(cancel || !j.queued, "%s is left in the queue", h.Name)
 		j.queued, j.runs = false, false
 	}
-	delete(w.jobs, e.Holder)
+	delete(w.jobs, h)
 }
 
-func (w *world) openStep(s *Slot) {
+func (w *world) Open(s *Slot, _ int) {
+	w.did("Open", "%d in %s on %s: %v", s.ID, s.Holder.Name, s.Node, s.Size)
 	h, j, st := s.Holder, w.jobs[s.Holder], &fakeStep{}
 	w.steps[s] = st
 	w.require(h.State == Running, "slot %d opens in a holder that is %s", s.ID, h.State)
@@ -166,7 +170,8 @@ func (w *world) openStep(s *Slot) {
 	})
 }
 
-func (w *world) closeStep(s *Slot) {
+func (w *world) Close(s *Slot) {
+	w.did("Close", "%d", s.ID)
 	st := w.steps[s]
 	w.require(st != nil && !st.closed, "slot %d is closed twice", s.ID)
 	if st != nil {

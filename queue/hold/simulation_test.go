@@ -36,7 +36,7 @@ func TestSimulation(t *testing.T) {
 		}
 	}
 	for _, kind := range []string{"Submit", "Survey", "End", "Open", "Close", "Lend", "Tell"} {
-		if seen["hold."+kind] == 0 && *onlySeed < 0 {
+		if seen[kind] == 0 && *onlySeed < 0 {
 			t.Errorf("no seed led to %s", kind)
 		}
 	}
@@ -84,11 +84,7 @@ func newWorld(seed int, seen map[string]int) *world {
 		random: rand.New(rand.NewPCG(uint64(seed), 0)), clock: dawn, seen: seen,
 		calls: map[int]*fakeCall{}, jobs: map[*Holder]*fakeJob{}, steps: map[*Slot]*fakeStep{}, wishes: map[int]Wish{},
 	}
-	names := 0
-	w.NewName = func() string {
-		names++
-		return fmt.Sprint("h", names)
-	}
+	w.Effects = w
 	w.faults, w.alike = pick(w, 0, 0, 0.03, 0.2), w.chance(0.3)
 	w.policy = Policy{Idle: pick(w, time.Second, time.Minute), CPUs: pick(w, 4, 8, 32), GPUs: pick(w, 1, 2), Open: pick(w, 40*time.Second, 2*time.Hour)}
 	w.maxSteps = pick(w, 12, 40000, 40000)
@@ -157,12 +153,7 @@ func (w *world) run() {
 				continue
 			}
 		}
-		var actions []Action
-		actions, due = w.Decide()
-		for _, action := range actions {
-			w.seen[fmt.Sprintf("%T", action)]++
-			w.carryOut(action)
-		}
+		due = w.Decide()
 		w.require(due.IsZero() || due.After(w.clock), "it wants to be woken at once, and so would spin")
 		w.require(turn < 100_000, "it never comes to rest")
 		w.checkHolders()
@@ -178,30 +169,10 @@ func (w *world) event(format string, args ...any) *Machine {
 	return w.At(w.clock)
 }
 
-func (w *world) carryOut(action Action) {
-	switch a := action.(type) {
-	case Submit:
-		w.note("    submit %s for %d: %+v", a.Holder.Name, a.Caller, a.Request)
-		w.submit(a)
-	case Survey:
-		w.note("    survey %s", a.Holder.Name)
-		w.survey(a.Holder)
-	case End:
-		w.note("    end %s, cancel %t", a.Holder.Name, a.Cancel)
-		w.endJob(a)
-	case Open:
-		w.note("    open %d in %s on %s: %v", a.Slot.ID, a.Slot.Holder.Name, a.Slot.Node, a.Slot.Size)
-		w.openStep(a.Slot)
-	case Close:
-		w.note("    close %d", a.Slot.ID)
-		w.closeStep(a.Slot)
-	case Lend:
-		w.note("    lend %d to %d", a.Slot.ID, a.Caller)
-		w.lend(a)
-	case Tell:
-		w.note("    tell %d: %+v", a.Caller, a.Outlook)
-		w.tell(a)
-	}
+// did notes an effect.
+func (w *world) did(effect, format string, args ...any) {
+	w.seen[effect]++
+	w.note("    "+effect+" "+format, args...)
 }
 
 func (w *world) checkHolders() {

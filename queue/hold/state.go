@@ -131,24 +131,3 @@ func Jobs(recipeDir string) (jobs []Job) {
 
 // EndFile is where a holder's end is noted, beside the journal of the call that asked for it. kaldiq usage counts its idle time up to then.
 func EndFile(queueDir, name string) string { return queueDir + "/" + name + ".ended" }
-
-// forbiddenFor is how long a site's refusal of steps is remembered: long enough for a recipe to be told only once.
-const forbiddenFor = 24 * time.Hour
-
-func forbiddenFile(recipeDir string) string {
-	host, _ := os.Hostname()
-	return fmt.Sprintf("%s/%s/no-steps.%d.%s", recipeDir, stateFolder, os.Getuid(), host)
-}
-
-func stepsAreForbidden(recipeDir string) bool {
-	info, err := os.Lstat(forbiddenFile(recipeDir))
-	return err == nil && info.Mode().IsRegular() && private.Ours(info) && time.Since(info.ModTime()) < forbiddenFor
-}
-
-func rememberForbidden(recipeDir string) {
-	path := forbiddenFile(recipeDir)
-	_, _ = os.Mkdir(filepath.Dir(path), 0o777), os.Remove(path) // without the file, the next call is only told again
-	if file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err == nil {
-		_ = file.Close()
-	}
-}

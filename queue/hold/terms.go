@@ -2,6 +2,7 @@ package hold
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"time"
 
@@ -25,9 +26,7 @@ type terms struct {
 	// undivided says that holders get GRES which we cannot share out, and so have one slot each.
 	undivided bool
 
-	// mostCPUs is for one holder.
-	mostCPUs int
-	// crampedUntil is until when each holder is for one task, since a wider one has found no room.
+	// crampedUntil is until when each holder is for one task, since a wider one has been refused or has found no room.
 	crampedUntil time.Time
 	queueTime    time.Duration
 	losses       int
@@ -36,13 +35,13 @@ type terms struct {
 	told bool
 }
 
-// refusal is why a demand gets no holder, for a while.
+// refusal is why calls get no holder, for a while.
 type refusal struct {
-	demand
-	prospect  slot.Prospect
-	reason    string
-	until     time.Time
-	forbidden bool
+	// of is the one request that it holds for. Without that it holds for all, and no slot is opened either.
+	of       *queue.Resources
+	prospect slot.Prospect
+	reason   string
+	until    time.Time
 }
 
 const (
@@ -50,6 +49,8 @@ const (
 	remembered = time.Minute
 	// leastPause is the same for a step that could not start.
 	leastPause = 3 * time.Second
+	// forbiddenFor is the same for the site's ban on steps, so that a recipe pays for only one holder.
+	forbiddenFor = 24 * time.Hour
 	// mostLosses is how many holders may fail before one has run a step.
 	mostLosses = 3
 )
@@ -68,16 +69,13 @@ func newTerms(site slurm.Site, partition string) *terms {
 }
 
 // widest is how many slots for a demand one holder may have.
-func (t *terms) widest(d demand) int {
+func (t *terms) widest(d demand, now time.Time) int {
 	n := queue.MaxTasks
 	if t.node.CPUs > 0 {
 		n = min(fit(t.node, d.Amount), t.node.CPUs/(d.CPUs*d.billedPerCPU))
 	}
-	if !d.known || t.undivided || t.defaults.Node.CPUs > 0 {
+	if !d.known || t.undivided || t.defaults.Node.CPUs > 0 || now.Before(t.crampedUntil) {
 		n = 1
-	}
-	if t.mostCPUs > 0 {
-		n = min(n, max(t.mostCPUs/d.CPUs, 1))
 	}
 	if t.maxTime > 0 && d.time > t.maxTime {
 		return 0
@@ -93,7 +91,7 @@ func (m *Machine) shrink(h *Holder, topic slurm.Topic, said string) {
 	case topic == slurm.AboutTime && h.Limit > least:
 		t.maxTime = max(cmp.Or(t.site.ShorterThan(h.Limit, t.partition), queue.WholeMinutes(h.Limit/2)), least)
 	case topic == slurm.AboutSize && h.tasks > 1:
-		t.mostCPUs = h.tasks / 2 * h.For.CPUs
+		t.crampedUntil = m.now.Add(remembered)
 	default:
 		m.refuse(h.For, "Slurm refuses to hold an allocation ("+said+")")
 	}
@@ -109,15 +107,25 @@ func (m *Machine) countLoss(h *Holder, reason string) {
 
 func (m *Machine) refuse(d demand, reason string) {
 	t := m.terms[d.key]
-	t.refusals, t.losses = append(t.refusals, &refusal{demand: d, prospect: slot.Never, reason: reason, until: m.now.Add(remembered)}), 0
+	t.refusals, t.losses = append(t.refusals, &refusal{&d.asked, slot.Never, reason, m.now.Add(remembered)}), 0
 }
 
-// refusalOf finds one that still holds for a demand. One with no size holds for all.
+// refuseSteps has the calls of a key make do with the slots that are open.
+func (m *Machine) refuseSteps(key string, prospect slot.Prospect, pause time.Duration, reason string) {
+	m.terms[key].refusals = append(m.terms[key].refusals, &refusal{nil, prospect, reason, m.now.Add(pause)})
+}
+
+// hasRefused reports whether a call has been told why it gets no holder.
+func (m *Machine) hasRefused() bool {
+	return slices.ContainsFunc(slices.Collect(maps.Values(m.terms)), func(t *terms) bool { return t.told })
+}
+
+// refusalOf finds one that still holds for a demand.
 func (m *Machine) refusalOf(d demand) *refusal {
 	t := m.terms[d.key]
 	t.refusals = slices.DeleteFunc(t.refusals, func(r *refusal) bool { return m.after(r.until) })
 	for _, r := range t.refusals {
-		if r.CPUs == 0 || r.asked == d.asked {
+		if r.of == nil || *r.of == d.asked {
 			return r
 		}
 	}

@@ -169,11 +169,11 @@ func (b *Backend) launch(c *backend.Call) {
 		id, _ := t.unit.Run()
 		c.Go(&b.busy, func() func() {
 			defer t.stop()
+			defer time.AfterFunc(100*time.Millisecond, c.Wake).Stop() // so that a long task shows as running before the next poll
 			report := t.slot.Run(ctx, id)
 			return func() { b.ended(c, t, id, report) }
 		})
 	}
-	b.noteLaunch(c)
 }
 
 // mostSetbacks is how many slots in a row may fail before their task begins.
@@ -197,8 +197,7 @@ func (b *Backend) ended(c *backend.Call, t *task, id queue.RunID, report Report)
 		c.Tell(engine.Recalled{Tasks: t.unit.Tasks()})
 		b.setback(c, report.Status)
 	case isFinal(report.Result):
-		b.setbacks = 0
-		b.noteEnd(time.Since(t.started))
+		b.setbacks, b.waitingSince = 0, time.Time{}
 		b.over(c, t, id, report.Result, report.Status)
 	default:
 		b.await(c, t, report.Status)
