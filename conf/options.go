@@ -30,16 +30,6 @@ const (
 	KaldiStatus ExitStyle = "kaldi"
 )
 
-// Progress says when to show the progress line.
-type Progress string
-
-// The values of --progress.
-const (
-	ProgressAuto Progress = "auto"
-	ProgressOn   Progress = "true"
-	ProgressOff  Progress = "false"
-)
-
 // Settings are kaldiq's own options.
 type Settings struct {
 	queue.Policy
@@ -47,7 +37,7 @@ type Settings struct {
 	Backend          Backend
 	Sbatch           []string // each a line of shell words
 	ExitStatus       ExitStyle
-	Progress         Progress
+	Progress         queue.Toggle
 	Follow           bool
 	StuckAfter       time.Duration
 	SubmitPatience   time.Duration
@@ -94,9 +84,7 @@ var Options = []Option{
 	{"fail-fast", "true|false", "false", "cancel the rest when a task has failed for good",
 		func(s *Settings, v string) error { return boolean(&s.FailFast, v) }},
 	{"progress", "auto|true|false", "auto", "show one line of progress on a terminal",
-		func(s *Settings, v string) error {
-			return choice(&s.Progress, v, ProgressAuto, ProgressOn, ProgressOff)
-		}},
+		func(s *Settings, v string) error { return toggle(&s.Progress, v) }},
 	{"follow", "true|false", "false", "copy the tasks' output to stdout as it is written",
 		func(s *Settings, v string) error { return boolean(&s.Follow, v) }},
 	{"detach", "auto|true|false", "auto", "leave batch jobs running on SIGHUP; with true also on SIGTERM, for the same call to take over",

@@ -22,7 +22,7 @@ func TestDefaults(t *testing.T) {
 		}
 	}
 	want := Settings{
-		Policy: queue.Policy{Pack: 1, Pipefail: queue.Auto, Detach: queue.Auto, Poll: time.Second}, Backend: Auto, ExitStatus: TaskStatus, Progress: ProgressAuto,
+		Policy: queue.Policy{Pack: 1, Pipefail: queue.Auto, Detach: queue.Auto, Poll: time.Second}, Backend: Auto, ExitStatus: TaskStatus, Progress: queue.Auto,
 		StuckAfter: 2 * time.Minute, SubmitPatience: 15 * time.Minute, HoldCPUs: 32, HoldTime: 2 * time.Hour, Pick: queue.PickAll,
 		QueriesPerMinute: 60,
 	}

@@ -81,7 +81,7 @@ func (s Settings) Load() conf.Settings {
 	}
 	return conf.Settings{
 		Policy: s.Policy, Config: s.Config, Backend: conf.Backend(s.Backend), Sbatch: s.Sbatch, ExitStatus: conf.ExitStyle(s.ExitStatus),
-		Progress: conf.Progress(s.Progress), Follow: s.Follow, StuckAfter: s.StuckAfter, SubmitPatience: s.SubmitPatience, Settle: s.Settle,
+		Progress: queue.Toggle(s.Progress), Follow: s.Follow, StuckAfter: s.StuckAfter, SubmitPatience: s.SubmitPatience, Settle: s.Settle,
 		Hold: s.Hold, HoldCPUs: s.HoldCPUs, HoldGPUs: s.HoldGPUs, HoldTime: s.HoldTime, Pick: s.Pick, QueriesPerMinute: s.QueriesPerMinute,
 	}
 }

@@ -144,8 +144,6 @@ type badRow struct {
 	error
 }
 
-func (b badRow) Unwrap() error { return b.error }
-
 func (r *reader) takeLine(line row) error {
 	if len(r.Command) == 0 {
 		return r.takeCommand(line)

@@ -10,7 +10,6 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
@@ -90,10 +89,11 @@ func (r *run) runBeside(ctx context.Context, f *feeder, to io.Writer) (ui.Summar
 // collect passes on the output of tasks whose calls have ended.
 func (r *run) collect(ctx context.Context, job *queue.Job, tasks []queue.Task, l *layout, to io.Writer) ui.Summary {
 	summary := ui.Summary{Total: len(tasks), Job: job, Describe: ListenerOf(job, r.Display).Describe}
-	past, failures, ended := r.readPast(job, queue.PickIncomplete), lastFailures(job), newOrder()
+	past, ended := r.readPast(job, queue.PickIncomplete), newOrder()
+	past.history.WithFailures = true
 	for _, task := range tasks {
 		e, stands := past.endingOf(task)
-		o, failed := failures[task]
+		o, failed := past.history.Failure(task)
 		switch {
 		case failed:
 			e = endingOf(o)
@@ -110,27 +110,6 @@ func (r *run) collect(ctx context.Context, job *queue.Job, tasks []queue.Task, l
 	ended.end()
 	r.passOn(ctx, func() error { return r.newPrinter(&r.Tasks, l, to).printAll(ctx, ended, func(queue.Task) {}) })()
 	return summary
-}
-
-// lastFailures has each task whose last attempt in any call went wrong, with all that is known of that.
-func lastFailures(job *queue.Job) map[queue.Task]queue.Outcome {
-	journals, began := pick.Journals(job), map[string]journal.Time{}
-	for _, path := range journals {
-		head, _ := journal.Head(path) // one that cannot be read has no verdicts either
-		began[path] = head.Began
-	}
-	slices.SortStableFunc(journals, func(a, b string) int { return cmp.Compare(began[a], began[b]) })
-	failures := map[queue.Task]queue.Outcome{}
-	for _, path := range journals {
-		_, _ = journal.Replay(path, func(a *journal.Attempt) {
-			if a.State == queue.Completed {
-				delete(failures, a.Task)
-			} else {
-				failures[a.Task] = a.Outcome(job.Request)
-			}
-		})
-	}
-	return failures
 }
 
 // postponed is a --reduce that is yet to run.

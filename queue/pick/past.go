@@ -16,8 +16,8 @@ import (
 
 // Past is what a job's journals and logs say.
 type Past struct {
-	// WithTimes has it remember when each task started and ended, which costs memory.
-	WithTimes bool
+	// WithTimes has it remember when each task started and ended, and WithFailures what Failure needs. Both cost memory.
+	WithTimes, WithFailures bool
 	// Changed says that some task that has been asked about ran another command.
 	Changed bool
 
@@ -36,7 +36,8 @@ type call struct {
 	written time.Time
 	command string
 	// endings has the tasks that failed by themselves and, WithTimes, those that succeeded.
-	endings map[queue.Task]ending
+	endings  map[queue.Task]ending
+	failures map[queue.Task]queue.Outcome
 }
 
 type ending struct {
@@ -98,14 +99,26 @@ func (p *Past) read(path string) *call {
 		return nil // its logs speak for it
 	}
 	defer reader.Close()
-	c := &call{began: reader.Call.Began, written: reader.Written(), command: reader.Call.Command, endings: map[queue.Task]ending{}}
+	c := &call{began: reader.Call.Began, written: reader.Written(), command: reader.Call.Command, endings: map[queue.Task]ending{}, failures: map[queue.Task]queue.Outcome{}}
 	history, _ := reader.Replay(journal.Verdicts(func(a *journal.Attempt) { // a task whose end cannot be read runs again
-		if o := a.Outcome(p.job.Request); o.Began && o.Cause != queue.Stopped && (!o.OK || p.WithTimes) {
+		o := a.Outcome(p.job.Request)
+		if !o.OK && p.WithFailures {
+			c.failures[a.Task] = o
+		}
+		if o.Began && o.Cause != queue.Stopped && (!o.OK || p.WithTimes) {
 			c.endings[a.Task] = ending{o.Cause, o.Code, a.Started, a.Ended}
 		}
 	}))
 	c.tasks, c.completed, c.replaced = history.Tasks(), history.States()[queue.Completed], history.Replaced
 	return c
+}
+
+// Failure is all that is known of a task's last attempt, if that went wrong in any way.
+func (p *Past) Failure(task queue.Task) (o queue.Outcome, failed bool) {
+	if by := p.lastCallOf(task); by != nil {
+		o, failed = by.failures[task]
+	}
+	return o, failed
 }
 
 // Outcome is that of a task which an earlier call ended with a status.

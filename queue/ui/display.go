@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
-	"kaldiq/conf"
 	"kaldiq/queue"
 	"kaldiq/queue/text"
 )
@@ -84,13 +83,13 @@ func (d *Display) sayIfStillRunning(message string) {
 }
 
 // Begin starts the progress line, if that is wanted.
-func (d *Display) Begin(mode conf.Progress) {
+func (d *Display) Begin(mode queue.Toggle) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.running, d.firstRun = true, time.Time{}
 	isTerminal := term.IsTerminal(int(os.Stderr.Fd())) && os.Getenv("TERM") != "dumb"
-	if mode == conf.ProgressOn || mode == conf.ProgressAuto && isTerminal && !d.Background {
-		d.redraw = time.AfterFunc(progressAfter, func() { d.draw(mode == conf.ProgressOn) })
+	if mode == queue.On || mode == queue.Auto && isTerminal && !d.Background {
+		d.redraw = time.AfterFunc(progressAfter, func() { d.draw(mode == queue.On) })
 	}
 }
 
