@@ -153,7 +153,6 @@ func (b *Backend) launch(c *backend.Call) {
 			continue
 		}
 		next := c.Next(1)
-		c.Tell(next)
 		c.Record(journal.Record{Launch: &journal.Launch{Launch: next.Number, Tasks: next.Tasks}})
 		t := &task{unit: c.Launch(next.Number).Units[0], slot: s, started: time.Now()}
 		b.running[next.Number], launched = t, append(launched, t)
@@ -194,7 +193,7 @@ func (b *Backend) ended(c *backend.Call, t *task, id queue.RunID, report Report)
 		return
 	case neverBegan:
 		delete(b.running, id.Launch)
-		c.Tell(engine.Recalled{Tasks: t.unit.Tasks()})
+		c.Recall(t.unit.Tasks())
 		b.setback(c, report.Status)
 	case isFinal(report.Result):
 		b.setbacks, b.waitingSince = 0, time.Time{}
@@ -206,7 +205,7 @@ func (b *Backend) ended(c *backend.Call, t *task, id queue.RunID, report Report)
 
 func (b *Backend) over(c *backend.Call, t *task, id queue.RunID, result queue.Result, status queue.JobStatus) {
 	delete(b.running, id.Launch)
-	c.Tell(engine.Seen{Run: id, Result: result})
+	c.See(id, result)
 	c.Report(t.unit, status)
 	// In a job of its own it has all the time that it may, and Slurm requeues it.
 	b.direct = b.direct || b.Overflow != nil && status.Cause == queue.Requeued
@@ -237,7 +236,7 @@ func (b *Backend) abandonSlowStarts(c *backend.Call) (next time.Time) {
 			next = queue.Earliest(next, due)
 		} else if b.Files.Revoke(id) {
 			delete(b.running, number)
-			c.Tell(engine.Recalled{Tasks: t.unit.Tasks()})
+			c.Recall(t.unit.Tasks())
 			t.stop()
 			next = time.Now()
 		}
@@ -256,7 +255,7 @@ func (b *Backend) adoptOrphans(c *backend.Call) {
 			continue
 		}
 		if id, _ := u.Run(); b.Files.Revoke(id) {
-			c.Tell(engine.Recalled{Tasks: u.Tasks()})
+			c.Recall(u.Tasks())
 			continue
 		}
 		b.running[l.Number] = &task{unit: u}
@@ -298,8 +297,8 @@ func (b *Backend) judgeProspect(c *backend.Call) {
 	case prospect == Never && staged.Retry:
 		next := c.Next(staged.Alike)
 		next.Layout = engine.Layout{Jobs: 1, Pack: staged.Alike}
-		c.Tell(next)
-		c.Tell(engine.Refused{Launch: c.Launch(next.Number), Reason: b.supply.Reason})
+		c.HandOver(next)
+		c.Refuse(c.Launch(next.Number), b.supply.Reason)
 	case prospect == Never, prospect == Away && time.Since(b.awaySince) >= b.Patience:
 		b.failure = errors.New(b.supply.Reason)
 	case prospect == Away:
