@@ -135,16 +135,15 @@ func (c *Client) Allocation(ctx context.Context, job string) (a Allocation, err 
 	if err != nil {
 		return a, unlessNoSuchJob(err)
 	}
-	groups := parseAllocation(output, job)
-	for record := range strings.SplitSeq("\n"+output, "\nJobId=") {
-		if !strings.HasPrefix(record, job+" ") {
-			continue
-		}
-		a.read(keyValues(afterName(record)))
-		a.text = " " + strings.Join(strings.Fields(afterName(record)), " ") + " "
-		if site.hidesNodes && a.Node != "" {
-			groups = []Node{{a.Node, evenShare(afterName(record), site.rationsMemory)}}
-		}
+	record := ownRecord(output, job)
+	if record == "" {
+		return a, nil
+	}
+	a.read(keyValues(record))
+	a.text = " " + strings.Join(strings.Fields(record), " ") + " "
+	groups := parseShares(record)
+	if site.hidesNodes && a.Node != "" {
+		groups = []Node{{a.Node, evenShare(record, site.rationsMemory)}}
 	}
 	for _, group := range groups {
 		names, err := c.hostnames(ctx, group.Name)
@@ -181,18 +180,20 @@ func evenShare(record string, rationsMemory bool) Amount {
 	return share
 }
 
-// parseAllocation returns groups of nodes with equal shares. An array's first
-// id also brings up its other elements, which are not ours.
-func parseAllocation(output, job string) (groups []Node) {
-	ours := false
-	for line := range strings.Lines(output) {
-		fields := keyValues(line)
-		if strings.HasPrefix(line, "JobId=") {
-			ours = fields["JobId"] == job
-		}
-		if !ours || !strings.HasPrefix(strings.TrimSpace(line), "Nodes=") {
+// ownRecord returns a job's record from after its name. An array's first id also brings up its other elements.
+func ownRecord(output, job string) string {
+	_, rest, _ := strings.Cut("\n"+output, "\nJobId="+job+" ")
+	record, _, _ := strings.Cut(rest, "\nJobId=")
+	return afterName(record)
+}
+
+// parseShares returns groups of nodes with equal shares.
+func parseShares(record string) (groups []Node) {
+	for line := range strings.Lines(record) {
+		if !strings.HasPrefix(strings.TrimSpace(line), "Nodes=") {
 			continue
 		}
+		fields := keyValues(line)
 		cpus, _ := parseIndices(fields["CPU_IDs"])
 		memory, _ := queue.ParseSize(fields["Mem"])
 		gpus := CountGPUs(fields["GRES"] + fields["GRES_IDX"]) // the latter up to 19.05

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -114,7 +113,7 @@ func (c *Client) ask(ctx context.Context, cluster, program string, args ...strin
 	env := QueryEnv(c.Env)
 	if cluster != "" {
 		args = append([]string{"-M", cluster}, args...)
-		env = slices.DeleteFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "SLURM_CLUSTERS=") })
+		env = Unset(env, func(name string) bool { return name == "SLURM_CLUSTERS" })
 	}
 	var stdout, stderr bytes.Buffer
 	cmd, began := c.command(ctx, append([]string{program}, args...), env), time.Now()

@@ -35,11 +35,18 @@ func Getenv(env []string, name string) string {
 	return ""
 }
 
-// scrub drops what would break a submission or mislead its tasks.
-func scrub(env []string) []string {
-	inJob := slices.ContainsFunc(env, func(pair string) bool { return strings.HasPrefix(pair, "SLURM_JOB_ID=") })
+// Unset returns a copy of an environment without the variables whose names match.
+func Unset(env []string, matches func(name string) bool) []string {
 	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
 		name, _, _ := strings.Cut(pair, "=")
+		return matches(name)
+	})
+}
+
+// scrub drops what would break a submission or mislead its tasks.
+func scrub(env []string) []string {
+	inJob := Getenv(env, "SLURM_JOB_ID") != ""
+	return Unset(env, func(name string) bool {
 		if strings.HasPrefix(name, "SLURM_") {
 			return !slices.Contains(siteVariables, name) && !strings.HasPrefix(name, "SLURM_SACK_") && (inJob || !slices.Contains(srunVariables, name))
 		}
@@ -50,8 +57,8 @@ func scrub(env []string) []string {
 // QueryEnv also drops the variables that filter what squeue shows or scancel
 // cancels, and so could make a live job look gone.
 func QueryEnv(env []string) []string {
-	env = slices.DeleteFunc(scrub(env), func(pair string) bool {
-		prefix, _, _ := strings.Cut(pair, "_")
+	env = Unset(scrub(env), func(name string) bool {
+		prefix, _, _ := strings.Cut(name, "_")
 		return prefix == "SQUEUE" || prefix == "SCANCEL" || prefix == "SCONTROL" || prefix == "SINFO" || prefix == "SACCT"
 	})
 	return append(env, "SLURM_BITSTR_LEN=0")
@@ -59,8 +66,7 @@ func QueryEnv(env []string) []string {
 
 // srunEnv also drops what would steer a slot's own srun. The slot's tasks get it all the same.
 func srunEnv(env []string) []string {
-	return slices.DeleteFunc(scrub(env), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
+	return Unset(scrub(env), func(name string) bool {
 		return strings.HasPrefix(name, "SRUN_") || name == "SLURMD_DEBUG" || slices.Contains(srunVariables, name)
 	})
 }
@@ -87,11 +93,9 @@ func (p Plan) StepEnv(ours, login []string) []string {
 	}
 	env, items := scrub(login), strings.Split(p.Flags.Value("export"), ",")
 	all := slices.ContainsFunc(items, func(item string) bool { return strings.EqualFold(item, "ALL") })
-	for _, pair := range ours {
-		if name, _, _ := strings.Cut(pair, "="); all || slices.Contains(items, name) || strings.HasPrefix(name, "SLURM_") {
-			env = append(env, pair)
-		}
-	}
+	env = append(env, Unset(ours, func(name string) bool {
+		return !all && !slices.Contains(items, name) && !strings.HasPrefix(name, "SLURM_")
+	})...)
 	for _, item := range items {
 		if strings.Contains(item, "=") {
 			env = append(env, item)
@@ -108,10 +112,7 @@ func (p Plan) LoginEnv(holder []string) []string {
 		name, _, _ := strings.Cut(item, "=")
 		own = append(own, name)
 	}
-	return slices.DeleteFunc(slices.Clone(holder), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		return slices.Contains(own, name)
-	})
+	return Unset(holder, func(name string) bool { return slices.Contains(own, name) })
 }
 
 // WithoutSecrets rewrites each NAME=VALUE in an --export as NAME where env has the same, so that a journal need not hold it.

@@ -20,7 +20,7 @@ JobId=77 ArrayJobId=77 ArrayTaskId=2 JobName=x JobId=5
    MinCPUsNode=1
 `
 	want := []Node{{"n[1-2]", Amount{5, 2 * queue.GiB, 2}}, {"n3", Amount{4, 0, 1}}, {"n4", Amount{1, queue.GiB, 0}}}
-	if got := parseAllocation(output, "77"); !slices.Equal(got, want) {
+	if got := parseShares(ownRecord(output, "77")); !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
 }

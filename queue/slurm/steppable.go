@@ -103,12 +103,9 @@ func (p Plan) BeyondAHolder(env []string) string {
 
 // Shared returns what calls must have in common to share a holder.
 func (p Plan) Shared(env []string) []string {
-	var variables []string
-	for _, pair := range scrub(env) {
-		if strings.HasPrefix(pair, "SBATCH_") || strings.HasPrefix(pair, "SLURM_ACCOUNT=") || strings.HasPrefix(pair, "SLURM_HINT=") {
-			variables = append(variables, pair)
-		}
-	}
+	variables := Unset(scrub(env), func(name string) bool {
+		return !strings.HasPrefix(name, "SBATCH_") && name != "SLURM_ACCOUNT" && name != "SLURM_HINT"
+	})
 	slices.Sort(variables)
 	return slices.Concat(p.Program, p.Flags.Without(sizeFlags...).Words(), []string{gresKind(p.Flags.Gres())}, variables)
 }
