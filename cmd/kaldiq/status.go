@@ -133,8 +133,9 @@ func printCallStatus(out *screen.Screen, line statusLine, s call.Status) {
 	}
 	out.Prose(screen.Bold, "", fmt.Sprintf("%s: %s, %s", line.Experiment, line.Step, strings.Join(counts, ", ")))
 	out.Prose(screen.Plain, "  log:     ", s.Log)
-	if where := some(s.Jobs); where != "" && len(s.Nodes) > 0 {
-		out.Prose(screen.Plain, "  jobs:    ", where+" on "+some(s.Nodes))
+	const mostListed = 6
+	if where := report.Some(s.Jobs, mostListed); where != "" && len(s.Nodes) > 0 {
+		out.Prose(screen.Plain, "  jobs:    ", where+" on "+report.Some(s.Nodes, mostListed))
 	} else if where != "" {
 		out.Prose(screen.Plain, "  jobs:    ", where)
 	}
@@ -167,15 +168,6 @@ func printCallStatus(out *screen.Screen, line statusLine, s call.Status) {
 		out.Prose(screen.Faint, "  last:    ", text.Shorten(text.Printable(s.LastLine), 68))
 	}
 	out.Blank()
-}
-
-// some lists the first few of many names.
-func some(names []string) string {
-	const most = 6
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
 }
 
 func describeHeld(h admin.Held) string {

@@ -3,6 +3,7 @@ package report
 import (
 	"fmt"
 	"iter"
+	"maps"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -19,9 +20,8 @@ type Group struct {
 	Count int
 	Calls []GroupCall
 
-	nodes     []string // the first few
-	moreNodes bool
-	items     []string // the first few
+	nodes map[string]bool
+	items []string // the first few
 }
 
 // GroupCall is the tasks of a Group that belong to one call.
@@ -29,48 +29,31 @@ type GroupCall struct {
 	// Log has the call's variable in it.
 	Log string
 
-	call     *call
-	tasks    queue.TaskSet
-	unlisted int
+	call  *call
+	tasks queue.TaskSet
 }
 
 // Limits that keep a group readable, and a million failures in bounded memory.
 const (
 	maxListedSpans = 200
-	maxListedNodes = 8
-	maxListedItems = 8
+	maxListedNames = 8
 	maxHeldBytes   = 8 << 20
 )
 
 // Tasks lists the tasks' numbers: "task 3", "tasks 1-4, 9".
 func (c GroupCall) Tasks() string {
-	numbers := strings.ReplaceAll(c.tasks.String(), ",", ", ")
-	switch {
-	case c.unlisted > 0:
-		return fmt.Sprintf("tasks %s and %d more", numbers, c.unlisted)
-	case c.tasks.Len() == 1:
-		return "task " + numbers
+	if c.tasks.Len() == 1 {
+		return "task " + c.tasks.String()
 	}
-	return "tasks " + numbers
+	listed := c.tasks[:min(len(c.tasks), maxListedSpans)]
+	return "tasks " + andMore(strings.Split(listed.String(), ","), c.tasks.Len()-listed.Len())
 }
 
 // Nodes names where the group's tasks ran, so that one bad node stands out.
-func (g *Group) Nodes() string {
-	nodes := strings.Join(slices.Sorted(slices.Values(g.nodes)), ", ")
-	if g.moreNodes {
-		nodes += " and others"
-	}
-	return nodes
-}
+func (g *Group) Nodes() string { return Some(slices.Sorted(maps.Keys(g.nodes)), maxListedNames) }
 
 // Items names what the group's tasks were given, if they are a map's.
-func (g *Group) Items() string {
-	items := strings.Join(g.items, ", ")
-	if more := g.Count - len(g.items); items != "" && more > 0 {
-		items += fmt.Sprintf(" and %d more", more)
-	}
-	return items
-}
+func (g *Group) Items() string { return andMore(g.items, g.Count-len(g.items)) }
 
 // Name is the step with its experiment: exp/mono/acc.
 func (f *Failure) Name() string { return filepath.Join(f.Experiment, f.Step) }
@@ -103,18 +86,11 @@ func (g *Group) add(f *Failure) {
 	if len(g.Calls) == 0 || g.Calls[len(g.Calls)-1].call != f.call {
 		g.Calls = append(g.Calls, GroupCall{Log: f.call.logPattern(), call: f.call})
 	}
-	if last := &g.Calls[len(g.Calls)-1]; len(last.tasks) < maxListedSpans {
-		last.tasks.Add(f.Task)
-	} else {
-		last.unlisted++
+	g.Calls[len(g.Calls)-1].tasks.Add(f.Task)
+	if f.Node != nil {
+		g.nodes[*f.Node] = true
 	}
-	if f.Node != nil && !slices.Contains(g.nodes, *f.Node) {
-		g.moreNodes = len(g.nodes) == maxListedNodes
-		if !g.moreNodes {
-			g.nodes = append(g.nodes, *f.Node)
-		}
-	}
-	if f.Item != nil && len(g.items) < maxListedItems {
+	if f.Item != nil && len(g.items) < maxListedNames {
 		g.items = append(g.items, text.Quote(text.Shorten(*f.Item, 60)))
 	}
 }
@@ -154,7 +130,7 @@ func (f *Failures) Groups() iter.Seq[*Group] {
 			like := likenessOf(&failure)
 			if groupOf[like] == nil {
 				const groupBytes = 1000
-				groupOf[like] = &Group{First: failure}
+				groupOf[like] = &Group{First: failure, nodes: map[string]bool{}}
 				held = append(held, groupOf[like])
 				heldBytes += groupBytes + len(Show(failure.Command)) + len(Show(failure.Item)) + 2*len(Show(failure.Trace))
 			}

@@ -42,6 +42,16 @@ func tasksOf(calls ...*call) (tasks []queue.Task) {
 	return tasks
 }
 
+// stateOf is "" for a task that the call does not have.
+func (c *call) stateOf(task queue.Task) queue.State {
+	for state, tasks := range c.tasks {
+		if tasks.Has(task) {
+			return state
+		}
+	}
+	return ""
+}
+
 // calls reads each journal's first line and its tasks' states. The result is
 // sorted by experiment, and then from the oldest call to the newest.
 func (t *Tree) calls() []*call {

@@ -83,86 +83,55 @@ func isFailure(state queue.State) bool {
 	return state == queue.Failed || state == queue.Killed || state == queue.Interrupted
 }
 
-// All yields each failure: by experiment, step and call.
+// All yields each failure: by experiment, step, call and task.
 func (f *Failures) All() iter.Seq[Failure] {
+	const logsAtOnce = 128
 	return func(yield func(Failure) bool) {
 		for _, c := range slices.Concat(groupBy(f.calls, byStep)...) {
-			reader := failureReader{Failures: f, call: c, yield: yield, seen: taskBits{}}
-			reader.read()
-			if reader.stopped {
-				return
+			for tasks := range slices.Chunk(tasksOf(c), failuresAtOnce) {
+				header, last := f.lastAttempts(c, tasks)
+				for attempts := range slices.Chunk(last, logsAtOnce) {
+					failures := make([]Failure, len(attempts))
+					inParallel(len(attempts), func(i int) { failures[i] = f.describe(c, &header, attempts[i]) })
+					if slices.ContainsFunc(failures, func(failure Failure) bool { return !yield(failure) }) {
+						return
+					}
+				}
 			}
 		}
 	}
 }
 
-// failureReader yields the failures of one call. A journal has them in the
-// order that they ended, so they are sorted, a bounded batch at a time.
-type failureReader struct {
-	*Failures
-	call    *call
-	yield   func(Failure) bool
-	stopped bool
+// failuresAtOnce bounds the memory. A journal has attempts in the order that they ended, so it is read again for each batch.
+const failuresAtOnce = 50_000
 
-	header     journal.Call
-	seen       taskBits
-	batch      []*journal.Attempt
-	batchBytes int
-}
-
-func (r *failureReader) read() {
-	for asked, record := range r.tree.records(r.call) {
-		r.header, r.CanRerun = *asked.Call, r.CanRerun || record.Setup != nil
-		if last := record.Verdict(); last != nil {
-			r.add(last)
+// lastAttempts has one for each of these tasks, which are in order.
+func (f *Failures) lastAttempts(c *call, tasks []queue.Task) (header journal.Call, last []*journal.Attempt) {
+	last = make([]*journal.Attempt, len(tasks))
+	for asked, record := range f.tree.records(c) {
+		header, f.CanRerun = *asked.Call, f.CanRerun || record.Setup != nil
+		if attempt := record.Verdict(); attempt != nil && c.tasks[attempt.State].Has(attempt.Task) {
+			if i, found := slices.BinarySearch(tasks, attempt.Task); found {
+				last[i] = attempt
+			}
 		}
 	}
 	// Where an attempt's line is damaged, the last line still knows the state.
-	for _, state := range queue.States {
-		for task := range r.call.tasks[state].All() {
-			r.add(&journal.Attempt{Task: task, State: state})
+	for i, task := range tasks {
+		if last[i] == nil {
+			last[i] = &journal.Attempt{Task: task, State: c.stateOf(task)}
 		}
 	}
-	r.flush()
+	return header, last
 }
 
-func (r *failureReader) add(attempt *journal.Attempt) {
-	const attemptBytes, maxBatchBytes = 300, 4 << 20
-	if r.stopped || !r.call.tasks[attempt.State].Has(attempt.Task) || r.seen.has(attempt.Task) {
-		return
-	}
-	r.seen.add(attempt.Task)
-	r.batch = append(r.batch, attempt)
-	r.batchBytes += attemptBytes + len(attempt.Command) + len(attempt.Item) + len(attempt.Message)
-	if r.batchBytes > maxBatchBytes {
-		r.flush()
-	}
-}
-
-func (r *failureReader) flush() {
-	const logsAtOnce = 128
-	slices.SortFunc(r.batch, func(a, b *journal.Attempt) int { return cmp.Compare(a.Task, b.Task) })
-	for attempts := range slices.Chunk(r.batch, logsAtOnce) {
-		failures := make([]Failure, len(attempts))
-		inParallel(len(attempts), func(i int) { failures[i] = r.describe(attempts[i]) })
-		for _, failure := range failures {
-			if r.stopped || !r.yield(failure) {
-				r.stopped = true
-				return
-			}
-		}
-	}
-	r.batch, r.batchBytes = nil, 0
-}
-
-func (r *failureReader) describe(attempt *journal.Attempt) Failure {
-	c := r.call
+func (f *Failures) describe(c *call, header *journal.Call, attempt *journal.Attempt) Failure {
 	failure := Failure{
 		Experiment: c.Experiment, Step: c.step, Log: c.logOf(attempt.Task), Task: attempt.Task, State: attempt.State,
 		Cause: Known(cmp.Or(attempt.Message, string(attempt.Cause))), CauseKind: Known(attempt.Cause),
 		ExitCode: attempt.ExitCode, SlurmJob: Known(attempt.Job), Node: Known(attempt.Node), Ended: Known(cmp.Or(attempt.Ended, attempt.Judged)),
-		Dir:      Known(r.header.Dir),
-		Command:  Known(cmp.Or(attempt.Command, queue.Fill(r.header.Command, c.variable, attempt.Task))),
+		Dir:      Known(header.Dir),
+		Command:  Known(cmp.Or(attempt.Command, queue.Fill(header.Command, c.variable, attempt.Task))),
 		Attempts: Known(attempt.Attempt), Item: Known(attempt.Item),
 		call: c,
 	}
@@ -172,7 +141,7 @@ func (r *failureReader) describe(attempt *journal.Attempt) Failure {
 	case c.logIsDevice():
 		failure.NoTrace = "its output was not kept"
 	default:
-		failure.readTrace(r.tree.path(failure.Log))
+		failure.readTrace(f.tree.path(failure.Log))
 	}
 	return failure
 }
@@ -188,9 +157,3 @@ func (f *Failure) readTrace(path string) {
 		f.NoTrace = "it printed nothing"
 	}
 }
-
-// taskBits is a set that, unlike queue.TaskSet, is quick to fill in any order.
-type taskBits map[queue.Task]uint64
-
-func (b taskBits) add(task queue.Task)      { b[task>>6] |= 1 << (task & 63) }
-func (b taskBits) has(task queue.Task) bool { return b[task>>6]&(1<<(task&63)) != 0 }

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math"
 	"strconv"
+	"strings"
 
 	"kaldiq/queue"
 )
@@ -17,6 +18,18 @@ func Count(n int, noun string) string {
 		noun += "s"
 	}
 	return strconv.Itoa(n) + " " + noun
+}
+
+// Some lists the first few of many names.
+func Some(names []string, most int) string {
+	return andMore(names[:min(len(names), most)], len(names)-most)
+}
+
+func andMore(names []string, more int) string {
+	if len(names) == 0 || more <= 0 {
+		return strings.Join(names, ", ")
+	}
+	return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), more)
 }
 
 // Seconds is a length of time.
