@@ -60,14 +60,14 @@ func (e *evidence) weigh(c *terms, attempt *journal.Attempt) {
 	if attempt.Cause == queue.TimeLimit {
 		e.longerTime = max(e.longerTime, request.SuggestTime(attempt.Granted()))
 	}
-	if attempt.State != queue.Completed && !attempt.Continued || !run.known() {
+	if attempt.State != queue.Completed && !attempt.Continued || !run.Known() {
 		return
 	}
 	e.enough = max(e.enough, attempt.PeakMemory)
-	if run.length() >= shortestTrusted {
+	if run.Length() >= shortestTrusted {
 		e.trusted = e.trusted || attempt.PeakMemory > 0
 		if cpu, isKnown := cpuOf(attempt); isKnown {
-			e.busiestCPUs = max(e.busiestCPUs, float64(cpu/run.length()), threadSlack*2)
+			e.busiestCPUs = max(e.busiestCPUs, float64(cpu/run.Length()), threadSlack*2)
 		}
 	}
 }

@@ -46,12 +46,12 @@ func (m *idleMeter) add(c *call, asked *terms, step *StepUsage, record journal.R
 	job, _, _ := strings.Cut(attempt.Job, ".")
 	switch h, run := m.byJob[job], runOf(attempt); {
 	case h == nil || attempt.NeverStarted:
-	case !run.known():
+	case !run.Known():
 		h.partlySeen = true
 	default:
-		h.busyCPU[step] += run.length() * Seconds(asked.cpusOf(attempt))
-		h.busyGPU += run.length() * Seconds(asked.requestOf(attempt).GPUs)
-		h.lastUsed = max(h.lastUsed, run.to)
+		h.busyCPU[step] += run.Length() * Seconds(asked.cpusOf(attempt))
+		h.busyGPU += run.Length() * Seconds(asked.requestOf(attempt).GPUs)
+		h.lastUsed = max(h.lastUsed, run.To)
 	}
 }
 
@@ -106,11 +106,11 @@ func (m *idleMeter) addOthers() {
 // share gives each step a part of its holders' idle time, in proportion to its use of them. It reports whether the figures may be too high.
 func (m *idleMeter) share(now time.Time) (atMost bool) {
 	for _, h := range m.byToken {
-		life := period{h.Started, max(h.ended, h.lastUsed)}
+		life := Period{h.Started, max(h.ended, h.lastUsed)}
 		if h.ended == 0 {
-			life.to = max(min(h.lastUsed+journal.Time(h.IdleSeconds), journal.At(now)), h.lastUsed)
+			life.To = max(min(h.lastUsed+journal.Time(h.IdleSeconds), journal.At(now)), h.lastUsed)
 		}
-		if !life.known() {
+		if !life.Known() {
 			continue
 		}
 		var busy Seconds
@@ -119,8 +119,8 @@ func (m *idleMeter) share(now time.Time) (atMost bool) {
 		}
 		for step, used := range h.busyCPU {
 			if step != nil {
-				accumulate(&step.IdleCPU, max(life.length()*Seconds(h.CPUs)-busy, 0)*used/busy)
-				accumulate(&step.IdleGPU, max(life.length()*Seconds(h.GPUs)-h.busyGPU, 0)*used/busy)
+				accumulate(&step.IdleCPU, max(life.Length()*Seconds(h.CPUs)-busy, 0)*used/busy)
+				accumulate(&step.IdleGPU, max(life.Length()*Seconds(h.GPUs)-h.busyGPU, 0)*used/busy)
 				atMost = atMost || h.partlySeen
 			}
 		}

@@ -7,38 +7,39 @@ import (
 	"kaldiq/queue/journal"
 )
 
-// period is a stretch of time.
-type period struct{ from, to journal.Time }
+// Period is a stretch of time.
+type Period struct{ From, To journal.Time }
 
 // latestTime is centuries away. Only damage gives a later one, and sums of such times overflow.
 const latestTime = 1e10
 
-// known reports whether both ends are known, and in order.
-func (p period) known() bool { return 0 < p.from && p.from <= p.to && p.to < latestTime }
+// Known reports whether both ends are known, and in order.
+func (p Period) Known() bool { return 0 < p.From && p.From <= p.To && p.To < latestTime }
 
-func (p period) length() Seconds { return Seconds(p.to - p.from) }
+// Length is for a period that is known.
+func (p Period) Length() Seconds { return Seconds(p.To - p.From) }
 
-// cover widens p to include other.
-func (p *period) cover(other period) {
-	if !p.known() {
+// Cover widens p to include other.
+func (p *Period) Cover(other Period) {
+	if !p.Known() {
 		*p = other
-	} else if other.known() {
-		*p = period{min(p.from, other.from), max(p.to, other.to)}
+	} else if other.Known() {
+		*p = Period{min(p.From, other.From), max(p.To, other.To)}
 	}
 }
 
 // runOf is when an attempt ran.
-func runOf(a *journal.Attempt) period { return period{a.Started, a.Ended} }
+func runOf(a *journal.Attempt) Period { return Period{a.Started, a.Ended} }
 
 // waitOf is when an attempt was queued. The node's clock may be behind the
 // client's, which must not make the wait negative.
-func waitOf(a *journal.Attempt) period { return period{min(a.Queued, a.Started), a.Started} }
+func waitOf(a *journal.Attempt) Period { return Period{min(a.Queued, a.Started), a.Started} }
 
 // periods is a union of periods. Those of tasks mostly overlap, so it stays small.
-type periods []period
+type periods []Period
 
-func (s *periods) add(p period) {
-	if !p.known() {
+func (s *periods) add(p Period) {
+	if !p.Known() {
 		return
 	}
 	if len(*s) == cap(*s) {
@@ -50,11 +51,11 @@ func (s *periods) add(p period) {
 
 // merge leaves the periods sorted and disjoint.
 func (s *periods) merge() {
-	slices.SortFunc(*s, func(a, b period) int { return cmp.Compare(a.from, b.from) })
+	slices.SortFunc(*s, func(a, b Period) int { return cmp.Compare(a.From, b.From) })
 	merged := (*s)[:0]
 	for _, p := range *s {
-		if last := len(merged) - 1; last >= 0 && p.from <= merged[last].to {
-			merged[last].cover(p)
+		if last := len(merged) - 1; last >= 0 && p.From <= merged[last].To {
+			merged[last].Cover(p)
 		} else {
 			merged = append(merged, p)
 		}
@@ -62,11 +63,11 @@ func (s *periods) merge() {
 	*s = merged
 }
 
-func (s *periods) length() Seconds {
+func (s *periods) Length() Seconds {
 	s.merge()
 	var total Seconds
 	for _, p := range *s {
-		total += p.length()
+		total += p.Length()
 	}
 	return total
 }

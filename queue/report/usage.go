@@ -1,6 +1,7 @@
 package report
 
 import (
+	"iter"
 	"math"
 	"path/filepath"
 	"time"
@@ -61,6 +62,9 @@ type StepUsage struct {
 // Name is the step with its experiment: exp/mono/acc.
 func (s *StepUsage) Name() string { return filepath.Join(s.Experiment, s.Step) }
 
+// Began is when its first call did.
+func (s *StepUsage) Began() journal.Time { return s.calls[0].began }
+
 // Usage is what the calls of a Tree cost, replaced tasks included.
 type Usage struct {
 	// Steps is sorted by experiment, and then by when each first ran.
@@ -70,9 +74,10 @@ type Usage struct {
 	// Queued is the part of Elapsed in which tasks waited for Slurm and none ran.
 	// It is nil if no task is known to have waited for Slurm.
 	Queued *Seconds
+	// Active has the periods that Elapsed measures, in order.
+	Active periods
 
 	tree                      *Tree
-	active                    periods // what Elapsed measures
 	slowStarts, slowGPUStarts slowStarts
 	idleAtMost                bool
 }
@@ -99,11 +104,31 @@ func (t *Tree) Usage() *Usage {
 	for _, step := range m.Steps {
 		step.round()
 	}
-	m.Elapsed = m.active.length()
+	m.Elapsed = m.Active.Length()
 	if m.waitedForSlurm {
-		m.Queued = new(max(m.queuedOrRunning.length()-m.running.length(), 0))
+		m.Queued = new(max(m.queuedOrRunning.Length()-m.running.Length(), 0))
 	}
 	return m.Usage
+}
+
+// Attempt is a journal's, with its log from the folder searched, and when it waited and ran.
+type Attempt struct {
+	*journal.Attempt
+	Log       string
+	Wait, Run Period
+}
+
+// Attempts reads a step's journals again.
+func (u *Usage) Attempts(step *StepUsage) iter.Seq[Attempt] {
+	return func(yield func(Attempt) bool) {
+		for _, c := range step.calls {
+			for _, record := range u.tree.records(c) {
+				if a := record.Attempt; a != nil && !yield(Attempt{a, c.logOf(a.Task), waitOf(a), runOf(a)}) {
+					return
+				}
+			}
+		}
+	}
 }
 
 // usageMeter adds up a Usage.
@@ -120,8 +145,8 @@ func (m *usageMeter) addCall(c *call, step *stepMeter) {
 	step.Tasks += counts.Total
 	step.Unfinished += counts.unfinished()
 
-	active := period{c.began, c.began}
-	var firstWait period // of the attempt that started first
+	active := Period{c.began, c.began}
+	var firstWait Period // of the attempt that started first
 	var asked *terms
 	var record journal.Record
 	hasHolder := false
@@ -130,7 +155,7 @@ func (m *usageMeter) addCall(c *call, step *stepMeter) {
 		step.asks(asked.request)
 		m.idle.add(c, asked, step.StepUsage, record)
 		if record.End != nil {
-			active.cover(period{record.End.Time, record.End.Time})
+			active.Cover(Period{record.End.Time, record.End.Time})
 		}
 		attempt := record.Attempt
 		if attempt == nil {
@@ -138,28 +163,28 @@ func (m *usageMeter) addCall(c *call, step *stepMeter) {
 		}
 		step.add(asked, attempt)
 		run, wait := runOf(attempt), waitOf(attempt)
-		active.cover(run)
+		active.Cover(run)
 		m.running.add(run)
-		if wait.known() && asked.Backend != journal.OnLocal {
+		if wait.Known() && asked.Backend != journal.OnLocal {
 			m.waitedForSlurm = true
-			active.cover(wait)
-			run.cover(wait)
-			if !firstWait.known() || wait.to < firstWait.to {
+			active.Cover(wait)
+			run.Cover(wait)
+			if !firstWait.Known() || wait.To < firstWait.To {
 				firstWait = wait
 			}
 		}
 		m.queuedOrRunning.add(run)
 	}
 	c.tasks = nil // ragged sets are large, and only their counts mattered
-	m.active.add(active)
+	m.Active.add(active)
 	m.idle.endCall()
 	step.packing.endCall()
 	switch {
-	case !firstWait.known() || hasHolder || !asked.couldBeHeld():
+	case !firstWait.Known() || hasHolder || !asked.couldBeHeld():
 	case asked.request.GPUs > 0 && asked.Backend != journal.OnStep:
-		m.slowGPUStarts.add(firstWait.length(), active, asked.gpusAtOnce())
+		m.slowGPUStarts.add(firstWait.Length(), active, asked.gpusAtOnce())
 	case asked.Backend == journal.OnSlurm:
-		m.slowStarts.add(firstWait.length(), active, 0)
+		m.slowStarts.add(firstWait.Length(), active, 0)
 	}
 }
 
@@ -192,20 +217,18 @@ func (m *stepMeter) add(asked *terms, attempt *journal.Attempt) {
 	case attempt.Cause == queue.TimeLimit:
 		m.TimeKills++
 	}
-	if wait := waitOf(attempt); wait.known() {
-		accumulate(&m.Queue, wait.length())
+	if wait := waitOf(attempt); wait.Known() {
+		accumulate(&m.Queue, wait.Length())
 	}
 	cpu, cpuKnown := cpuOf(attempt)
 	if cpuKnown {
 		accumulate(&m.CPU, cpu)
 	}
 	switch run := runOf(attempt); {
-	case run.known():
-		wall := run.length()
+	case run.Known():
+		wall := run.Length()
 		accumulate(&m.Wall, wall)
-		if m.LongestWall == nil || wall > *m.LongestWall {
-			m.LongestWall = new(wall)
-		}
+		m.LongestWall = new(max(orZero(m.LongestWall), wall))
 		if request.GPUs > 0 {
 			accumulate(&m.GPU, wall*Seconds(request.GPUs))
 		}
@@ -258,15 +281,6 @@ func cpuOf(attempt *journal.Attempt) (cpu Seconds, isKnown bool) {
 	return Seconds(*attempt.CPUSeconds), true
 }
 
-func accumulate(sum **Seconds, more Seconds) {
-	if *sum == nil {
-		*sum = new(Seconds)
-	}
-	**sum += more
-}
+func accumulate(sum **Seconds, more Seconds) { *sum = new(orZero(*sum) + more) }
 
-func raise(largest **Bytes, size queue.Size) {
-	if size > 0 && (*largest == nil || Bytes(size) > **largest) {
-		*largest = new(Bytes(size))
-	}
-}
+func raise(largest **Bytes, size queue.Size) { *largest = Known(max(orZero(*largest), Bytes(size))) }

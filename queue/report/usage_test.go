@@ -56,7 +56,6 @@ func TestWhatWasNotMeasuredIsUnknown(t *testing.T) {
 	got.calls = nil
 	wantEqual(t, "step", got, StepUsage{Experiment: ".", Step: "x", Calls: 1, Tasks: 3, Attempts: 3, UnknownAttempts: 3, Threads: 1})
 	wantEqual(t, "queued", usage.Queued, nil)
-	wantEqual(t, "bars", len(usage.Timeline(10).Steps[0].Notable), 0)
 }
 
 func TestTimeGoesToTheQueueOnlyWhileNothingRuns(t *testing.T) {
@@ -81,7 +80,6 @@ func TestEveryRunOfAContinuedTaskCounts(t *testing.T) {
 	wantEqual(t, "counts", []int{step.Tasks, step.Attempts, step.Continued, step.TimeKills}, []int{1, 3, 2, 0})
 	wantEqual(t, "times", []Seconds{*step.Wall, *step.Queue, *step.GPU}, []Seconds{220, 3, 440})
 	wantEqual(t, "advice", usage.Advice(), nil)
-	wantEqual(t, "marks on the timeline", usage.Timeline(10).All.Failures, nil)
 	wantEqual(t, "failures", r.tree().Failures().Failed, 0)
 }
 
@@ -119,23 +117,6 @@ func TestTablesLeaveOutWhatIsAllUnknown(t *testing.T) {
 	usage := r.tree().Usage()
 	wantEqual(t, "times", describe(usage.Times()), []string{"tasks", "wall", "longest", "queue", "unknown", "measured:", "unknown:"})
 	wantEqual(t, "requests", describe(usage.Requests()), []string{"peak", "threads", "measured:"})
-}
-
-func TestTimelineCutsIdleTime(t *testing.T) {
-	r := newRecipe(t)
-	bad := timed(2, 0, 100, 150)
-	bad.State = queue.Failed
-	r.call("q", beginning(0, logged("x.JOB.log")), timed(1, 0, 100, 300), bad, timed(3, 0, 100, 101))
-	r.call("q", beginning(90000, logged("y.JOB.log")), timed(1, 90000, 90000, 90300))
-
-	timeline := r.tree().Usage().Timeline(2) // 600 s remain: a second to a bin
-	x, y := timeline.Steps[0], timeline.Steps[1]
-	wantEqual(t, "cuts", timeline.Cuts, []float64{300})
-	wantEqual(t, "time after the cut", timeline.TimeAt(450).Unix(), int64(epoch+90150))
-	wantEqual(t, "x", []float64{x.Waiting[50], x.Running[50], x.Running[120], x.Running[200]}, []float64{3, 0, 2, 1})
-	wantEqual(t, "failures", x.Failures, []int{150})
-	wantEqual(t, "y", []int{y.First, len(y.Running)}, []int{300, 300})
-	wantEqual(t, "bars", []string{x.Notable[0].Log, x.Notable[1].Log}, []string{"log/x.2.log", "log/x.1.log"})
 }
 
 func TestSecondsAreShort(t *testing.T) {

@@ -28,15 +28,15 @@ type slowStarts struct {
 	gpuChanges map[journal.Time]int
 }
 
-func (s *slowStarts) add(wait Seconds, active period, gpus int) {
-	if wait < 0.25 || wait < active.length()/4 {
+func (s *slowStarts) add(wait Seconds, active Period, gpus int) {
+	if wait < 0.25 || wait < active.Length()/4 {
 		return
 	}
 	s.calls++
 	s.wait += wait
 	if gpus > 0 {
-		s.gpuChanges[active.from] += gpus
-		s.gpuChanges[active.to] -= gpus
+		s.gpuChanges[active.From] += gpus
+		s.gpuChanges[active.To] -= gpus
 	}
 }
 
@@ -71,15 +71,15 @@ type packing struct {
 func (p *packing) add(c *terms, attempt *journal.Attempt) {
 	run, wait := runOf(attempt), waitOf(attempt)
 	switch {
-	case attempt.State != queue.Completed || !run.known():
-	case c.hasJobsOfTheirOwn() && wait.known():
+	case attempt.State != queue.Completed || !run.Known():
+	case c.hasJobsOfTheirOwn() && wait.Known():
 		p.unpacked++
-		p.unpackedWall += run.length()
-		p.unpackedWait += wait.length()
+		p.unpackedWall += run.Length()
+		p.unpackedWait += wait.Length()
 		p.largestCall = max(p.largestCall, c.tasks)
 	case c.Backend == journal.OnSlurm && c.pack() > 1 && c.tasks/c.pack() <= maxPacksWeighed:
-		p.wallByJob[attempt.Job] += run.length()
-		p.longestTask = max(p.longestTask, run.length())
+		p.wallByJob[attempt.Job] += run.Length()
+		p.longestTask = max(p.longestTask, run.Length())
 	}
 }
 

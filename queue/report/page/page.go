@@ -28,7 +28,7 @@ type view struct {
 	Title    string
 	Usage    *report.Usage
 	Failures *report.Failures
-	Timeline timelineView
+	Timeline timeline
 	Groups   []*report.Group
 	// Unshown counts the failed tasks that are in none of Groups.
 	Unshown int
@@ -46,8 +46,8 @@ func Write(out io.Writer, title string, usage *report.Usage, failures *report.Fa
 	if err != nil {
 		return err
 	}
-	timeline := usage.Timeline(min(maxBars/max(len(usage.Steps), 1), maxBarsPerStep))
-	v := view{Title: title, Usage: usage, Failures: failures, Timeline: viewOf(timeline), Unshown: failures.Failed}
+	mostBars := min(maxBars/max(len(usage.Steps), 1), maxBarsPerStep)
+	v := view{Title: title, Usage: usage, Failures: failures, Timeline: timelineOf(usage, mostBars), Unshown: failures.Failed}
 	for group := range failures.Groups() {
 		v.Groups, v.Unshown = append(v.Groups, group), v.Unshown-group.Count
 		if len(v.Groups) == maxGroups {
