@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -13,40 +14,19 @@ import (
 	"github.com/agext/levenshtein"
 )
 
+// escapeSequence ends with its line if it is never closed, so that it cannot hide the rest.
+var escapeSequence = regexp.MustCompile(`(?m)\x1b(\[.*?([@-~\a]|$)|\].*?(\a|\x1b\\|$))?`)
+
 // Printable makes text safe for a terminal. Escape sequences are dropped, and
 // other control characters and bytes that are not UTF-8 become U+FFFD.
 // Newlines and tabs stay.
 func Printable(s string) string {
-	var out strings.Builder
-	for runes := []rune(s); len(runes) > 0; runes = runes[1:] {
-		switch r := runes[0]; {
-		case r == '\x1b':
-			runes = runes[escapeLength(runes)-1:]
-		case r == '\r' && len(runes) > 1 && runes[1] == '\n':
-		case r == '\n' || r == '\t' || !unicode.IsControl(r) && !unicode.Is(unicode.Bidi_Control, r):
-			out.WriteRune(r)
-		default:
-			out.WriteRune(unicode.ReplacementChar)
+	return strings.Map(func(r rune) rune {
+		if r != '\n' && r != '\t' && unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
+			return unicode.ReplacementChar
 		}
-	}
-	return out.String()
-}
-
-// escapeLength is the length of the sequence that starts at runes[0]. One that
-// is never closed ends with its line, so that it cannot hide the rest.
-func escapeLength(runes []rune) int {
-	if len(runes) < 2 || runes[1] != '[' && runes[1] != ']' {
-		return 1
-	}
-	for i := 2; i < len(runes); i++ {
-		switch r := runes[i]; {
-		case r == '\n':
-			return i
-		case runes[1] == '[' && r >= '@' && r <= '~', r == '\a', r == '\\' && runes[i-1] == '\x1b':
-			return i + 1
-		}
-	}
-	return len(runes)
+		return r
+	}, strings.ReplaceAll(escapeSequence.ReplaceAllString(s, ""), "\r\n", "\n"))
 }
 
 // Quote makes s one shell word, readable where that is safe.

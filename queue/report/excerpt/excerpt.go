@@ -4,6 +4,7 @@ package excerpt
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -112,23 +113,8 @@ func join(lines []string) string {
 	return strings.Clone(strings.Trim(strings.Join(lines, "\n"), "\n"))
 }
 
+var wordWithDigit = regexp.MustCompile(`[[:alpha:]]*\d[[:alnum:]]*`)
+
 // Shape is text with each word that has a digit in it made "#". Two tasks
 // that fail alike differ in just such words: numbers, addresses, times, ids.
-func Shape(text string) string {
-	shape := make([]byte, 0, len(text))
-	wordStart, hasDigit := 0, false
-	for i := range len(text) {
-		c := text[i]
-		isDigit := '0' <= c && c <= '9'
-		switch isLetter := 'a' <= c|0x20 && c|0x20 <= 'z'; {
-		case !isDigit && !isLetter:
-			shape = append(shape, c)
-			wordStart, hasDigit = len(shape), false
-		case isDigit:
-			shape, hasDigit = append(shape[:wordStart], '#'), true
-		case !hasDigit:
-			shape = append(shape, c)
-		}
-	}
-	return string(shape)
-}
+func Shape(text string) string { return wordWithDigit.ReplaceAllString(text, "#") }

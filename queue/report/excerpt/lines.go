@@ -27,10 +27,6 @@ func outputLines(log, command string) []string {
 		lines[i] = clean(line)
 	}
 	lines = slices.CompactFunc(lines, func(a, b string) bool { return a == binaryMark && b == binaryMark })
-	return withoutBlankEnd(lines)
-}
-
-func withoutBlankEnd(lines []string) []string {
 	for len(lines) > 0 && lines[len(lines)-1] == "" {
 		lines = lines[:len(lines)-1]
 	}
@@ -44,9 +40,6 @@ func clean(line string) string {
 	if len(line) > maxLineBytes {
 		// Both ends are kept: an error may follow output that had no newline.
 		line = strings.ToValidUTF8(line[:maxLineBytes/2]+" "+gapMark+" "+line[len(line)-maxLineBytes/2:], "\uFFFD")
-	}
-	if !strings.ContainsFunc(line, func(r rune) bool { return r < ' ' && r != '\t' || r > '~' }) {
-		return line
 	}
 	line = text.Printable(line)
 	if garbled := strings.Count(line, "\uFFFD"); garbled > 3 && garbled*4 > utf8.RuneCountInString(line) {
