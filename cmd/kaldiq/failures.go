@@ -57,12 +57,8 @@ func printFailureGroup(out *screen.Screen, group *report.Group) {
 		for _, call := range group.Calls {
 			out.Prose(screen.Plain, "  alike:   ", call.Tasks()+" of "+call.Log)
 		}
-		if items := group.Items(); items != "" {
-			out.Prose(screen.Plain, "  items:   ", items)
-		}
-		if nodes := group.Nodes(); nodes != "" {
-			out.Prose(screen.Plain, "  nodes:   ", nodes)
-		}
+		out.Prose(screen.Plain, "  items:   ", group.Items())
+		out.Prose(screen.Plain, "  nodes:   ", group.Nodes())
 	}
 	out.Prose(screen.Plain, "  shown:   ", first.Origin())
 	if first.Ended != nil {

@@ -134,17 +134,15 @@ func printCallStatus(out *screen.Screen, line statusLine, s call.Status) {
 	out.Prose(screen.Bold, "", fmt.Sprintf("%s: %s, %s", line.Experiment, line.Step, strings.Join(counts, ", ")))
 	out.Prose(screen.Plain, "  log:     ", s.Log)
 	const mostListed = 6
-	if where := report.Some(s.Jobs, mostListed); where != "" && len(s.Nodes) > 0 {
-		out.Prose(screen.Plain, "  jobs:    ", where+" on "+report.Some(s.Nodes, mostListed))
-	} else if where != "" {
-		out.Prose(screen.Plain, "  jobs:    ", where)
+	where := report.Some(s.Jobs, mostListed)
+	if where != "" && len(s.Nodes) > 0 {
+		where += " on " + report.Some(s.Nodes, mostListed)
 	}
+	out.Prose(screen.Plain, "  jobs:    ", where)
 	if !s.Start.IsZero() {
 		s.Reason = strings.TrimPrefix(s.Reason+"; Slurm expects a start at "+s.Start.Format("Jan 2 15:04"), "; ")
 	}
-	if s.Reason != "" {
-		out.Prose(screen.Yellow, "  waits:   ", s.Reason)
-	}
+	out.Prose(screen.Yellow, "  waits:   ", s.Reason)
 	times := "called " + span(time.Since(s.Began)) + " ago"
 	if line.Running > 0 {
 		times += "; " + span(s.Used) + " used"
@@ -164,9 +162,7 @@ func printCallStatus(out *screen.Screen, line statusLine, s call.Status) {
 	default:
 		out.Prose(screen.Red, "  client:  ", "gone; the call is another user's")
 	}
-	if s.LastLine != "" {
-		out.Prose(screen.Faint, "  last:    ", text.Shorten(text.Printable(s.LastLine), 68))
-	}
+	out.Prose(screen.Faint, "  last:    ", text.Shorten(text.Printable(s.LastLine), 68))
 	out.Blank()
 }
 

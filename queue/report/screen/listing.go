@@ -1,6 +1,7 @@
 package screen
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 
@@ -44,15 +45,7 @@ func (s *Screen) Page(l *Listing, rows [][]Cell) {
 	for _, row := range rows {
 		var line []string
 		for i, width := range widths {
-			shown := cut(row[i].Text, width)
-			padding := strings.Repeat(" ", max(width-text.Width(shown), 0))
-			switch shown = s.paint(row[i].Style, shown); {
-			case l.Fields[i].Right:
-				shown = padding + shown
-			case i < len(widths)-1:
-				shown += padding
-			}
-			line = append(line, shown)
+			line = append(line, s.pad(Cell{cut(row[i].Text, width), row[i].Style}, width, l.Fields[i].Right))
 		}
 		s.println(strings.Join(line, fieldGap))
 	}
@@ -61,33 +54,22 @@ func (s *Screen) Page(l *Listing, rows [][]Cell) {
 // fit cuts whichever field has most to spare. If that is not enough, it leaves out the last fields.
 func (l *Listing) fit(room int) []int {
 	for shown := len(l.widths); ; shown-- {
-		widths := slices.Clone(l.widths[:shown])
+		widths, spare := make([]int, shown), make([]int, shown)
 		excess := (shown-1)*len(fieldGap) - room
-		for i := range widths {
-			widths[i] = min(widths[i], room)
+		for i, field := range l.Fields[:shown] {
+			widths[i] = min(l.widths[i], room)
+			spare[i] = widths[i] - cmp.Or(field.Least, widths[i])
 			excess += widths[i]
 		}
-		for ; excess > 0; excess-- {
-			widest := l.mostToSpare(widths)
-			if widest < 0 {
-				break
-			}
-			widths[widest]--
+		for ; excess > 0 && slices.Max(spare) > 0; excess-- {
+			i := slices.Index(spare, slices.Max(spare))
+			widths[i]--
+			spare[i]--
 		}
 		if excess <= 0 || shown == 1 {
 			return widths
 		}
 	}
-}
-
-func (l *Listing) mostToSpare(widths []int) int {
-	found, most := -1, 0
-	for i, width := range widths {
-		if least := l.Fields[i].Least; least > 0 && width-least > most {
-			found, most = i, width-least
-		}
-	}
-	return found
 }
 
 func cut(line string, width int) string {

@@ -82,10 +82,19 @@ func (s *Screen) paint(style Style, safe string) string {
 	return "\x1b[" + string(style) + "m" + safe + "\x1b[0m"
 }
 
+// pad paints a cell whose text is safe, and puts it on the left or the right of its column.
+func (s *Screen) pad(cell Cell, width int, right bool) string {
+	padding := strings.Repeat(" ", max(width-text.Width(cell.Text), 0))
+	if right {
+		return padding + s.paint(cell.Style, cell.Text)
+	}
+	return s.paint(cell.Style, cell.Text) + padding
+}
+
 // Blank prints an empty line.
 func (s *Screen) Blank() { s.println("") }
 
-// Prose prints words after a label, wrapped, and indented as far as the label.
+// Prose prints words after a label, wrapped, and indented as far as the label. With no words it prints nothing.
 func (s *Screen) Prose(style Style, label, words string) {
 	s.labelled(style, label, wrap(oneLine(words), min(s.width, proseWidth)-len(label)))
 }

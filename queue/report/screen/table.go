@@ -2,7 +2,6 @@ package screen
 
 import (
 	"cmp"
-	"strings"
 
 	"kaldiq/queue/text"
 )
@@ -35,21 +34,6 @@ type Cell struct {
 	Style Style
 }
 
-// layout is one way to print some of a table's columns.
-type layout struct {
-	first  int // the index of the first of those columns
-	titles []Cell
-	widths []int // each includes the gap on its left
-}
-
-func (l layout) width() int {
-	total := 0
-	for _, width := range l.widths {
-		total += width
-	}
-	return total
-}
-
 // Table prints t within the screen's width, and cuts nothing off. As room runs
 // out it closes the gaps, shortens the titles, gives long names a line of their
 // own, and at last prints the columns in several parts. With no rows it prints nothing.
@@ -57,65 +41,66 @@ func (s *Screen) Table(t Table) {
 	if len(t.Rows) == 0 {
 		return
 	}
-	nameWidth := text.Width(t.Title)
-	for _, row := range t.Rows {
-		if len(row.Cells) > 0 {
-			nameWidth = max(nameWidth, text.Width(oneLine(row.Name)))
+	l := t.fit(s.width)
+	for first := 0; first < len(l.widths); {
+		end, room := first+1, s.width-l.widths[first]
+		for ; end < len(l.widths) && room-l.widths[end] >= text.Width(t.Title); end++ {
+			room -= l.widths[end]
 		}
-	}
-	var rest layout
-	for _, short := range []bool{false, true} {
-		for _, gap := range []int{2, 1} {
-			rest = t.layout(short, gap)
-			if nameWidth+rest.width() <= s.width {
-				s.printPart(t, rest, nameWidth)
-				return
-			}
-		}
-	}
-	for len(rest.widths) > 0 {
-		n := len(rest.widths)
-		for n > 1 && text.Width(t.Title)+(layout{widths: rest.widths[:n]}).width() > s.width {
-			n--
-		}
-		part := layout{rest.first, rest.titles[:n], rest.widths[:n]}
-		rest = layout{rest.first + n, rest.titles[n:], rest.widths[n:]}
-		if part.first > 0 {
+		if first > 0 {
 			s.Blank()
 		}
-		s.printPart(t, part, max(min(nameWidth, s.width-part.width()), 0))
+		for _, row := range l.rows {
+			s.printRow(row, max(min(l.nameWidth, room), 0), first, l.widths[first:end])
+		}
+		first = end
 	}
 }
 
-func (t Table) layout(short bool, gap int) layout {
-	var l layout
-	for i, column := range t.Columns {
-		title := column.Title
-		if short {
-			title = cmp.Or(column.Short, title)
-		}
-		width := text.Width(title)
-		for _, row := range t.Rows {
-			if len(row.Cells) > 0 {
-				width = max(width, text.Width(oneLine(row.Cells[i].Text)))
+// layout is one way to print a table.
+type layout struct {
+	rows      []Row // the first has the titles
+	nameWidth int
+	widths    []int // each includes the gap on its left
+}
+
+// fit returns the roomiest layout that fits, or else the tightest.
+func (t Table) fit(room int) (l layout) {
+	for _, short := range []bool{false, true} {
+		for _, gap := range []int{2, 1} {
+			l = t.layout(short, gap)
+			total := l.nameWidth
+			for _, width := range l.widths {
+				total += width
+			}
+			if total <= room {
+				return l
 			}
 		}
-		l.titles, l.widths = append(l.titles, Cell{title, Bold}), append(l.widths, gap+width)
 	}
 	return l
 }
 
-func (s *Screen) printPart(t Table, l layout, nameWidth int) {
-	s.printRow(Row{t.Title, Bold, l.titles}, l, nameWidth)
-	for _, row := range t.Rows {
-		if len(row.Cells) > 0 {
-			row.Cells = row.Cells[l.first:][:len(l.widths)]
+func (t Table) layout(short bool, gap int) layout {
+	titles := Row{Name: t.Title, Style: Bold}
+	for _, column := range t.Columns {
+		if short {
+			column.Title = cmp.Or(column.Short, column.Title)
 		}
-		s.printRow(row, l, nameWidth)
+		titles.Cells = append(titles.Cells, Cell{column.Title, Bold})
 	}
+	l := layout{rows: append([]Row{titles}, t.Rows...), widths: make([]int, len(t.Columns))}
+	for _, row := range l.rows {
+		for i, cell := range row.Cells {
+			l.nameWidth = max(l.nameWidth, text.Width(oneLine(row.Name)))
+			l.widths[i] = max(l.widths[i], gap+text.Width(oneLine(cell.Text)))
+		}
+	}
+	return l
 }
 
-func (s *Screen) printRow(row Row, l layout, nameWidth int) {
+// printRow prints the cells from first on that have a width.
+func (s *Screen) printRow(row Row, nameWidth, first int, widths []int) {
 	name := oneLine(row.Name)
 	if len(row.Cells) == 0 || text.Width(name) > nameWidth {
 		s.labelled(row.Style, "", wrap(name, s.width))
@@ -124,10 +109,10 @@ func (s *Screen) printRow(row Row, l layout, nameWidth int) {
 	if len(row.Cells) == 0 {
 		return
 	}
-	line := []string{s.paint(row.Style, name), strings.Repeat(" ", nameWidth-text.Width(name))}
-	for i, cell := range row.Cells {
-		figure := oneLine(cell.Text)
-		line = append(line, strings.Repeat(" ", l.widths[i]-text.Width(figure)), s.paint(cell.Style, figure))
+	line := s.pad(Cell{name, row.Style}, nameWidth, false)
+	for i, width := range widths {
+		cell := row.Cells[first+i]
+		line += s.pad(Cell{oneLine(cell.Text), cell.Style}, width, true)
 	}
-	s.println(strings.Join(line, ""))
+	s.println(line)
 }

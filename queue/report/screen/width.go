@@ -6,20 +6,15 @@ import (
 	"kaldiq/queue/text"
 )
 
+var blanks = strings.NewReplacer("\n", " ", "\t", " ")
+
 // oneLine makes text safe, and of a width that can be measured.
-func oneLine(s string) string {
-	return strings.Map(func(r rune) rune {
-		if r == '\n' || r == '\t' {
-			return ' '
-		}
-		return r
-	}, text.Printable(s))
-}
+func oneLine(s string) string { return blanks.Replace(text.Printable(s)) }
 
 // wrap breaks a line at spaces. A word that is wider than a line breaks after a slash, or else anywhere.
 func wrap(line string, width int) []string {
 	var lines []string
-	for {
+	for line != "" {
 		fits := len(text.Fitting(line, width))
 		if fits == len(line) {
 			return append(lines, line)
@@ -31,4 +26,5 @@ func wrap(line string, width int) []string {
 		}
 		lines, line = append(lines, line[:fits]), strings.TrimLeft(line[fits:], " ")
 	}
+	return lines
 }
