@@ -63,10 +63,10 @@ func printLogs(c *cli.Context, tree *report.Tree) error {
 			break
 		}
 	}
-	for _, copied := range logs.copies {
-		logs.finish(c.Context, copied)
-	}
-	if !logs.follows && !logs.anyBegan && len(tasks.Series) > 0 {
+	if logs.follows { // what still counts as running is copied as it stands
+		logs.follows = false
+		logs.update(c.Context, tasks)
+	} else if !logs.anyBegan && len(tasks.Series) > 0 {
 		say("no task has a log yet; `%s` shows why", sameSelection(c, "tasks"))
 	}
 	return logs.failure
@@ -103,13 +103,8 @@ type seriesCopy struct {
 	log     string
 	// follower is nil while nothing is being copied.
 	follower *ui.Follower
-	running  map[queue.Task]runningLog
+	running  map[queue.Task]queue.RunID
 	done     queue.TaskSet
-}
-
-type runningLog struct {
-	id   queue.RunID
-	path string
 }
 
 // Write implements io.Writer.
@@ -128,7 +123,7 @@ func (p *logPrinter) update(ctx context.Context, tasks report.Tasks) {
 	for _, series := range tasks.Series {
 		copied := p.copies[series.Log]
 		if copied == nil {
-			copied = &seriesCopy{printer: p, log: series.Log, running: map[queue.Task]runningLog{}}
+			copied = &seriesCopy{printer: p, log: series.Log, running: map[queue.Task]queue.RunID{}}
 			p.copies[series.Log] = copied
 		} else if copied.done.Len() == series.Len() {
 			continue
@@ -143,11 +138,12 @@ func (p *logPrinter) update(ctx context.Context, tasks report.Tasks) {
 }
 
 func (s *seriesCopy) take(series *report.Series, row report.TaskRow) {
-	if earlier, found := s.running[row.Task]; found && (row.Run == nil || *row.Run != earlier.id) {
-		if kept := tasklog.LastKept(earlier.path); kept > 0 { // the task is to run again
-			earlier.path += "." + strconv.Itoa(kept)
+	if earlier, found := s.running[row.Task]; found && (row.Run == nil || *row.Run != earlier) {
+		path := series.LogFile(row)
+		if kept := tasklog.LastKept(path); kept > 0 { // the task is to run again
+			path += "." + strconv.Itoa(kept)
 		}
-		s.follower.Ended(earlier.id, earlier.path)
+		s.follower.Ended(earlier, path)
 		delete(s.running, row.Task)
 	}
 	if row.Run == nil || s.done.Has(row.Task) {
@@ -159,7 +155,7 @@ func (s *seriesCopy) take(series *report.Series, row report.TaskRow) {
 	}
 	path := series.LogFile(row)
 	if s.printer.follows && row.State == queue.Running {
-		s.running[row.Task] = runningLog{*row.Run, path}
+		s.running[row.Task] = *row.Run
 		s.follower.Running(*row.Run, path)
 		return
 	}
@@ -170,9 +166,6 @@ func (s *seriesCopy) take(series *report.Series, row report.TaskRow) {
 
 // finish waits until all that a series has written so far is out.
 func (p *logPrinter) finish(ctx context.Context, s *seriesCopy) {
-	for _, log := range s.running {
-		s.follower.Ended(log.id, log.path)
-	}
 	if err := s.follower.Close(ctx); err != nil {
 		p.failure = errors.Join(p.failure, fmt.Errorf("cannot write the output: %w", err))
 	}

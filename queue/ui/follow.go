@@ -21,8 +21,6 @@ const (
 	followEvery = 200 * time.Millisecond
 	// followChunk holds the header of the longest command.
 	followChunk = 4 << 20
-	// mostOpen bounds the logs that stay open, since local tasks need our descriptors too.
-	mostOpen = 16
 	// headLength is how much of a log is compared, to notice that it has been emptied.
 	headLength = 256
 	// taskBarEvery is how often an array shows each task's progress bar, which then takes a line each time.
@@ -40,18 +38,16 @@ type Follower struct {
 	// logs are those with more to copy, in the order that they began, and running those of them that have not ended.
 	logs    []*followed
 	running map[queue.RunID]*followed
-	open    int
 
 	// failure is the first write that failed. Only our goroutine uses it, until that has ended.
 	failure         error
 	closing, closed chan struct{}
 }
 
-// followed is one attempt's log. If that stays open, it does not matter who renames it.
+// followed is one attempt's log. It is open only while it is being copied, since local tasks need our descriptors too.
 type followed struct {
 	task queue.Task
-	file *os.File
-	// Otherwise it is the file at path, for as long as that is the same one.
+	// Until it has ended, it is the file at path for as long as that is the same one.
 	path     string
 	identity os.FileInfo
 	// ended says that the log is whole, and will stay at path.
@@ -87,14 +83,9 @@ func (f *Follower) Running(id queue.RunID, path string) {
 	if err != nil {
 		return
 	}
+	defer file.Close()
 	log := &followed{task: id.Task, path: path}
-	if f.open < mostOpen {
-		f.open++
-		log.file = file
-	} else {
-		log.identity, _ = file.Stat() // without it, all is copied once the log is whole
-		_ = file.Close()
-	}
+	log.identity, _ = file.Stat() // without it, all is copied once the log is whole
 	f.running[id] = log
 	f.add(log)
 }
@@ -161,19 +152,16 @@ func (f *Follower) run() {
 		f.logs = slices.DeleteFunc(f.logs, func(log *followed) bool { return log.ended })
 		f.mu.Unlock()
 		for i, log := range logs {
-			if file := f.reach(now[i]); file != nil {
+			if file := now[i].open(); file != nil {
 				f.copy(log, file, now[i].ended, buffer)
-				f.leave(now[i], file)
+				_ = file.Close()
 			}
 		}
 	}
 }
 
-// reach returns nil for a log that has moved, or that is missing: the task's verdict then says why.
-func (f *Follower) reach(log followed) *os.File {
-	if log.file != nil {
-		return log.file
-	}
+// open returns nil for a log that has moved, or that is missing: the task's verdict then says why.
+func (log *followed) open() *os.File {
 	if log.ended {
 		folder.FreshenFolderOf(log.path)
 	}
@@ -186,17 +174,6 @@ func (f *Follower) reach(log followed) *os.File {
 		return nil
 	}
 	return file
-}
-
-func (f *Follower) leave(log followed, file *os.File) {
-	if log.file == nil || log.ended {
-		_ = file.Close()
-	}
-	if log.file != nil && log.ended {
-		f.mu.Lock()
-		defer f.mu.Unlock()
-		f.open--
-	}
 }
 
 // rewind starts again if the log has been emptied, as it is by a task that writes to "> /dev/stderr".
