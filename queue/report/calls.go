@@ -144,20 +144,18 @@ func (t *Tree) warnIf(err error) {
 	}
 }
 
-// groupBy returns the calls that share a key, in the order that keys first appear.
-func groupBy[Key comparable](calls []*call, keyOf func(*call) Key) (groups [][]*call) {
+// groupBy returns the values that share a key, in the order that keys first appear.
+func groupBy[Value any, Key comparable](values []Value, keyOf func(Value) Key) (groups [][]Value) {
 	place := map[Key]int{}
-	for _, c := range calls {
-		key := keyOf(c)
+	for _, value := range values {
+		key := keyOf(value)
 		if _, known := place[key]; !known {
 			place[key], groups = len(groups), append(groups, nil)
 		}
-		groups[place[key]] = append(groups[place[key]], c)
+		groups[place[key]] = append(groups[place[key]], value)
 	}
 	return groups
 }
-
-func byExperiment(c *call) string { return c.Experiment }
 
 func byStep(c *call) [2]string { return [2]string{c.Experiment, c.step} }
 

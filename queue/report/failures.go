@@ -58,7 +58,7 @@ type Failures struct {
 func (t *Tree) Failures() *Failures {
 	calls := t.currentCalls()
 	all := countTasks(calls...)
-	f := &Failures{Experiments: len(groupBy(calls, byExperiment)), Tasks: all.Total, Failed: all.unsuccessful(), Unfinished: unfinishedOf(calls), tree: t}
+	f := &Failures{Experiments: len(groupBy(calls, (*call).experiment)), Tasks: all.Total, Failed: all.unsuccessful(), Unfinished: unfinishedOf(calls), tree: t}
 	for _, c := range calls {
 		if countTasks(c).unsuccessful() > 0 {
 			maps.DeleteFunc(c.tasks, func(state queue.State, _ queue.TaskSet) bool { return !isFailure(state) })

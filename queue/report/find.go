@@ -31,6 +31,8 @@ type Journal struct {
 	queueDir string // relative to the folder searched
 }
 
+func (j Journal) experiment() string { return j.Experiment }
+
 // Tree is what a search found.
 type Tree struct {
 	Dir string
@@ -42,7 +44,7 @@ type Tree struct {
 	pattern *regexp.Regexp
 	// others are the journals that the pattern left out, and aboveLink the folders with a link to a folder below them.
 	others    []Journal
-	aboveLink folderSet
+	aboveLink map[string]bool
 	// root is Dir from /, with no link in it.
 	root string
 	warn func(error)
@@ -62,13 +64,10 @@ func (t *Tree) Paths() []string {
 // Find and the Tree's methods call warn, if set, for whatever they skip that may
 // hold data, and go on.
 func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
-	root, err := realPath(cmp.Or(dir, "."))
-	tree := &Tree{Dir: dir, pattern: pattern, aboveLink: folderSet{}, root: root, warn: warn}
+	here, _ := os.Getwd() // a folder that has gone has no journals
+	tree := &Tree{Dir: dir, pattern: pattern, aboveLink: map[string]bool{}, root: folder.Real(join(here, dir)), warn: warn}
 	w := walker{Tree: tree, entered: map[folderID]bool{}}
-	if err == nil {
-		err = w.enter(".")
-	}
-	if err != nil {
+	if err := w.enter("."); err != nil {
 		return nil, fmt.Errorf("cannot search %q: %w", dir, text.WithoutPath(err))
 	}
 	// Links go last, so that a folder with two names is shown under its own.
@@ -90,13 +89,7 @@ func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
 func (t *Tree) Again() (*Tree, error) { return Find(t.Dir, t.pattern, nil) }
 
 // Unmatched counts the experiments that the pattern left out.
-func (t *Tree) Unmatched() int {
-	experiments := map[string]bool{}
-	for _, j := range t.others {
-		experiments[j.Experiment] = true
-	}
-	return len(experiments)
-}
+func (t *Tree) Unmatched() int { return len(groupBy(t.others, Journal.experiment)) }
 
 // Root is the folder searched, from /.
 func (t *Tree) Root() string { return t.root }
@@ -187,7 +180,9 @@ func (w *walker) noteLink(link string) {
 	info, err := os.Stat(w.path(link))
 	if err == nil && info.IsDir() {
 		w.links = append(w.links, link)
-		w.aboveLink.addWithParents(filepath.Dir(link))
+		for dir := filepath.Dir(link); !w.aboveLink[dir]; dir = filepath.Dir(dir) {
+			w.aboveLink[dir] = true
+		}
 	}
 	// Recipes leave many dead links such as final.mdl and egs.3.ark. One
 	// with no extension may be exp, on a disk that is not mounted.

@@ -1,8 +1,6 @@
 package report
 
 import (
-	"io"
-	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -19,7 +17,6 @@ type holder struct {
 	journal.Holder
 	// ended is when its keeper saw it end, if that was noted, and lastUsed when its last task did.
 	ended, lastUsed journal.Time
-	lookedIn        map[string]bool
 	// busyCPU is the CPU time that each step's tasks had in it. Nil stands for the steps that the pattern left out.
 	busyCPU map[*StepUsage]Seconds
 	busyGPU Seconds
@@ -58,18 +55,17 @@ func (m *idleMeter) add(c *call, asked *terms, step *StepUsage, record journal.R
 func (m *idleMeter) addUser(c *call, asked *terms, step *StepUsage, used *journal.Holder) {
 	h := m.byToken[used.Token]
 	if h == nil {
-		h = &holder{Holder: *used, lastUsed: used.Started, lookedIn: map[string]bool{}, busyCPU: map[*StepUsage]Seconds{}}
+		h = &holder{Holder: *used, lastUsed: used.Started, busyCPU: map[*StepUsage]Seconds{}}
 		m.byToken[used.Token] = h
 	}
 	m.byJob[used.Job] = h
 	h.busyCPU[step] += 1e-9 // one that ran no task is still this step's
 	h.IdleSeconds = max(h.IdleSeconds, used.IdleSeconds)
-	if h.ended == 0 && !h.lookedIn[c.queueDir] {
-		h.lookedIn[c.queueDir] = true
+	if h.ended == 0 {
 		h.ended = readEnd(hold.EndFile(m.tree.path(c.queueDir), hold.NameOf(used.Token)))
-		// All of a recipe's experiments share its holders.
-		h.partlySeen = h.partlySeen || strings.HasPrefix(m.tree.root, folder.Real(asked.Dir)+"/")
 	}
+	// All of a recipe's experiments share its holders.
+	h.partlySeen = h.partlySeen || strings.HasPrefix(m.tree.root, folder.Real(asked.Dir)+"/")
 	h.partlySeen = h.partlySeen || !c.ended
 }
 
@@ -77,13 +73,7 @@ func (m *idleMeter) endCall() { clear(m.byJob) }
 
 // readEnd is 0 if there is no such file.
 func readEnd(path string) journal.Time {
-	file, err := folder.OpenPlain(path, os.O_RDONLY)
-	if err != nil {
-		return 0
-	}
-	defer file.Close()
-	content, _ := io.ReadAll(io.LimitReader(file, 32))
-	seconds, _ := strconv.ParseFloat(strings.TrimSpace(string(content)), 64)
+	seconds, _ := strconv.ParseFloat(strings.TrimSpace(string(folder.Start(path))), 64)
 	return journal.Time(seconds)
 }
 

@@ -71,7 +71,7 @@ type List struct {
 func (t *Tree) List() List {
 	calls := t.currentCalls()
 	list := List{All: countTasks(calls...), Unfinished: unfinishedOf(calls)}
-	for _, calls := range groupBy(calls, byExperiment) {
+	for _, calls := range groupBy(calls, (*call).experiment) {
 		list.Experiments = append(list.Experiments, Experiment{calls[0].Experiment, countTasks(calls...)})
 	}
 	return list

@@ -1,9 +1,8 @@
 package report
 
 import (
-	"iter"
-	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"kaldiq/queue"
@@ -18,18 +17,6 @@ func join(dir, path string) string {
 		return path
 	}
 	return strings.TrimSuffix(dir, "/") + "/" + path
-}
-
-// realPath is the path from / with no link in it, of a file that exists.
-func realPath(path string) (string, error) {
-	if filepath.IsAbs(path) {
-		return filepath.EvalSymlinks(path)
-	}
-	here, err := os.Getwd()
-	if err != nil {
-		return "", err
-	}
-	return filepath.EvalSymlinks(join(here, path))
 }
 
 // logOf is the path of a task's log from the folder searched.
@@ -55,40 +42,23 @@ func (t *Tree) realLog(c *call, task queue.Task) string {
 	return folder.InRealFolder(join(t.root, c.logOf(task)))
 }
 
-// folderSet has clean paths from the folder searched.
-type folderSet map[string]bool
-
-func (s folderSet) addWithParents(dir string) {
-	for dir := range withParents(dir) {
-		s[dir] = true
-	}
+// isWithin takes clean paths from the folder searched.
+func isWithin(path, dir string) bool {
+	rest, found := strings.CutPrefix(path, dir)
+	return dir == "." || found && (rest == "" || rest[0] == '/')
 }
 
-// withParents yields a folder and each above it, up to the one searched.
-func withParents(dir string) iter.Seq[string] {
-	return func(yield func(string) bool) {
-		for yield(dir) && dir != "." {
-			dir = filepath.Dir(dir)
+// neighbours has the journals that the pattern left out, but whose logs may be those of one that it took. That
+// takes one of the two experiments inside the other, or a link to a folder. The rest are not worth opening.
+func (t *Tree) neighbours() (found []Journal) {
+	taken := groupBy(t.Journals, Journal.experiment)
+	for _, others := range groupBy(t.others, Journal.experiment) {
+		if slices.ContainsFunc(taken, func(journals []Journal) bool {
+			a, b := journals[0].Experiment, others[0].Experiment
+			return isWithin(a, b) || isWithin(b, a) || t.aboveLink[a] || t.aboveLink[b]
+		}) {
+			found = append(found, others...)
 		}
 	}
-}
-
-// overlapWith returns a test of whether another experiment's logs may be those of some journals. That
-// takes one of the two inside the other, or a link to a folder. The rest are not worth opening.
-func overlapWith(journals []Journal, aboveLink folderSet) func(other Journal) bool {
-	experiments, above, linked := folderSet{}, folderSet{}, false
-	for _, j := range journals {
-		experiments[j.Experiment], linked = true, linked || aboveLink[j.Experiment]
-	}
-	for experiment := range experiments {
-		above.addWithParents(experiment)
-	}
-	return func(other Journal) bool {
-		for dir := range withParents(other.Experiment) {
-			if experiments[dir] {
-				return true
-			}
-		}
-		return above[other.Experiment] || linked || aboveLink[other.Experiment] && len(experiments) > 0
-	}
+	return found
 }
