@@ -100,7 +100,7 @@ func (f *feeder) next(ctx context.Context) (batches []call.Batch, more bool, err
 			due = time.After(f.gather)
 		}
 		task, runs, err := f.enter(*it)
-		if err == nil && it.format.Shards > 0 {
+		if err == nil && it.Shards > 0 {
 			err = f.parts.move(it.part(), f.folder, task)
 		}
 		if err != nil {
@@ -179,7 +179,7 @@ func (f *feeder) earlierEnding(task queue.Task) (e ending, stands bool) {
 
 func (f *feeder) runAgain(task queue.Task, it item) error {
 	// A part has the same name and command whatever is in it.
-	if f.numbers.originOf(task) == thisCommand && it.format.Shards == 0 {
+	if f.numbers.originOf(task) == thisCommand && it.Shards == 0 {
 		return nil
 	}
 	return f.folder.replace(task, it)

@@ -23,32 +23,11 @@ type item struct {
 	*layout
 }
 
-func (it item) edited(edit func(string) string) []string {
-	words := make([]string, len(it.whole))
-	for i, word := range it.whole {
-		words[i] = edit(word)
-	}
-	return words
-}
-
-// layout is what an input's rows mean.
-type layout struct {
-	template
-	format *Format
-	// names is nil unless the columns have some.
-	names []string
-}
-
-func newLayout(o *Options, names []string) (*layout, error) {
-	t, err := newTemplate(o, names)
-	return &layout{t, &o.Format, names}, err
-}
-
 // ofLine makes an item that stays whole in {}, whatever its columns.
 func (l *layout) ofLine(line string) item {
 	it := item{label: line, whole: []string{line}, layout: l}
-	if l.format.Separator != "" {
-		it.cells = l.format.split(line)
+	if l.Separator != "" {
+		it.cells = l.split(line)
 	}
 	return it
 }
@@ -79,7 +58,7 @@ func (l *layout) restore(label string) item {
 			}
 		}
 		return l.ofCells(cells)
-	case l.format.CSV:
+	case l.CSV:
 		return l.ofCells(text.UnquoteAll(label))
 	}
 	return l.ofLine(label)

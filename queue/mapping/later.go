@@ -184,7 +184,7 @@ func ReducePostponed(ctx context.Context, dir string, output io.Writer, display 
 	defer cancel(nil)
 	r := &run{m, f, cancel}
 	stages, err = r.withReduce(reducing, func(to io.Writer) (ui.Summary, error) {
-		return r.collect(reducing, job, p.Tasks, &layout{format: &m.Format, names: p.Names}, to), nil
+		return r.collect(reducing, job, p.Tasks, &layout{Options: &m.Options, names: p.Names}, to), nil
 	})
 	if failure, failed := errors.AsType[outputFailure](context.Cause(reducing)); failed {
 		err = errors.Join(err, failure.error)

@@ -196,7 +196,7 @@ func (r *run) meetDetached(ctx context.Context, f *feeder, journals []string) er
 
 // startAfresh is for a run that believes no earlier result. It leaves those of other items alone.
 func (r *run) startAfresh(f *feeder) {
-	f.numbers = readNumbering(r.folder, &r.Options, f.layout)
+	f.numbers = readNumbering(r.folder, f.layout)
 	// The first shards in a folder replace nothing, and have nothing to resume.
 	if _, err := os.Stat(r.folder.data() + "/in"); !r.DryRun && (r.Shards == 0 || err == nil) {
 		r.Display.Say(r.folder.dir + " has earlier results, and those of items that come again are replaced; to resume instead, add --pick failed")
@@ -210,7 +210,7 @@ func (r *run) readEarlierItems(f *feeder) (numbering, error) {
 			return numbering{}, err
 		}
 	}
-	numbers := readNumbering(r.folder, &r.Options, f.layout)
+	numbers := readNumbering(r.folder, f.layout)
 	return numbers, numbers.refuseOtherCommand(r.folder)
 }
 

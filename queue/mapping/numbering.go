@@ -38,8 +38,8 @@ func keyOf(it item) itemKey {
 }
 
 // readNumbering reads the items that earlier runs left in a folder.
-func readNumbering(f *workFolder, o *Options, l *layout) numbering {
-	n, former := numbering{unclaimed: map[itemKey][]queue.Task{}}, formerLayout(o, l)
+func readNumbering(f *workFolder, l *layout) numbering {
+	n, former := numbering{unclaimed: map[itemKey][]queue.Task{}}, formerLayout(l)
 	for task := queue.Task(1); ; task++ {
 		label, hasItem := f.items.Entry(task)
 		command, hasCommand := f.commands.Entry(task)
@@ -60,8 +60,8 @@ func readNumbering(f *workFolder, o *Options, l *layout) numbering {
 	}
 }
 
-func formerLayout(o *Options, l *layout) *layout {
-	pasting := *o
+func formerLayout(l *layout) *layout {
+	pasting := *l.Options
 	pasting.pasted = true
 	if former, err := newLayout(&pasting, l.names); err == nil {
 		return former

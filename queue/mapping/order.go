@@ -81,20 +81,11 @@ func (o *order) awaitRoom(ctx context.Context, window int) int {
 	return window - len(o.tasks)
 }
 
-// isReady reports whether next would return at once.
-func (o *order) isReady() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.ready()
-}
-
-func (o *order) ready() bool { return o.over || len(o.tasks) > 0 && o.endings[o.tasks[0]].state != "" }
-
 // next waits for the first task's ending. A task that the call has stopped never gets one of its own.
 func (o *order) next() (task queue.Task, e ending, found bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for !o.ready() {
+	for !o.over && (len(o.tasks) == 0 || o.endings[o.tasks[0]].state == "") {
 		o.changed.Wait()
 	}
 	if len(o.tasks) == 0 {

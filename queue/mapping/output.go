@@ -39,11 +39,6 @@ func (r *run) newPrinter(stage *configure.Setup, l *layout, to io.Writer) *print
 // printAll returns once the order is over and empty. It tells printed of each task whose output has gone.
 func (p *printer) printAll(ctx context.Context, tasks *order, printed func(queue.Task)) error {
 	for stopped := false; ctx.Err() == nil; {
-		if !tasks.isReady() {
-			if err := p.flush(); err != nil {
-				return err
-			}
-		}
 		task, e, found := tasks.next()
 		if !found {
 			break
@@ -52,28 +47,23 @@ func (p *printer) printAll(ctx context.Context, tasks *order, printed func(queue
 		if stopped = stopped || !ok && !p.KeepGoing; stopped || !ok && !p.JSON {
 			continue
 		}
-		if err := p.print(ctx, task, e); err != nil {
-			return p.explain(err)
+		if err := p.flush(p.print(ctx, task, e)); err != nil {
+			return err
 		} else if ok {
 			printed(task)
 		}
 	}
-	return p.flush()
-}
-
-func (p *printer) flush() error {
-	if err := p.to.Flush(); err != nil {
-		return fmt.Errorf("cannot write the output: %w", err)
-	}
 	return nil
 }
 
-// explain says which side of a copy failed: a bufio.Writer remembers its own error.
-func (p *printer) explain(err error) error {
-	if failed := p.flush(); failed != nil || err == nil {
-		return failed
+// flush ends a copy, and says which side of it failed: a bufio.Writer remembers its own error.
+func (p *printer) flush(failure error) error {
+	if err := p.to.Flush(); err != nil {
+		return fmt.Errorf("cannot write the output: %w", err)
+	} else if failure != nil {
+		return fmt.Errorf("cannot read a task's output: %w", failure)
 	}
-	return fmt.Errorf("cannot read a task's output: %w", err)
+	return nil
 }
 
 // printFile passes on the output of the --reduce command.
@@ -83,7 +73,7 @@ func (p *printer) printFile(ctx context.Context, path string) error {
 		defer file.Close()
 		_, err = p.to.ReadFrom(file)
 	}
-	return p.explain(err)
+	return p.flush(err)
 }
 
 func (p *printer) print(ctx context.Context, task queue.Task, e ending) (err error) {

@@ -80,23 +80,17 @@ func (m *Map) checkWhole(check func(item) error) error {
 
 // optionChecker returns a function that refuses an item whose columns give a bad option.
 func optionChecker(setup configure.Setup) func(item) error {
-	const mostRemembered = 1000
 	good := map[string]bool{}
 	return func(it item) error {
-		if len(it.options) == 0 {
-			return nil
-		}
 		options := it.optionsOf(1)
 		key := fmt.Sprintf("%q", options)
-		if good[key] {
+		if options == nil || good[key] {
 			return nil
 		}
 		if _, err := setup.With(options); err != nil {
 			return fmt.Errorf("for %s, %w", show(it.label), err)
 		}
-		if len(good) < mostRemembered {
-			good[key] = true
-		}
+		good[key] = true
 		return nil
 	}
 }

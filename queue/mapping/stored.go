@@ -2,7 +2,6 @@ package mapping
 
 import (
 	"encoding/json"
-	"io"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -45,10 +44,7 @@ func Open(dir string) *Stored {
 	if info, err := os.Stat(s.folder.items.Dir); err != nil || !info.IsDir() {
 		return nil
 	}
-	if file, err := folder.OpenPlain(s.folder.aboutFile(), os.O_RDONLY); err == nil {
-		defer file.Close()
-		_ = json.NewDecoder(io.LimitReader(file, 1024)).Decode(&s.About) // or else it is unknown
-	}
+	_ = json.Unmarshal(folder.Start(s.folder.aboutFile()), &s.About) // or else it is unknown
 	return s
 }
 

@@ -16,10 +16,13 @@ import (
 	"kaldiq/queue/text"
 )
 
-// template is a command, and the options that come from columns, with their placeholders found.
-type template struct {
+// layout is what an input's rows mean: the command, and the options that come from columns, with their placeholders found.
+type layout struct {
+	*Options
+	// names is nil unless the columns have some.
+	names   []string
 	words   []word
-	options []optionTemplate
+	perItem []optionTemplate
 	// width is the highest column that is used.
 	width int
 }
@@ -80,12 +83,6 @@ func dirName(s string) string {
 	return "."
 }
 
-// grammar says which braces are placeholders.
-type grammar struct {
-	*Options
-	names []string
-}
-
 var (
 	braces = regexp.MustCompile(`\{[^{}]*\}`)
 	number = regexp.MustCompile(`^[1-9]\d{0,5}$`)
@@ -97,9 +94,9 @@ var (
 
 const ownBracesHint = "if the braces are the command's own, choose another placeholder with -I"
 
-// newTemplate takes the columns' names, if they have any.
-func newTemplate(o *Options, names []string) (t template, err error) {
-	g := grammar{o, names}
+// newLayout takes the columns' names, if they have any.
+func newLayout(o *Options, names []string) (l *layout, err error) {
+	l = &layout{Options: o, names: names}
 	hint := ownBracesHint
 	if o.Header && len(names) == 1 {
 		hint = "if this line is a title above the header, remove it"
@@ -114,27 +111,25 @@ func newTemplate(o *Options, names []string) (t template, err error) {
 		var parsed word
 		if o.Placeholder != "" {
 			parsed = splitAt(typed, o.Placeholder)
-		} else if parsed, err = g.parse(typed, isScript); err != nil {
-			return t, fmt.Errorf("the command %w; %s", err, hint)
+		} else if parsed, err = l.parse(typed, isScript); err != nil {
+			return nil, fmt.Errorf("the command %w; %s", err, hint)
 		}
 		if isScript {
 			parsed.locate(language)
 		}
-		t.words = append(t.words, parsed)
-		t.width = max(t.width, parsed.width())
+		l.words = append(l.words, parsed)
 	}
-	if o.Shards == 0 && !slices.ContainsFunc(t.words, word.hasPlaceholder) {
-		t.words = append(t.words, word{{kind: wholeItem, edit: unchanged}})
+	if o.Shards == 0 && !slices.ContainsFunc(l.words, word.hasPlaceholder) {
+		l.words = append(l.words, word{{kind: wholeItem, edit: unchanged}})
 	}
 	for _, option := range o.FromColumns {
-		parsed, err := g.parse(option.Text, false)
+		parsed, err := l.parse(option.Text, false)
 		if err != nil {
-			return t, fmt.Errorf("--%s %w", option.Name, err)
+			return nil, fmt.Errorf("--%s %w", option.Name, err)
 		}
-		t.options = append(t.options, optionTemplate{option.Name, parsed})
-		t.width = max(t.width, parsed.width())
+		l.perItem = append(l.perItem, optionTemplate{option.Name, parsed})
 	}
-	return t, nil
+	return l, nil
 }
 
 // spelledOut is the command with the bash that it needs, if it is left out or is an exported function.
@@ -162,14 +157,14 @@ func splitAt(typed, placeholder string) (w word) {
 	return w
 }
 
-func (g grammar) parse(typed string, isScript bool) (w word, err error) {
+func (l *layout) parse(typed string, isScript bool) (w word, err error) {
 	done := 0
 	for _, at := range braces.FindAllStringIndex(typed, -1) {
 		inside := typed[at[0]+1 : at[1]-1]
 		if strings.HasSuffix(typed[:at[0]], "$") && (plainName.MatchString(inside) || isScript && inside != "") {
 			continue // a shell's ${name}, or a script's ${1}
 		}
-		placeholder, err := g.placeholder(inside)
+		placeholder, err := l.placeholder(inside)
 		if err != nil {
 			return nil, err
 		} else if placeholder.kind == literal {
@@ -179,6 +174,7 @@ func (g grammar) parse(typed string, isScript bool) (w word, err error) {
 			w = append(w, part{text: typed[done:at[0]]})
 		}
 		w, done = append(w, placeholder), at[1]
+		l.width = max(l.width, placeholder.column)
 	}
 	if done < len(typed) {
 		w = append(w, part{text: typed[done:]})
@@ -187,30 +183,30 @@ func (g grammar) parse(typed string, isScript bool) (w word, err error) {
 }
 
 // placeholder reads what is between two braces. Without columns, the {2} of a regular expression stays as it is.
-func (g grammar) placeholder(inside string) (part, error) {
+func (l *layout) placeholder(inside string) (part, error) {
 	switch {
 	case inside == "#":
 		return part{kind: taskNumber}, nil
 	case inside == "%":
 		return part{}, errors.New("uses GNU parallel's job slot, {%}; here --gpu 1 gives each task a GPU of its own, and {#} is its number")
-	case g.Shards > 0:
+	case l.Shards > 0:
 		return part{}, nil
 	}
 	for _, candidate := range pathEdits {
 		name, found := strings.CutSuffix(inside, candidate.suffix)
-		switch column := g.columnNamed(name); {
+		switch column := l.columnNamed(name); {
 		case !found:
 		case name == "":
 			return part{kind: wholeItem, edit: candidate.edit}, nil
 		case column > 0:
 			return part{kind: oneColumn, column: column, edit: candidate.edit}, nil
-		case g.hasColumns() && number.MatchString(name):
+		case l.hasColumns() && number.MatchString(name):
 			column, _ = strconv.Atoi(name)
 			return part{kind: oneColumn, column: column, edit: candidate.edit}, nil
 		}
 	}
 	name := plainName.FindStringSubmatch(inside)
-	if name == nil && slices.ContainsFunc(g.names, func(known string) bool {
+	if name == nil && slices.ContainsFunc(l.names, func(known string) bool {
 		return !plainName.MatchString(known) && len(known) > 4 && text.Differ(known, inside) <= 2
 	}) {
 		name = []string{inside, inside} // such as {learning rat}
@@ -219,22 +215,22 @@ func (g grammar) placeholder(inside string) (part, error) {
 	case parallelOnly.MatchString(inside):
 		return part{}, fmt.Errorf("uses {%s}, which is GNU parallel's; here there are {}, {#}, {.}, {/}, {/.}, {//} and columns", inside)
 	case name == nil:
-	case g.names != nil:
-		return part{}, fmt.Errorf("uses {%s}%s, but %s", inside, text.DidYouMean("{%s}", name[1], g.names), describeColumns(g.names))
-	case g.CSV:
+	case l.names != nil:
+		return part{}, fmt.Errorf("uses {%s}%s, but %s", inside, text.DidYouMean("{%s}", name[1], l.names), describeColumns(l.names))
+	case l.CSV:
 		return part{}, fmt.Errorf("uses {%s}, but columns have names only with --header", inside)
 	}
 	return part{}, nil
 }
 
 // columnNamed counts from 1, and is 0 for none. A name may be in any case, unless that fits several.
-func (g grammar) columnNamed(name string) int {
-	if i := slices.Index(g.names, name); i >= 0 {
+func (l *layout) columnNamed(name string) int {
+	if i := slices.Index(l.names, name); i >= 0 {
 		return i + 1
 	}
 	fits := func(known string) bool { return strings.EqualFold(known, name) }
-	first := slices.IndexFunc(g.names, fits)
-	if slices.ContainsFunc(g.names[first+1:], fits) {
+	first := slices.IndexFunc(l.names, fits)
+	if slices.ContainsFunc(l.names[first+1:], fits) {
 		return 0
 	}
 	return first + 1
@@ -242,13 +238,6 @@ func (g grammar) columnNamed(name string) int {
 
 func (w word) hasPlaceholder() bool {
 	return slices.ContainsFunc(w, func(p part) bool { return p.kind != literal })
-}
-
-func (w word) width() (width int) {
-	for _, p := range w {
-		width = max(width, p.column)
-	}
-	return width
 }
 
 // fill is one pass, so an item's own braces stay text. The item must have the columns that are used.
@@ -273,7 +262,11 @@ func (p part) values(task queue.Task, it item) []string {
 	case oneColumn:
 		return []string{p.edit(it.cells[p.column-1])}
 	case wholeItem:
-		return it.edited(p.edit)
+		values := make([]string, len(it.whole))
+		for i, value := range it.whole {
+			values[i] = p.edit(value)
+		}
+		return values
 	default:
 		return []string{p.text}
 	}
@@ -281,13 +274,13 @@ func (p part) values(task queue.Task, it item) []string {
 
 // command returns a task's argument list, quoted for a shell.
 func (it item) command(task queue.Task) string {
-	if it.format.Shards > 0 { // {#} is a shard's own number, whichever task it is in a folder that was used before
+	if it.Shards > 0 { // {#} is a shard's own number, whichever task it is in a folder that was used before
 		task = queue.Task(it.part())
 	}
 	var words []string
 	for _, w := range it.words {
 		if len(w) == 1 && w[0].kind == wholeItem {
-			words = append(words, it.edited(w[0].edit)...)
+			words = append(words, w[0].values(task, it)...)
 		} else {
 			words = append(words, w.fill(task, it))
 		}
@@ -297,7 +290,7 @@ func (it item) command(task queue.Task) string {
 
 // optionsOf leaves out an option whose cell is empty, which then has its default.
 func (it item) optionsOf(task queue.Task) (options []conf.Value) {
-	for _, option := range it.options {
+	for _, option := range it.perItem {
 		if !slices.ContainsFunc(option.value, func(p part) bool { return p.kind == oneColumn && it.cells[p.column-1] == "" }) {
 			options = append(options, conf.Value{Name: option.name, Text: option.value.fill(task, it)})
 		}
