@@ -102,14 +102,6 @@ func Differ(a, b string) int {
 	return levenshtein.Distance(strings.ToLower(a), strings.ToLower(b), nil)
 }
 
-// Shorten cuts text to a number of characters.
-func Shorten(text string, most int) string {
-	if runes := []rune(text); len(runes) > most {
-		return string(runes[:max(most-3, 0)]) + "..."
-	}
-	return text
-}
-
 // ContainsAny reports whether s has any of the parts in it.
 func ContainsAny(s string, parts ...string) bool {
 	return slices.ContainsFunc(parts, func(part string) bool { return strings.Contains(s, part) })

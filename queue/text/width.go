@@ -17,3 +17,12 @@ func Fitting(line string, columns int) string {
 	}
 	return line
 }
+
+// Shorten cuts a line to so many columns, and marks the cut.
+func Shorten(line string, columns int) string {
+	const mark = "..."
+	if Fitting(line, columns) == line {
+		return line
+	}
+	return Fitting(line, columns-len(mark)) + mark
+}

@@ -45,7 +45,7 @@ func (s *Screen) Page(l *Listing, rows [][]Cell) {
 	for _, row := range rows {
 		var line []string
 		for i, width := range widths {
-			line = append(line, s.pad(Cell{cut(row[i].Text, width), row[i].Style}, width, l.Fields[i].Right))
+			line = append(line, s.pad(Cell{text.Shorten(row[i].Text, width), row[i].Style}, width, l.Fields[i].Right))
 		}
 		s.println(strings.Join(line, fieldGap))
 	}
@@ -70,12 +70,4 @@ func (l *Listing) fit(room int) []int {
 			return widths
 		}
 	}
-}
-
-func cut(line string, width int) string {
-	const mark = "..."
-	if text.Width(line) <= width {
-		return line
-	}
-	return text.Fitting(line, width-len(mark)) + mark
 }
