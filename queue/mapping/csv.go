@@ -134,11 +134,7 @@ func (s *csvSource) Read(to []byte) (n int, err error) {
 			return 0, err
 		}
 	}
-	lineEnd := strings.IndexByte(s.unread, '\n') + 1
-	if lineEnd == 0 {
-		lineEnd = len(s.unread)
-	}
-	n = copy(to, s.unread[:lineEnd])
+	n = copy(to, s.unread)
 	if s.record.Len() > 0 || hasText(s.unread) {
 		s.record.Write(to[:n])
 	}
@@ -153,15 +149,9 @@ func IsCSVSeparator(separator string) bool {
 	return utf8.RuneCountInString(separator) == 1 && !strings.ContainsAny(separator, "\"\r\n\x00\uFFFD")
 }
 
-func withoutQuoted(record string) string {
-	var bare strings.Builder
-	for i, part := range strings.Split(record, `"`) {
-		if i%2 == 0 {
-			bare.WriteString(part)
-		}
-	}
-	return bare.String()
-}
+var quotation = regexp.MustCompile(`"[^"]*"?`)
+
+func withoutQuoted(record string) string { return quotation.ReplaceAllString(record, "") }
 
 // findSeparator allows for decimal commas, which are why a spreadsheet would use semicolons.
 func findSeparator(record string) (string, error) {

@@ -11,6 +11,7 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/call"
 	"kaldiq/queue/configure"
+	"kaldiq/queue/pick"
 )
 
 // pace is how a stream's items are handed to the call.
@@ -40,7 +41,9 @@ type feeder struct {
 	folder  *workFolder
 	order   *order
 	numbers numbering
-	past    past
+	// past is nil unless earlier results may stand, and which says which do.
+	past  *pick.Past
+	which queue.Pick
 	// first is the item that was waited for before there was any folder.
 	first  *item
 	layout *layout
@@ -163,12 +166,12 @@ func (f *feeder) enter(it item) (task queue.Task, runs bool, err error) {
 
 // earlierEnding is how a task ended that is not to run again. What another command made never stands.
 func (f *feeder) earlierEnding(task queue.Task) (e ending, stands bool) {
-	if f.numbers.isNew(task) || f.past.history == nil {
+	if f.numbers.isNew(task) || f.past == nil {
 		return e, false
 	}
 	from := f.numbers.originOf(task)
 	if from != otherCommand {
-		e, stands = f.past.endingOf(task)
+		e, stands = f.folder.standing(f.past, f.which, task)
 	}
 	if notice := f.notices[from]; notice != "" && (stands || from == otherCommand) {
 		delete(f.notices, from)

@@ -89,11 +89,11 @@ func (r *run) runBeside(ctx context.Context, f *feeder, to io.Writer) (ui.Summar
 // collect passes on the output of tasks whose calls have ended.
 func (r *run) collect(ctx context.Context, job *queue.Job, tasks []queue.Task, l *layout, to io.Writer) ui.Summary {
 	summary := ui.Summary{Total: len(tasks), Job: job, Describe: ListenerOf(job, r.Display).Describe}
-	past, ended := r.readPast(job, queue.PickIncomplete), newOrder()
-	past.history.WithFailures = true
+	past, ended := pick.Of(job), newOrder()
+	past.WithTimes, past.WithFailures = r.JSON, true
 	for _, task := range tasks {
-		e, stands := past.endingOf(task)
-		o, failed := past.history.Failure(task)
+		e, stands := r.folder.standing(past, queue.PickIncomplete, task)
+		o, failed := past.Failure(task)
 		switch {
 		case failed:
 			e = endingOf(o)

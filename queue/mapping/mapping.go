@@ -18,6 +18,7 @@ import (
 	"kaldiq/queue/configure"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/kaldi"
+	"kaldiq/queue/pick"
 	"kaldiq/queue/text"
 	"kaldiq/queue/ui"
 )
@@ -144,14 +145,14 @@ func (r *run) claimFolder(ctx context.Context, f *feeder) error {
 	if err != nil {
 		return err
 	}
-	pick := r.Tasks.Pick
-	if (r.Tasks.Detach == queue.On || pick != queue.PickAll) && !r.DryRun {
+	f.which = r.Tasks.Pick
+	if (r.Tasks.Detach == queue.On || f.which != queue.PickAll) && !r.DryRun {
 		if detached := detachedCalls(ctx, everything); len(detached) > 0 {
 			if err := r.meetDetached(ctx, f, detached); err != nil || ctx.Err() != nil {
 				return err
 			}
-			if pick == queue.PickAll {
-				pick = queue.PickIncomplete
+			if f.which == queue.PickAll {
+				f.which = queue.PickIncomplete
 			}
 		}
 	}
@@ -161,14 +162,15 @@ func (r *run) claimFolder(ctx context.Context, f *feeder) error {
 	switch {
 	case err != nil || !r.folder.isUsed():
 		return err
-	case pick == queue.PickAll:
+	case f.which == queue.PickAll:
 		r.startAfresh(f)
 		return nil
 	}
 	if f.numbers, err = r.readEarlierItems(f); err != nil {
 		return fmt.Errorf("%w; its results do not apply, so drop --pick to run everything, or use another --dir", err)
 	}
-	f.past = r.readPast(everything, pick)
+	f.past = pick.Of(everything)
+	f.past.WithTimes = r.JSON
 	f.notices = map[origin]string{
 		otherCommand: "some items last ran in " + r.folder.dir + " with another command, and so run again",
 		pastedIn:     "warning: some results in " + r.folder.dir + " are from a release that neither quoted nor trimmed their items; without --pick they run again",

@@ -11,26 +11,13 @@ import (
 	"kaldiq/queue/pick"
 )
 
-// past says which results of earlier runs stand.
-type past struct {
-	folder  *workFolder
-	history *pick.Past
-	pick    queue.Pick
-}
-
-func (r *run) readPast(job *queue.Job, which queue.Pick) past {
-	history := pick.Of(job)
-	history.WithTimes = r.JSON
-	return past{r.folder, history, which}
-}
-
-// endingOf is how a task ended that is not to run again.
-func (p past) endingOf(task queue.Task) (e ending, stands bool) {
-	o, complete := p.history.Last(task)
-	if !complete || p.pick.Reruns(o.Status()) {
+// standing is how a task ended in an earlier run, if that is not to run again.
+func (f *workFolder) standing(past *pick.Past, which queue.Pick, task queue.Task) (e ending, stands bool) {
+	o, complete := past.Last(task)
+	if !complete || which.Reruns(o.Status()) {
 		return e, false
 	}
-	if _, err := os.Stat(p.folder.output(task)); o.OK && err != nil {
+	if _, err := os.Stat(f.output(task)); o.OK && err != nil {
 		return e, false
 	}
 	return endingOf(o), true

@@ -23,13 +23,11 @@ type source struct {
 
 // failure is what was wrong with the input, as far as it has been received.
 func (s *source) failure() error {
-	if !s.ended || errors.Is(s.err, errAbandoned) {
+	if !s.ended || errors.Is(s.err, context.Canceled) {
 		return nil
 	}
 	return s.err
 }
-
-var errAbandoned = errors.New("the map has ended")
 
 func (m *Map) startSource(ctx context.Context, parts *shards) *source {
 	info, err := m.Input.Stat()
@@ -44,7 +42,7 @@ func (m *Map) startSource(ctx context.Context, parts *shards) *source {
 		case s.items <- it:
 			return nil
 		case <-ctx.Done():
-			return errAbandoned
+			return context.Canceled
 		}
 	}
 	go func() {
