@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/urfave/cli/v2"
 
@@ -33,10 +32,11 @@ func attachCommand() *cli.Command {
 			status = cmp.Or(status, conclude(ctx, attached.Style, attached.Err, attached.Summary))
 		}
 		idle := len(calls) == 0 && len(tree.Journals) > 0
-		for _, dir := range foldersOf(tree) {
+		for _, q := range tree.ByFolder() {
 			if ctx.Err() != nil {
 				break
 			}
+			dir := filepath.Join(filepath.Dir(q.Journals[0].Path), "..")
 			stages, err := mapping.ReducePostponed(ctx, dir, os.Stdout, display)
 			idle = idle && stages == nil && err == nil
 			status = cmp.Or(status, conclude(ctx, conf.TaskStatus, err, stages...))
@@ -46,12 +46,4 @@ func attachCommand() *cli.Command {
 		}
 		return status
 	})
-}
-
-// foldersOf lists those that hold the journals' q folders.
-func foldersOf(tree *report.Tree) (dirs []string) {
-	for _, path := range tree.Paths() {
-		dirs = append(dirs, filepath.Join(filepath.Dir(path), ".."))
-	}
-	return slices.Compact(dirs)
 }

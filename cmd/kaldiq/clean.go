@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
 	"time"
 
@@ -65,16 +64,11 @@ func runClean(c *cli.Context, tree *report.Tree) error {
 }
 
 func findLeftovers(tree *report.Tree, before time.Time) (found []removal, unended int) {
-	for rest := tree.Journals; len(rest) > 0; {
-		first := rest[0]
-		var paths []string
-		for ; len(rest) > 0 && filepath.Dir(rest[0].Path) == filepath.Dir(first.Path); rest = rest[1:] {
-			paths = append(paths, rest[0].Path)
-		}
-		q := clean.Survey(paths, before)
+	for _, in := range tree.ByFolder() {
+		q := clean.Survey(in.Paths(), before)
 		unended += q.Unended
 		for _, leftover := range q.Leftovers {
-			found = append(found, removal{first.Experiment, leftover})
+			found = append(found, removal{in.Journals[0].Experiment, leftover})
 		}
 	}
 	return found, unended

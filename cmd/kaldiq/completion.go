@@ -35,7 +35,8 @@ func completionCommand() *cli.Command {
 			case slices.Equal(args, []string{"zsh"}):
 				_, err = fmt.Print(zshCompletion)
 			case len(args) > 1 && args[0] == "next": // what those scripts call
-				_, err = fmt.Print(nextWords(args[1:len(args)-1], args[len(args)-1]))
+				kind, words := nextWords(args[1:len(args)-1], args[len(args)-1])
+				_, err = fmt.Println(text.Printable(strings.Join(slices.Insert(words, 0, string(kind)), "\n")))
 			default:
 				err = errors.New("completion takes bash or zsh, like `kaldiq completion bash`")
 			}
@@ -55,23 +56,13 @@ const (
 	completeCommand   completionKind = "command"
 )
 
-// completion is what the word under the cursor may become.
-type completion struct {
-	kind completionKind
-	// words are each WORD or WORD:DESCRIPTION.
-	words []string
-}
-
-func (c completion) String() string {
-	return text.Printable(strings.Join(append([]string{string(c.kind)}, c.words...), "\n")) + "\n"
-}
-
-func wordsStarting(prefix string, words []string) completion {
-	return completion{completeWords, slices.DeleteFunc(words, func(word string) bool { return !strings.HasPrefix(word, prefix) })}
+// wordsStarting takes each WORD or WORD:DESCRIPTION.
+func wordsStarting(prefix string, words []string) []string {
+	return slices.DeleteFunc(words, func(word string) bool { return !strings.HasPrefix(word, prefix) })
 }
 
 // nextWords completes current, which follows the words in typed.
-func nextWords(typed []string, current string) completion {
+func nextWords(typed []string, current string) (completionKind, []string) {
 	if option, value, found := strings.Cut(current, "="); found && strings.HasPrefix(option, "--") {
 		typed, current = append(slices.Clip(typed), option), value
 	}
@@ -82,13 +73,13 @@ func nextWords(typed []string, current string) completion {
 		}
 		names = append(names, command.Name+":"+command.Usage)
 	}
-	if subcommands := wordsStarting(current, names); len(typed) == 0 && len(subcommands.words) > 0 {
-		return subcommands
+	if subcommands := wordsStarting(current, names); len(typed) == 0 && len(subcommands) > 0 {
+		return completeWords, subcommands
 	}
 	return nextInCommand(&cli.Command{SkipFlagParsing: true}, typed, current)
 }
 
-func nextInCommand(command *cli.Command, typed []string, current string) completion {
+func nextInCommand(command *cli.Command, typed []string, current string) (completionKind, []string) {
 	options := flagOptions(command)
 	// Commands that parse their own words take those of the Kaldi form.
 	if command.SkipFlagParsing {
@@ -108,15 +99,15 @@ func nextInCommand(command *cli.Command, typed []string, current string) complet
 		for _, option := range options {
 			words = append(words, dashed(option.Name)+":"+option.Help)
 		}
-		return wordsStarting(current, words)
+		return completeWords, wordsStarting(current, words)
 	case command.SkipFlagParsing && len(operands) == commandAt:
-		return completion{kind: completeCommand}
+		return completeCommand, nil
 	case command.SkipFlagParsing:
-		return completion{kind: completeFile}
+		return completeFile, nil
 	case len(operands) == 0:
 		return nextValue(command.ArgsUsage, current)
 	}
-	return completion{kind: completeWords}
+	return completeWords, nil
 }
 
 // skipOptions returns the words from the first operand on, or else the option that still lacks its value.
@@ -146,16 +137,16 @@ func skipOptions(options []conf.Option, words []string) (operands []string, want
 }
 
 // nextValue completes by a placeholder: FILE, DIR or choices such as true|false, of which one in capitals stands for any value.
-func nextValue(placeholder, current string) completion {
+func nextValue(placeholder, current string) (completionKind, []string) {
 	switch {
 	case placeholder == "FILE":
-		return completion{kind: completeFile}
+		return completeFile, nil
 	case placeholder == "DIR":
-		return completion{kind: completeDirectory}
+		return completeDirectory, nil
 	case strings.Contains(placeholder, "|"):
-		return wordsStarting(current, slices.DeleteFunc(strings.Split(placeholder, "|"), func(choice string) bool { return choice != strings.ToLower(choice) }))
+		return completeWords, wordsStarting(current, slices.DeleteFunc(strings.Split(placeholder, "|"), func(choice string) bool { return choice != strings.ToLower(choice) }))
 	}
-	return completion{kind: completeWords}
+	return completeWords, nil
 }
 
 // ruleOptions are the options that the rules for this folder define, and the built-in ones.

@@ -181,12 +181,9 @@ func flagOptions(command *cli.Command) (options []conf.Option) {
 			continue
 		}
 		option := conf.Option{Name: flag.Names()[0], Help: strings.ReplaceAll(documented.GetUsage(), "`", "")}
-		if documented.TakesValue() {
-			option.Value, option.Default = "VALUE", documented.GetValue()
-			// cli's convention: the usage names the value between backquotes.
-			if parts := strings.Split(documented.GetUsage(), "`"); len(parts) >= 3 {
-				option.Value = parts[1]
-			}
+		// cli's convention: the usage names the value between backquotes.
+		if parts := strings.Split(documented.GetUsage(), "`"); len(parts) >= 3 {
+			option.Value, option.Default = parts[1], documented.GetValue()
 		}
 		options = append(options, option)
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 
@@ -77,23 +78,12 @@ func printSeries(out *screen.Screen, series *report.Series) {
 }
 
 func taskCells(row report.TaskRow) []screen.Cell {
-	shown := func(value *string) string {
-		if value == nil {
-			return ""
-		}
-		return text.Shorten(*value, longestCell)
-	}
-	item, seconds := "", ""
-	if row.Item != nil {
-		item = shown(&row.Item.Label)
-	}
+	shown := func(value *string) string { return text.Shorten(report.OrZero(value), longestCell) }
+	item, seconds := text.Shorten(report.OrZero(row.Item).Label, longestCell), ""
 	if row.Seconds != nil {
 		seconds = row.Seconds.String()
 	}
-	state := screen.Cell{Text: string(row.State), Style: stateLooks[row.State].style}
-	if row.Cause != nil {
-		state.Text = shown(row.Cause)
-	}
+	state := screen.Cell{Text: cmp.Or(shown(row.Cause), string(row.State)), Style: stateLooks[row.State].style}
 	return []screen.Cell{
 		{Text: strconv.Itoa(int(row.Task))}, {Text: item}, state, {Text: seconds},
 		{Text: shown(row.SlurmJob)}, {Text: shown(row.Node)}, {Text: shown(row.LastLine), Style: screen.Faint},

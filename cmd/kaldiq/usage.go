@@ -49,7 +49,7 @@ func writeUsagePage(path string, tree *report.Tree, usage *report.Usage) error {
 	if err != nil {
 		return err
 	}
-	return errors.Join(page.Write(file, tree.Root(), usage, tree.Failures()), file.Close())
+	return errors.Join(page.Write(file, tree.Root, usage, tree.Failures()), file.Close())
 }
 
 func printUsageTables(out *screen.Screen, usage *report.Usage) {

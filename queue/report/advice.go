@@ -81,7 +81,7 @@ func (e *evidence) suggest(step *StepUsage) {
 	if threads := step.SuggestedThreads; threads != nil && *threads < e.request.Threads {
 		cpus = *threads
 	}
-	step.SuggestedMem, step.memoryPerCPU = Known(e.memory(cpus, queue.Size(orZero(step.PeakMemory)))), e.request.MemoryPerCPU
+	step.SuggestedMem, step.memoryPerCPU = Known(e.memory(cpus, queue.Size(OrZero(step.PeakMemory)))), e.request.MemoryPerCPU
 	if limit := e.time(step); limit > 0 {
 		step.SuggestedTime = new(queue.SlurmTime(limit))
 	}
@@ -107,10 +107,10 @@ func (e *evidence) time(step *StepUsage) time.Duration {
 		return 0
 	case e.longerTime > e.request.Time && e.longerTime > e.limit:
 		return e.longerTime
-	case e.unproven || step.Unfinished+step.UnknownAttempts > 0 || orZero(step.Queue) < longWait*Seconds(step.Attempts):
+	case e.unproven || step.Unfinished+step.UnknownAttempts > 0 || OrZero(step.Queue) < longWait*Seconds(step.Attempts):
 		return 0
 	}
-	need, unit := 2*time.Duration(orZero(step.LongestWall))*time.Second, 10*time.Minute
+	need, unit := 2*time.Duration(OrZero(step.LongestWall))*time.Second, 10*time.Minute
 	if need > time.Hour {
 		unit = time.Hour
 	}

@@ -79,8 +79,8 @@ func TestSuggestedMemoryIsNeverBelowAPeak(t *testing.T) {
 		}
 		step.finish()
 		each, unknown := queue.ParseSize(Show(step.SuggestedMem))
-		fewest := queue.Least(asked.request.Threads, orZero(step.SuggestedThreads))
-		if unknown == nil && each*queue.Size(fewest) < queue.Size(orZero(step.PeakMemory)) {
+		fewest := queue.Least(asked.request.Threads, OrZero(step.SuggestedThreads))
+		if unknown == nil && each*queue.Size(fewest) < queue.Size(OrZero(step.PeakMemory)) {
 			t.Fatalf("--mem %s on %d threads, for a peak of %s", *step.SuggestedMem, fewest, Show(step.PeakMemory))
 		}
 	}

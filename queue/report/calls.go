@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"sync/atomic"
 
 	"kaldiq/queue"
 	client "kaldiq/queue/call"
@@ -40,16 +39,6 @@ func tasksOf(calls ...*call) (tasks []queue.Task) {
 	}
 	slices.Sort(tasks)
 	return tasks
-}
-
-// stateOf is "" for a task that the call does not have.
-func (c *call) stateOf(task queue.Task) queue.State {
-	for state, tasks := range c.tasks {
-		if tasks.Has(task) {
-			return state
-		}
-	}
-	return ""
 }
 
 // calls reads each journal's first line and its tasks' states. The result is
@@ -163,11 +152,10 @@ func byStep(c *call) [2]string { return [2]string{c.Experiment, c.step} }
 // opening a file is mostly waiting.
 func inParallel(n int, work func(i int)) {
 	const readers = 8
-	var next atomic.Int64
 	var group sync.WaitGroup
-	for range min(n, readers) {
+	for first := range min(n, readers) {
 		group.Go(func() {
-			for i := int(next.Add(1)) - 1; i < n; i = int(next.Add(1)) - 1 {
+			for i := first; i < n; i += readers {
 				work(i)
 			}
 		})

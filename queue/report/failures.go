@@ -108,18 +108,20 @@ const failuresAtOnce = 50_000
 // lastAttempts has one for each of these tasks, which are in order.
 func (f *Failures) lastAttempts(c *call, tasks []queue.Task) (header journal.Call, last []*journal.Attempt) {
 	last = make([]*journal.Attempt, len(tasks))
-	for asked, record := range f.tree.records(c) {
-		header, f.CanRerun = *asked.Call, f.CanRerun || record.Setup != nil
-		if attempt := record.Verdict(); attempt != nil && c.tasks[attempt.State].Has(attempt.Task) {
-			if i, found := slices.BinarySearch(tasks, attempt.Task); found {
-				last[i] = attempt
+	// Where an attempt's line is damaged, the last line still knows the state.
+	for state, inState := range c.tasks {
+		for task := range inState.All() {
+			if i, found := slices.BinarySearch(tasks, task); found {
+				last[i] = &journal.Attempt{Task: task, State: state}
 			}
 		}
 	}
-	// Where an attempt's line is damaged, the last line still knows the state.
-	for i, task := range tasks {
-		if last[i] == nil {
-			last[i] = &journal.Attempt{Task: task, State: c.stateOf(task)}
+	for asked, record := range f.tree.records(c) {
+		header, f.CanRerun = *asked.Call, f.CanRerun || record.Setup != nil
+		if attempt := record.Verdict(); attempt != nil {
+			if i, found := slices.BinarySearch(tasks, attempt.Task); found && last[i].State == attempt.State {
+				last[i] = attempt
+			}
 		}
 	}
 	return header, last

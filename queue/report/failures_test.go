@@ -108,6 +108,23 @@ func TestNoFailureIsLostPastTheLimitsOnMemory(t *testing.T) {
 	}
 }
 
+func TestFailuresAreInOrderPastABatch(t *testing.T) {
+	r := newRecipe(t)
+	var attempts []journal.Attempt
+	for task := queue.Task(failuresAtOnce + 2); task > 0; task-- {
+		attempts = append(attempts, journal.Attempt{Task: task, Attempt: 1, State: queue.Interrupted, NeverStarted: true})
+	}
+	r.call("q", logged("x.JOB.log"), attempts...)
+	last := queue.Task(0)
+	for failure := range r.tree().Failures().All() {
+		last++
+		if failure.Task != last || failure.Attempts == nil {
+			t.Fatalf("in place %d: %+v", last, failure)
+		}
+	}
+	wantEqual(t, "the last", last, failuresAtOnce+2)
+}
+
 func TestUnsuccessfulIsWhatNoLaterCallHasReplaced(t *testing.T) {
 	r := newRecipe(t)
 	again := failed(5)

@@ -35,7 +35,8 @@ func (j Journal) experiment() string { return j.Experiment }
 
 // Tree is what a search found.
 type Tree struct {
-	Dir string
+	// Dir is the folder searched, and Root the same from /, with no link in it.
+	Dir, Root string
 	// Journals is sorted by experiment, then by path.
 	Journals []Journal
 	// Chosen, if set, has the only tasks of each call that count, except in Usage.
@@ -45,9 +46,7 @@ type Tree struct {
 	// others are the journals that the pattern left out, and aboveLink the folders with a link to a folder below them.
 	others    []Journal
 	aboveLink map[string]bool
-	// root is Dir from /, with no link in it.
-	root string
-	warn func(error)
+	warn      func(error)
 }
 
 // Paths returns the path of each journal.
@@ -59,13 +58,21 @@ func (t *Tree) Paths() []string {
 	return paths
 }
 
+// ByFolder has a tree, with only its Journals, for each q folder.
+func (t *Tree) ByFolder() (trees []Tree) {
+	for _, journals := range groupBy(t.Journals, func(j Journal) string { return j.queueDir }) {
+		trees = append(trees, Tree{Journals: journals})
+	}
+	return trees
+}
+
 // Find searches dir for the journals of the experiments that match pattern;
 // nil matches all. It follows links to folders, and enters no folder twice.
 // Find and the Tree's methods call warn, if set, for whatever they skip that may
 // hold data, and go on.
 func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
 	here, _ := os.Getwd() // a folder that has gone has no journals
-	tree := &Tree{Dir: dir, pattern: pattern, aboveLink: map[string]bool{}, root: folder.Real(join(here, dir)), warn: warn}
+	tree := &Tree{Dir: dir, pattern: pattern, aboveLink: map[string]bool{}, Root: folder.Real(join(here, dir)), warn: warn}
 	w := walker{Tree: tree, entered: map[folderID]bool{}}
 	if err := w.enter("."); err != nil {
 		return nil, fmt.Errorf("cannot search %q: %w", dir, text.WithoutPath(err))
@@ -90,9 +97,6 @@ func (t *Tree) Again() (*Tree, error) { return Find(t.Dir, t.pattern, nil) }
 
 // Unmatched counts the experiments that the pattern left out.
 func (t *Tree) Unmatched() int { return len(groupBy(t.others, Journal.experiment)) }
-
-// Root is the folder searched, from /.
-func (t *Tree) Root() string { return t.root }
 
 // path can be opened from the current folder, given one from the folder searched.
 func (t *Tree) path(relative string) string { return join(t.Dir, relative) }
@@ -134,7 +138,7 @@ func (w *walker) read(dir string) (children []string, err error) {
 	}
 	defer file.Close()
 	info, err := file.Stat()
-	isQueue := filepath.Base(filepath.Join(w.root, dir)) == "q"
+	isQueue := filepath.Base(filepath.Join(w.Root, dir)) == "q"
 	if err != nil || w.entered[idOf(info, isQueue)] || w.entered[idOf(info, true)] {
 		return nil, err
 	}
@@ -194,8 +198,8 @@ func (w *walker) noteLink(link string) {
 func (w *walker) follow(link string) {
 	// A link to a folder above the search is a loop too, and the way round it
 	// may be the whole disk.
-	target, err := filepath.EvalSymlinks(filepath.Join(w.root, link))
-	if err == nil && !strings.HasPrefix(w.root, strings.TrimSuffix(target, "/")+"/") {
+	target, err := filepath.EvalSymlinks(filepath.Join(w.Root, link))
+	if err == nil && !strings.HasPrefix(w.Root, strings.TrimSuffix(target, "/")+"/") {
 		err = w.enter(link)
 	}
 	w.warnIf(skipped("the folder "+link, err))

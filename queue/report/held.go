@@ -65,7 +65,7 @@ func (m *idleMeter) addUser(c *call, asked *terms, step *StepUsage, used *journa
 		h.ended = readEnd(hold.EndFile(m.tree.path(c.queueDir), hold.NameOf(used.Token)))
 	}
 	// All of a recipe's experiments share its holders.
-	h.partlySeen = h.partlySeen || strings.HasPrefix(m.tree.root, folder.Real(asked.Dir)+"/")
+	h.partlySeen = h.partlySeen || strings.HasPrefix(m.tree.Root, folder.Real(asked.Dir)+"/")
 	h.partlySeen = h.partlySeen || !c.ended
 }
 

@@ -39,7 +39,7 @@ func (c *call) logIsDevice() bool { return filepath.IsAbs(c.log) }
 
 // realLog is the one path that all spellings of a task's log have in common.
 func (t *Tree) realLog(c *call, task queue.Task) string {
-	return folder.InRealFolder(join(t.root, c.logOf(task)))
+	return folder.InRealFolder(join(t.Root, c.logOf(task)))
 }
 
 // isWithin takes clean paths from the folder searched.

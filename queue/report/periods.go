@@ -35,26 +35,26 @@ func runOf(a *journal.Attempt) Period { return Period{a.Started, a.Ended} }
 // client's, which must not make the wait negative.
 func waitOf(a *journal.Attempt) Period { return Period{min(a.Queued, a.Started), a.Started} }
 
-// periods is a union of periods. Those of tasks mostly overlap, so it stays small.
-type periods []Period
+// Periods is a union of periods. Those of tasks mostly overlap, so it stays small.
+type Periods []Period
 
-func (s *periods) add(p Period) {
+func (s *Periods) add(p Period) {
 	if !p.Known() {
 		return
 	}
 	if len(*s) == cap(*s) {
-		s.merge()
+		s.Merge(0)
 		*s = slices.Grow(*s, len(*s)/4+64)
 	}
 	*s = append(*s, p)
 }
 
-// merge leaves the periods sorted and disjoint.
-func (s *periods) merge() {
+// Merge leaves the periods sorted, and more than gap apart.
+func (s *Periods) Merge(gap Seconds) {
 	slices.SortFunc(*s, func(a, b Period) int { return cmp.Compare(a.From, b.From) })
 	merged := (*s)[:0]
 	for _, p := range *s {
-		if last := len(merged) - 1; last >= 0 && p.From <= merged[last].To {
+		if last := len(merged) - 1; last >= 0 && Seconds(p.From-merged[last].To) <= gap {
 			merged[last].Cover(p)
 		} else {
 			merged = append(merged, p)
@@ -63,8 +63,9 @@ func (s *periods) merge() {
 	*s = merged
 }
 
-func (s *periods) Length() Seconds {
-	s.merge()
+// Length counts what overlaps once.
+func (s *Periods) Length() Seconds {
+	s.Merge(0)
 	var total Seconds
 	for _, p := range *s {
 		total += p.Length()

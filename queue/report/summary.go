@@ -40,7 +40,7 @@ func (u *Usage) Summary() []string {
 func (u *Usage) idleTime() string {
 	var cpu, gpu Seconds
 	for _, step := range u.Steps {
-		cpu, gpu = cpu+orZero(step.IdleCPU), gpu+orZero(step.IdleGPU)
+		cpu, gpu = cpu+OrZero(step.IdleCPU), gpu+OrZero(step.IdleGPU)
 	}
 	amount := cpu.String() + " of CPU time"
 	if gpu > 0 {
@@ -66,7 +66,7 @@ func (u *Usage) Advice() []string {
 		advice = append(advice, fmt.Sprintf("Try --hold 60s --hold-gpus %d: %d short GPU calls waited %v in all for their first task to start.",
 			slow.gpusAtOnce(), slow.calls, slow.wait))
 	}
-	costliest := slices.SortedStableFunc(slices.Values(u.Steps), func(a, b *StepUsage) int { return cmp.Compare(orZero(b.Queue), orZero(a.Queue)) })
+	costliest := slices.SortedStableFunc(slices.Values(u.Steps), func(a, b *StepUsage) int { return cmp.Compare(OrZero(b.Queue), OrZero(a.Queue)) })
 	var packing, times, memory, gpus []string
 	for _, step := range costliest {
 		switch {

@@ -40,12 +40,12 @@ func (u *Usage) Times() Table {
 		Column{Title: "GPU", Figure: func(s *StepUsage) string { return Show(s.GPU) }, needed: func(s *StepUsage) bool { return s.GPUs > 0 }},
 		Column{Title: "GPU use", Short: "use", Figure: func(s *StepUsage) string { return Show(s.GPUEfficiency) }},
 		Column{
-			Title: "idle CPU", Figure: func(s *StepUsage) string { return orZero(s.IdleCPU).String() },
-			needed: func(s *StepUsage) bool { return orZero(s.IdleCPU) > 0 },
+			Title: "idle CPU", Figure: func(s *StepUsage) string { return OrZero(s.IdleCPU).String() },
+			needed: func(s *StepUsage) bool { return OrZero(s.IdleCPU) > 0 },
 		},
 		Column{
-			Title: "idle GPU", Figure: func(s *StepUsage) string { return orZero(s.IdleGPU).String() },
-			needed: func(s *StepUsage) bool { return orZero(s.IdleGPU) > 0 },
+			Title: "idle GPU", Figure: func(s *StepUsage) string { return OrZero(s.IdleGPU).String() },
+			needed: func(s *StepUsage) bool { return OrZero(s.IdleGPU) > 0 },
 		},
 		Column{
 			Title: "unknown", Short: "unk", Figure: func(s *StepUsage) string { return strconv.Itoa(s.UnknownAttempts) },

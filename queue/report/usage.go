@@ -75,7 +75,7 @@ type Usage struct {
 	// It is nil if no task is known to have waited for Slurm.
 	Queued *Seconds
 	// Active has the periods that Elapsed measures, in order.
-	Active periods
+	Active Periods
 
 	tree                      *Tree
 	slowStarts, slowGPUStarts slowStarts
@@ -134,7 +134,7 @@ func (u *Usage) Attempts(step *StepUsage) iter.Seq[Attempt] {
 // usageMeter adds up a Usage.
 type usageMeter struct {
 	*Usage
-	running, queuedOrRunning periods
+	running, queuedOrRunning Periods
 	waitedForSlurm           bool
 	idle                     idleMeter
 }
@@ -228,7 +228,7 @@ func (m *stepMeter) add(asked *terms, attempt *journal.Attempt) {
 	case run.Known():
 		wall := run.Length()
 		accumulate(&m.Wall, wall)
-		m.LongestWall = new(max(orZero(m.LongestWall), wall))
+		m.LongestWall = new(max(OrZero(m.LongestWall), wall))
 		if request.GPUs > 0 {
 			accumulate(&m.GPU, wall*Seconds(request.GPUs))
 		}
@@ -281,6 +281,6 @@ func cpuOf(attempt *journal.Attempt) (cpu Seconds, isKnown bool) {
 	return Seconds(*attempt.CPUSeconds), true
 }
 
-func accumulate(sum **Seconds, more Seconds) { *sum = new(orZero(*sum) + more) }
+func accumulate(sum **Seconds, more Seconds) { *sum = new(OrZero(*sum) + more) }
 
-func raise(largest **Bytes, size queue.Size) { *largest = Known(max(orZero(*largest), Bytes(size))) }
+func raise(largest **Bytes, size queue.Size) { *largest = Known(max(OrZero(*largest), Bytes(size))) }

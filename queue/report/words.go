@@ -91,8 +91,8 @@ func Known[Value comparable](value Value) *Value {
 	return &value
 }
 
-// orZero takes what is unknown for nothing.
-func orZero[Value any](value *Value) (zero Value) {
+// OrZero takes what is unknown for nothing.
+func OrZero[Value any](value *Value) (zero Value) {
 	if value == nil {
 		return zero
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sort"
 	"strings"
 
 	"kaldiq/queue"
@@ -32,15 +33,12 @@ func addNotable(kept []bar, b bar, most int) []bar {
 	if !b.Wait.Known() {
 		b.Wait.From = b.Run.From
 	}
-	place := slices.IndexFunc(kept, func(other bar) bool {
-		if b.WentWrong() != other.WentWrong() {
+	place := sort.Search(len(kept), func(i int) bool {
+		if b.WentWrong() != kept[i].WentWrong() {
 			return b.WentWrong()
 		}
-		return b.Run.Length() > other.Run.Length()
+		return b.Run.Length() > kept[i].Run.Length()
 	})
-	if place < 0 {
-		place = len(kept)
-	}
 	kept = slices.Insert(kept, place, b)
 	return kept[:min(len(kept), most)]
 }
@@ -69,12 +67,7 @@ type memoryBars struct {
 }
 
 func memoryBarsOf(step *report.StepUsage) memoryBars {
-	size := func(bytes *report.Bytes) percent {
-		if bytes == nil {
-			return 0
-		}
-		return percent(*bytes)
-	}
+	size := func(bytes *report.Bytes) percent { return percent(report.OrZero(bytes)) }
 	peak, requested, granted := size(step.PeakMemory), size(step.RequestedMemory), size(step.GrantedMemory)
 	scale, limit := 100/max(peak, requested, granted, 1), max(requested, granted)
 	return memoryBars{peak * scale, requested * scale, granted * scale, step.MemoryKills > 0 || limit > 0 && peak > 0.9*limit}

@@ -3,7 +3,6 @@
 package page
 
 import (
-	"bufio"
 	_ "embed"
 	"html/template"
 	"io"
@@ -54,11 +53,7 @@ func Write(out io.Writer, title string, usage *report.Usage, failures *report.Fa
 			break
 		}
 	}
-	buffered := bufio.NewWriter(out)
-	if err := page.Execute(buffered, v); err != nil {
-		return err
-	}
-	return buffered.Flush()
+	return page.Execute(out, v)
 }
 
 // breakable writes a name so that a line may break after a slash, and between the words

@@ -82,21 +82,14 @@ func (t *timeline) label(a *axis) {
 
 // axis maps the times that are shown to places from 0 to bins.
 type axis struct {
-	shown  []report.Period
+	shown  report.Periods
 	before []report.Seconds // for each of shown, the length of those before it
 	length report.Seconds
 }
 
 func newAxis(usage *report.Usage) *axis {
-	longestGap := max(usage.Elapsed/10, 10)
-	a := &axis{}
-	for _, p := range usage.Active {
-		if last := len(a.shown) - 1; last >= 0 && report.Seconds(p.From-a.shown[last].To) <= longestGap {
-			a.shown[last].Cover(p)
-		} else {
-			a.shown = append(a.shown, p)
-		}
-	}
+	a := &axis{shown: slices.Clone(usage.Active)}
+	a.shown.Merge(max(usage.Elapsed/10, 10))
 	for _, p := range a.shown {
 		a.before, a.length = append(a.before, a.length), a.length+p.Length()
 	}
