@@ -108,6 +108,13 @@ func (s *TaskSet) Add(t Task) {
 	}
 }
 
+// AddAll puts another set's tasks in the set.
+func (s *TaskSet) AddAll(other TaskSet) {
+	for t := range other.All() {
+		s.Add(t)
+	}
+}
+
 // Remove takes t out of the set, and reports whether it was there.
 func (s *TaskSet) Remove(t Task) bool {
 	set := *s

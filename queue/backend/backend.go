@@ -68,13 +68,18 @@ type Call struct {
 	// Posted has what is to be done on the call's goroutine, and Woken says that there are new results.
 	Posted chan func()
 	Woken  chan struct{}
-	// Life ends once nobody takes from those.
+	// Life ends once nobody takes from those, which End says.
 	Life context.Context
+	End  context.CancelFunc
+
+	busy sync.WaitGroup
 }
 
 // NewCall returns a call whose loop has yet to start.
-func NewCall(life context.Context, state *engine.Engine, host Host, job *queue.Job) *Call {
-	return &Call{Engine: state, Host: host, Job: job, Posted: make(chan func(), 64), Woken: make(chan struct{}, 1), Life: life}
+func NewCall(state *engine.Engine, host Host, job *queue.Job) *Call {
+	c := &Call{Engine: state, Host: host, Job: job, Posted: make(chan func(), 64), Woken: make(chan struct{}, 1)}
+	c.Life, c.End = context.WithCancel(context.Background())
+	return c
 }
 
 // Passive reports whether nothing is to be started or cancelled.
@@ -91,10 +96,11 @@ func (c *Call) Post(do func()) {
 	}
 }
 
-// Go runs slow work on another goroutine, and then what it returns on the call's own. pending is for Close to wait for.
-func (c *Call) Go(pending *sync.WaitGroup, work func() (finish func())) {
-	pending.Go(func() { c.Post(work()) })
-}
+// Go runs slow work on another goroutine, and then what it returns on the call's own.
+func (c *Call) Go(work func() (finish func())) { c.busy.Go(func() { c.Post(work()) }) }
+
+// Wait returns once all such work has.
+func (c *Call) Wait() { c.busy.Wait() }
 
 // Wake makes the call look for results soon.
 func (c *Call) Wake() {

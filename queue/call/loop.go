@@ -57,7 +57,6 @@ type loop struct {
 	noticed  map[backend.Topic]bool
 	giveUpAt time.Time
 	failure  error
-	endLife  context.CancelFunc
 }
 
 func newLoop(job *queue.Job, began time.Time, files resultFiles) *loop {
@@ -66,8 +65,7 @@ func newLoop(job *queue.Job, began time.Time, files resultFiles) *loop {
 		owned: func() error { return nil }, results: results{files: files, scanned: time.Now(), batch: 1024, known: map[queue.RunID]runFiles{}},
 	}
 	l.stepUsage = func(context.Context, string) (queue.Size, time.Duration) { return 0, 0 }
-	life, end := context.WithCancel(context.Background())
-	l.Call, l.endLife = backend.NewCall(life, l.journal.Engine, l, job), end
+	l.Call = backend.NewCall(l.journal.Engine, l, job)
 	return l
 }
 
@@ -201,7 +199,7 @@ func (l *loop) close() error {
 		_ = l.Commit() // closing the journal tries again, and reports it
 	}
 	l.audience.Idle(l.Engine)
-	l.endLife()
+	l.End()
 	if left := l.backend.Close(l.Call); left != nil {
 		l.journal.Forget()
 		return fmt.Errorf("%w: %w", ErrLeftRunning, left)

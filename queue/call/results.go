@@ -181,5 +181,5 @@ func (l *loop) measure(u *engine.Unit) {
 		ask()()
 		return
 	}
-	go func() { l.Post(ask()) }()
+	l.Go(ask)
 }

@@ -33,7 +33,7 @@ func TestABacklogOfResultsIsNeverAllInMemory(t *testing.T) {
 	l := newLoop(job, time.Now(), work)
 	meter := &backlogMeter{loop: l}
 	l.audience, l.journal.Visit, l.Mode, l.batch = meter, func(journal.Record) {}, backend.Driving, 20
-	l.HandOver(engine.Launched{Number: 1, Tasks: job.Tasks, Layout: engine.Layout{Jobs: jobs, Pack: tasks / jobs}})
+	l.HandOver(1, job.Tasks, engine.Layout{Jobs: jobs, Pack: tasks / jobs})
 	for task := range job.Tasks.All() {
 		if err := os.WriteFile(work.Marker(queue.RunID{Task: task, Launch: 1})+".start", []byte("started=1\n"), 0o666); err != nil {
 			t.Fatal(err)

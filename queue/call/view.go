@@ -37,7 +37,7 @@ func Preview(reader *journal.Reader, visit func(journal.Record)) (*journal.Histo
 		return reader.Replay(visit)
 	}
 	r, err := s.viewOf(reader, nil, nil, visit)
-	defer r.endLife()
+	defer r.End()
 	r.scan()
 	r.CatchUp()
 	for u := range r.Units() {
@@ -55,7 +55,7 @@ func Preview(reader *journal.Reader, visit func(journal.Record)) (*journal.Histo
 // look brings a view up to date. A live client removes results as it judges them, so then only it can judge.
 func (r *restored) look(ctx context.Context, clientLives bool) (err error) {
 	defer r.drain()
-	defer r.endLife()
+	defer r.End()
 	switch {
 	case !r.from.Ours || clientLives && r.arrays == nil: // Slurm lists only our own jobs
 		r.scan()

@@ -88,9 +88,9 @@ func (e *Engine) Add(tasks queue.TaskSet, request queue.Resources, at time.Time)
 func (e *Engine) EndInput() { e.growing = false }
 
 // HandOver gives staged tasks, which all ask for the same, to a backend.
-func (e *Engine) HandOver(launched Launched) {
-	l := &Launch{Number: launched.Number, Layout: launched.Layout, Continuations: e.job.Continue}
-	for task := range launched.Tasks.All() {
+func (e *Engine) HandOver(number int, tasks queue.TaskSet, layout Layout) {
+	l := &Launch{Number: number, Layout: layout, Continuations: e.job.Continue}
+	for task := range tasks.All() {
 		if from, found := e.staged.remove(task); found {
 			l.wish, l.queued = from.wish, from.since
 			l.open.Add(task)
@@ -102,8 +102,7 @@ func (e *Engine) HandOver(launched Launched) {
 	if len(e.launches) == cap(e.launches) { // a replay has no Tick to do this
 		e.launches = slices.DeleteFunc(e.launches, (*Launch).Done)
 	}
-	i, _ := e.place(l.Number)
-	e.launches, e.lastUsed = slices.Insert(e.launches, i, l), max(e.lastUsed, l.Number)
+	e.launches, e.lastUsed = append(e.launches, l), max(e.lastUsed, l.Number)
 }
 
 // Recall stages tasks of a launch again. The caller has made sure that they cannot start there.
@@ -219,12 +218,12 @@ func (e *Engine) Orphan() {
 	e.Drop(dropAll(ClientDied, false))
 }
 
-// Refuse ends a launch of retries that cannot be run. Each keeps the cause of its last attempt.
-func (e *Engine) Refuse(l *Launch, reason string) {
-	for task := range l.Open().All() {
+// Refuse ends retries whose request cannot be met. Each keeps the cause of its last attempt.
+func (e *Engine) Refuse(tasks queue.TaskSet, request queue.Resources, reason string) {
+	for task := range tasks.All() {
 		verdict := e.history[task].last
 		verdict.Fact, verdict.Advice = verdict.Message()+"; the retry was refused: "+reason, ""
-		e.judged(queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: true, Request: l.Request})
+		e.judged(queue.Outcome{Verdict: verdict, RunID: queue.RunID{Task: task}, Submitted: true, Request: request})
 	}
 }
 

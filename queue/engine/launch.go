@@ -24,13 +24,6 @@ type Launch struct {
 	pool
 }
 
-// Launched is what is decided of a launch, and stored.
-type Launched struct {
-	Number int
-	Tasks  queue.TaskSet
-	Layout
-}
-
 // Layout is how a launch's tasks are shared out.
 type Layout struct {
 	// Jobs is how many batch jobs run them, or 0 if a slot runs the one task.

@@ -72,15 +72,10 @@ func (e *Engine) Launches() []*Launch { return e.launches }
 
 // Launch finds one of those by its number.
 func (e *Engine) Launch(number int) *Launch {
-	i, found := e.place(number)
-	if !found {
-		return nil
+	if i := slices.IndexFunc(e.launches, func(l *Launch) bool { return l.Number == number }); i >= 0 {
+		return e.launches[i]
 	}
-	return e.launches[i]
-}
-
-func (e *Engine) place(number int) (int, bool) {
-	return slices.BinarySearchFunc(e.launches, number, func(l *Launch, n int) int { return cmp.Compare(l.Number, n) })
+	return nil
 }
 
 // Units yields the units that have work left.
@@ -113,9 +108,9 @@ func (e *Engine) Staged() Staged {
 	return Staged{e.staged.size, first.size, first.Request, first.Retry}
 }
 
-// Next returns what would hand over up to n of the tasks that go first. It has no Layout yet.
-func (e *Engine) Next(n int) Launched {
-	return Launched{Number: e.lastUsed + 1, Tasks: e.staged.groups[0].tasks.Lowest(n)}
+// Next returns the number of the next launch, and up to n of the tasks that go first.
+func (e *Engine) Next(n int) (launch int, tasks queue.TaskSet) {
+	return e.lastUsed + 1, e.staged.groups[0].tasks.Lowest(n)
 }
 
 // TimeBefore is the shortest --time that any of a launch's tasks had in its last attempt.

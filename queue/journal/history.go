@@ -26,7 +26,8 @@ type History struct {
 	request queue.Resources
 }
 
-func newHistory(job *queue.Job, began time.Time) *History {
+// NewHistory returns that of a call which began at this time, and has no records.
+func NewHistory(job *queue.Job, began time.Time) *History {
 	return &History{
 		Engine: engine.New(job, began, time.Now), Queued: map[int]*Queued{},
 		Variants: map[int]Added{0: {Tasks: slices.Clone(job.Tasks)}}, request: job.Request,
@@ -35,7 +36,7 @@ func newHistory(job *queue.Job, began time.Time) *History {
 
 // Replay reads a journal's history. visit, if set, is told of each record once that has been applied.
 func (r *Reader) Replay(visit func(Record)) (*History, error) {
-	h := newHistory(r.Call.Job(""), r.Call.Began.Time())
+	h := NewHistory(r.Call.Job(""), r.Call.Began.Time())
 	return h, h.Replay(r, visit)
 }
 
@@ -43,7 +44,7 @@ func (r *Reader) Replay(visit func(Record)) (*History, error) {
 func Replay(path string, verdict func(*Attempt)) (*History, error) {
 	reader, err := Open(path)
 	if err != nil {
-		return newHistory(&queue.Job{}, time.Time{}), err
+		return NewHistory(&queue.Job{}, time.Time{}), err
 	}
 	defer reader.Close()
 	return reader.Replay(Verdicts(verdict))
@@ -99,9 +100,7 @@ func (h *History) Apply(record Record) {
 	case record.Detached != nil:
 		h.Detached = true
 	case record.Replaced != nil:
-		for task := range record.Replaced.Tasks.All() {
-			h.Replaced.Add(task)
-		}
+		h.Replaced.AddAll(record.Replaced.Tasks)
 	}
 }
 
@@ -111,16 +110,14 @@ func (h *History) add(added *Added) {
 	if !known {
 		variant.Variant, variant.Options = added.Variant, added.Options
 	}
-	for task := range added.Tasks.All() {
-		variant.Tasks.Add(task)
-	}
+	variant.Tasks.AddAll(added.Tasks)
 	h.Variants[added.Request.Variant] = variant
 }
 
-// launch passes over one that is damaged, or that its backend has told the engine of already.
+// launch passes over one that is damaged.
 func (h *History) launch(l *Launch) {
 	h.Used = h.Used || l.Jobs == 0
 	if l.Jobs >= 0 && l.Jobs <= l.Tasks.Len() && l.Pack >= 0 && h.Launch(l.Launch) == nil {
-		h.HandOver(engine.Launched{Number: l.Launch, Tasks: l.Tasks, Layout: engine.Layout{Jobs: l.Jobs, Pack: min(l.Pack, queue.MaxTasks)}})
+		h.HandOver(l.Launch, l.Tasks, engine.Layout{Jobs: l.Jobs, Pack: min(l.Pack, queue.MaxTasks)})
 	}
 }

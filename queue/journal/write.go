@@ -32,7 +32,7 @@ type Writer struct {
 
 // NewWriter returns one for a call that began at this time. It has no file yet.
 func NewWriter(job *queue.Job, began time.Time) *Writer {
-	return &Writer{History: newHistory(job, began)}
+	return &Writer{History: NewHistory(job, began)}
 }
 
 // sentFile has each write reach the file server, where other hosts see it and it outlives this one.

@@ -25,8 +25,8 @@ type answer struct {
 	claimLooks int
 }
 
-// followUp makes whatever query sbatch's answer calls for.
-func (b *Backend) followUp(ctx context.Context, plan slurm.Plan, token slurm.Token, id slurm.JobID, err error) (a answer) {
+// followUp makes whatever query sbatch's answer calls for. ctx is that sbatch's, and life the call's.
+func (b *Backend) followUp(ctx, life context.Context, plan slurm.Plan, token slurm.Token, id slurm.JobID, err error) (a answer) {
 	if err == nil {
 		return answer{id: id}
 	}
@@ -39,7 +39,7 @@ func (b *Backend) followUp(ctx context.Context, plan slurm.Plan, token slurm.Tok
 		if ctx.Err() != nil {
 			patience = 2 * time.Second
 		}
-		ctx, cancel := context.WithTimeout(b.ctx, patience)
+		ctx, cancel := context.WithTimeout(life, patience)
 		defer cancel()
 		jobs, err := b.Slurm.Find(ctx, plan.Clusters(), token)
 		a.lookedUp = err == nil
@@ -64,8 +64,8 @@ func (b *Backend) resolveDoubts(c *backend.Call) {
 		}
 		a.inDoubt = false
 		plan := c.Plan(a.Request)
-		c.Go(&b.busy, func() func() {
-			answer := b.followUp(b.ctx, plan, b.Token.Launch(a.Number), slurm.JobID{}, errClientDied)
+		c.Go(func() func() {
+			answer := b.followUp(c.Life, c.Life, plan, b.Token.Launch(a.Number), slurm.JobID{}, errClientDied)
 			return func() { b.answered(c, a, answer) }
 		})
 	}
@@ -112,7 +112,7 @@ func (b *Backend) answered(c *backend.Call, a *array, answer answer) {
 	}
 	b.polls.submitted()
 	c.Record(journal.Record{Queued: &journal.Queued{
-		Time: journal.At(time.Now()), Tasks: a.Tasks(), Launch: a.Number, Job: a.id.ID, Cluster: a.id.Cluster, FirstIndex: a.record().FirstIndex,
+		Time: journal.At(time.Now()), Tasks: a.Tasks(), Launch: a.Number, Job: a.id.ID, Cluster: a.id.Cluster, FirstIndex: a.firstIndex,
 	}})
 }
 
@@ -128,8 +128,8 @@ func (b *Backend) awaitClaim(c *backend.Call, a *array, answer answer) {
 		b.submits.failure = fmt.Errorf("sbatch gave no job id (%w), and the work folder cannot be written; is the disk full?", answer.refusal)
 		return
 	}
-	c.Go(&b.busy, func() func() {
-		queue.Sleep(b.ctx, 250*time.Millisecond)
+	c.Go(func() func() {
+		queue.Sleep(c.Life, 250*time.Millisecond)
 		return func() { b.answered(c, a, answer) }
 	})
 }
@@ -149,7 +149,7 @@ func (b *Backend) refused(c *backend.Call, a *array, answer answer) {
 		s.failure = fmt.Errorf("sbatch refused the job: %w", refusal)
 	case kind == slurm.Full:
 		c.Notice("quota", "Slurm has no room for more jobs ("+refusal.Text+"); submitting in waves as room appears")
-		s.liveAtRefusal = b.liveUnits()
+		s.liveAtRefusal = b.count(live)
 		s.wave = min(max(a.Jobs/2, s.liveAtRefusal/4, 1), a.Jobs)
 		if s.liveAtRefusal > 0 || a.Jobs == 1 {
 			b.backOff(refusal)
@@ -173,7 +173,7 @@ func (b *Backend) mend(c *backend.Call, a *array, answer answer) slurm.Kind {
 	case refusal.Topic == slurm.AboutTime && b.askForLessTime(c, a, answer.site):
 		return retryNow
 	case a.Retry:
-		c.Refuse(a.Launch, refusal.Text)
+		c.Refuse(a.Open(), a.Request, refusal.Text)
 		return retryNow
 	}
 	return slurm.Permanent
@@ -204,10 +204,10 @@ func (b *Backend) askForLessTime(c *backend.Call, a *array, site *slurm.Site) bo
 // shrinkArrays lowers our idea of the cluster's limits after it refused an
 // array, and reports whether there is anything smaller to try.
 func (s *submitter) shrinkArrays(refused *array, config *slurm.Site) bool {
-	if refused.firstIndex == slurm.NoIndex {
+	if refused.firstIndex == nil {
 		return false
 	}
-	size, end := refused.Jobs, refused.firstIndex+refused.Jobs
+	size, end := refused.Jobs, *refused.firstIndex+refused.Jobs
 	if config != nil && (end > config.MaxArraySize || size > config.MaxArrayTasks) {
 		s.indexLimit, s.sizeLimit = config.MaxArraySize, min(config.MaxArrayTasks, largestArray)
 	} else { // the site hides its config, or has a limit of its own
@@ -225,17 +225,17 @@ func (s *submitter) shrinkArrays(refused *array, config *slurm.Site) bool {
 // does not run out while tasks of ours are live, since those make room as they end.
 func (b *Backend) backOff(refusal *slurm.Error) bool {
 	s, now := &b.submits, time.Now()
-	if s.failingSince.IsZero() || b.liveUnits() > 0 {
+	if s.failingSince.IsZero() || b.count(live) > 0 {
 		s.failingSince = now
 	}
 	deadline := s.failingSince.Add(b.Patience)
-	if !now.Before(deadline) && b.liveUnits() == 0 {
+	if !now.Before(deadline) && b.count(live) == 0 {
 		s.failure = fmt.Errorf("could not submit in %s: %w; --submit-patience sets how long to try", queue.Clock(b.Patience), refusal)
 		return false
 	}
 	s.backoff = min(max(2*s.backoff, time.Second), longestBackoff)
 	s.notBefore = now.Add(b.jitter(s.backoff))
-	if b.liveUnits() == 0 {
+	if b.count(live) == 0 {
 		s.notBefore = queue.Earliest(s.notBefore, deadline)
 	}
 	return true

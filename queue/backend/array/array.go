@@ -5,7 +5,6 @@ import (
 	"context"
 	"math/rand/v2"
 	"slices"
-	"sync"
 	"time"
 
 	"kaldiq/queue"
@@ -75,18 +74,14 @@ type Backend struct {
 	// withdrawing has the tasks that an earlier client was taking back.
 	withdrawing queue.TaskSet
 	stoppedAt   time.Time
-
-	ctx    context.Context
-	cancel context.CancelFunc
-	busy   sync.WaitGroup
 }
 
 // array is one submission. Its id is empty until Slurm has accepted it.
 type array struct {
 	*engine.Launch
 	id slurm.JobID
-	// firstIndex is slurm.NoIndex if the job is no array.
-	firstIndex int
+	// firstIndex is nil if the job is no array.
+	firstIndex *int
 	throttle   int
 	// jobTime is each job's limit.
 	jobTime time.Duration
@@ -100,19 +95,22 @@ type array struct {
 	cancels
 }
 
-func newArray(l *engine.Launch, firstIndex *int, throttle int) *array {
-	a := &array{Launch: l, firstIndex: slurm.NoIndex, throttle: throttle, retired: map[int]bool{}, preempted: map[int]bool{}}
-	if firstIndex != nil {
-		a.firstIndex = *firstIndex
+// newArray follows a launch's record, once the engine has.
+func (s *submitter) newArray(state *engine.Engine, record *journal.Launch) *array {
+	l := state.Launch(record.Launch)
+	a := &array{Launch: l, firstIndex: record.FirstIndex, throttle: record.Throttle, retired: map[int]bool{}, preempted: map[int]bool{}}
+	a.widest, a.jobTime = l.Jobs, l.Request.Time*time.Duration(min(l.Pack, record.Tasks.Len()))
+	if l.IsPool() {
+		a.widest, a.jobTime = a.throttle, poolTime(l.Request.Time, s.poolTimeLimit)
 	}
 	return a
 }
 
 func (a *array) index(u *engine.Unit) int {
-	if a.firstIndex == slurm.NoIndex {
+	if a.firstIndex == nil {
 		return slurm.NoIndex
 	}
-	return a.firstIndex + u.Index
+	return *a.firstIndex + u.Index
 }
 
 func (a *array) count(which func(*engine.Unit) bool) int {
@@ -123,6 +121,13 @@ func (a *array) count(which func(*engine.Unit) bool) int {
 		}
 	}
 	return n
+}
+
+func (b *Backend) count(which func(*engine.Unit) bool) (units int) {
+	for _, a := range b.arrays {
+		units += a.count(which)
+	}
+	return units
 }
 
 func live(u *engine.Unit) bool { return !u.Done() }
@@ -138,37 +143,29 @@ func New(options Options) *Backend {
 	if options.Unattended {
 		b.submits.poolWidth = largestArray
 	}
-	b.ctx, b.cancel = context.WithCancel(context.Background())
 	return b
 }
 
 // Restore follows a journal's record, once the engine has.
 func (b *Backend) Restore(state *engine.Engine, record journal.Record) {
-	switch launch, queued := record.Launch, record.Queued; {
+	switch launch := record.Launch; {
 	case launch != nil && launch.Jobs > 0 && state.Launch(launch.Launch) != nil:
-		a := newArray(state.Launch(launch.Launch), launch.FirstIndex, launch.Throttle)
-		if a.inDoubt = true; !a.IsPool() {
-			a.widest = a.Jobs
-		}
+		a := b.submits.newArray(state, launch)
+		a.inDoubt = true
 		b.arrays = append(slices.DeleteFunc(b.arrays, (*array).Done), a)
 		b.strays = []slurm.Token{b.Token} // the client may have died before it had cancelled some
-	case queued != nil:
-		for _, a := range b.arrays {
-			if a.Number == queued.Launch {
-				a.id, a.inDoubt = slurm.JobID{ID: queued.Job, Cluster: queued.Cluster}, false
-				b.polls.restored()
-			}
-		}
-	case record.Throttle != nil:
-		for _, a := range b.arrays {
-			if a.Number == record.Throttle.Launch {
-				a.throttle = record.Throttle.Throttle
-			}
-		}
+		b.polls.youngest = time.Now()
 	case record.Withdrawing != nil:
 		b.withdrawing = record.Withdrawing.Tasks
 	case record.Staged != nil:
 		b.withdrawing = nil
+	}
+	for _, a := range b.arrays {
+		if queued := record.Queued; queued != nil && queued.Launch == a.Number {
+			a.id, a.inDoubt = slurm.JobID{ID: queued.Job, Cluster: queued.Cluster}, false
+		} else if wider := record.Throttle; wider != nil && wider.Launch == a.Number {
+			a.throttle = wider.Throttle
+		}
 	}
 }
 
@@ -230,19 +227,9 @@ func (b *Backend) retire(c *backend.Call) {
 	})
 }
 
-// Waiting returns how many units have been launched and have not begun.
-func (b *Backend) Waiting() (units int) {
-	for _, a := range b.arrays {
-		units += a.count(unstarted)
-	}
-	return units
-}
-
 // Blocked reports whether a unit waits for what other jobs are using.
 func (b *Backend) Blocked() bool {
-	return slices.ContainsFunc(b.arrays, func(a *array) bool {
-		return slices.ContainsFunc(a.Units, func(u *engine.Unit) bool { return live(u) && u.Status().LacksRoom })
-	})
+	return b.count(func(u *engine.Unit) bool { return live(u) && u.Status().LacksRoom }) > 0
 }
 
 // Occupied returns how many of the call's --max-jobs-run this backend may be using.
@@ -254,26 +241,17 @@ func (b *Backend) Occupied() int {
 	return total
 }
 
-// Withdrawable lists the units that have not started, and could run elsewhere: the last first.
-func (b *Backend) Withdrawable() (units []*engine.Unit) {
-	for _, a := range b.arrays {
-		for _, u := range slices.Backward(a.Units) {
-			if a.id.ID != "" && !a.Retry && !a.IsPool() && revocable(u) && u.Status().Phase == queue.Waiting {
-				units = append(units, u)
-			}
-		}
+// makeWayForRetries puts the waiting tasks behind a retry that --max-jobs-run
+// leaves no place for. They have to be submitted again, so it is done ever more rarely.
+func (b *Backend) makeWayForRetries(c *backend.Call) {
+	s := &b.submits
+	if b.Closed || !c.Staged().Retry || b.room(c) > 0 || b.count(unstarted) == 0 || time.Since(s.madeWay) < s.wayPause {
+		return
 	}
-	return units
-}
-
-// Withdraw takes back those of the units that have still not started.
-func (b *Backend) Withdraw(c *backend.Call, units []*engine.Unit) {
-	var tasks queue.TaskSet
-	for _, u := range units {
-		for task := range u.Tasks().All() {
-			tasks.Add(task)
-		}
-	}
+	s.madeWay, s.wayPause = time.Now(), max(2*s.wayPause, 10*time.Second)
+	tasks := b.tasksOf(func(a *array, u *engine.Unit) bool {
+		return a.id.ID != "" && !a.Retry && !a.IsPool() && revocable(u) && u.Status().Phase == queue.Waiting
+	})
 	if len(tasks) == 0 {
 		return
 	}
@@ -284,16 +262,21 @@ func (b *Backend) Withdraw(c *backend.Call, units []*engine.Unit) {
 	}
 }
 
+// takeBack stages those of the tasks again whose jobs have still not started.
 func (b *Backend) takeBack(c *backend.Call, wanted queue.TaskSet) {
-	var tasks queue.TaskSet
+	c.Recall(b.tasksOf(func(_ *array, u *engine.Unit) bool {
+		run, _ := u.Run()
+		return revocable(u) && wanted.Has(run.Task) && b.Files.Revoke(run)
+	}))
+}
+
+func (b *Backend) tasksOf(which func(*array, *engine.Unit) bool) (tasks queue.TaskSet) {
 	for _, a := range b.arrays {
 		for _, u := range a.Units {
-			if run, _ := u.Run(); revocable(u) && wanted.Has(run.Task) && b.Files.Revoke(run) {
-				for task := range u.Tasks().All() {
-					tasks.Add(task)
-				}
+			if which(a, u) {
+				tasks.AddAll(u.Tasks())
 			}
 		}
 	}
-	c.Recall(tasks)
+	return tasks
 }

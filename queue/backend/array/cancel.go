@@ -78,16 +78,16 @@ func (b *Backend) sendCancels(c *backend.Call) (next time.Time) {
 		}
 		a.cancelling = true
 		cluster, ids := a.id.Cluster, slices.Clone(a.doomed)
-		c.Go(&b.busy, func() func() {
-			err := b.Slurm.Cancel(b.ctx, cluster, ids...)
+		c.Go(func() func() {
+			err := b.Slurm.Cancel(c.Life, cluster, ids...)
 			if err != nil {
-				queue.Sleep(b.ctx, time.Second)
+				queue.Sleep(c.Life, time.Second)
 			}
 			return func() {
 				a.cancelling = false
 				if err == nil {
 					a.doomed = a.doomed[len(ids):]
-					b.polls.hurry()
+					b.polls.hurried = time.Now()
 				}
 			}
 		})
@@ -100,8 +100,7 @@ const closePatience = 5 * time.Second
 
 // Close implements backend.Backend.
 func (b *Backend) Close(c *backend.Call) error {
-	b.cancel()
-	b.busy.Wait()
+	c.Wait()
 	if c.Passive() && !c.Done() {
 		return nil
 	}

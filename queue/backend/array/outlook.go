@@ -25,14 +25,6 @@ type outlook struct {
 // recheckAfter is how long a closer look holds.
 const recheckAfter = time.Minute
 
-func (b *Backend) checkOutlooks(c *backend.Call, who slurm.Identity) {
-	for _, a := range b.arrays {
-		if a.polled {
-			b.checkOutlook(c, a, who)
-		}
-	}
-}
-
 // checkOutlook speaks up about units that wait for more than their turn, and gives up on those that can never start.
 func (b *Backend) checkOutlook(c *backend.Call, a *array, who slurm.Identity) {
 	var stuck []*engine.Unit
@@ -82,11 +74,11 @@ func (b *Backend) checkOutlook(c *backend.Call, a *array, who slurm.Identity) {
 func (b *Backend) lookCloser(c *backend.Call, a *array, who slurm.Identity, shrinks bool) {
 	a.checking = true
 	id, plan := a.id, c.Plan(a.Request)
-	c.Go(&b.busy, func() func() {
-		hopeless, err := b.Slurm.Hopeless(b.ctx, id, who, plan)
+	c.Go(func() func() {
+		hopeless, err := b.Slurm.Hopeless(c.Life, id, who, plan)
 		var site slurm.Site
 		if hopeless && shrinks {
-			site, _ = b.Slurm.Site(b.ctx, id.Cluster) // without its limits, we give up all the spare time
+			site, _ = b.Slurm.Site(c.Life, id.Cluster) // without its limits, we give up all the spare time
 		}
 		return func() {
 			a.checking = false

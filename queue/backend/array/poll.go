@@ -1,6 +1,7 @@
 package array
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strings"
@@ -31,7 +32,8 @@ type poller struct {
 	began, ended time.Time
 	spread       float64 // jitter for the next interval
 	youngest     time.Time
-	hurried      time.Time
+	// hurried is when something was last cancelled, whose effect someone is waiting to see.
+	hurried time.Time
 	// These are when the budget has a turn for a routine question, and for an urgent one.
 	routineAt, urgentAt time.Time
 	failure             error
@@ -45,12 +47,6 @@ func (p *poller) submitted() {
 		p.began, p.ended, p.spread = p.youngest, p.youngest, 1
 	}
 }
-
-// restored has the first question asked at once.
-func (p *poller) restored() { p.youngest = time.Now() }
-
-// hurry is for after a cancel, whose effect someone is waiting to see.
-func (p *poller) hurry() { p.hurried = time.Now() }
 
 // due returns when to ask next, and what.
 func (p *poller) due(c *backend.Call) (due time.Time, poll slurm.Poll) {
@@ -83,27 +79,15 @@ func (p *poller) due(c *backend.Call) (due time.Time, poll slurm.Poll) {
 
 func (a *array) watched() bool { return a.id.ID != "" && slices.ContainsFunc(a.Units, live) }
 
-// question returns what is to be asked about the call's jobs, and how to tell the engine the answer.
-func (b *Backend) question(c *backend.Call) (poll slurm.Poll, tell func(slurm.Answer)) {
-	var asked []*array
-	for _, a := range b.arrays {
-		if !a.watched() {
-			continue
-		}
-		job := slurm.Watched{JobID: a.id}
-		for _, u := range a.Units {
-			if live(u) && u.Status().Phase != queue.Gone {
-				job.Indices = append(job.Indices, a.index(u))
-			}
-		}
-		asked, poll.Jobs = append(asked, a), append(poll.Jobs, job)
-	}
-	poll.Who = slurm.Identity{Token: b.Token, Name: c.Job.Title(), Texts: append(c.Plan(c.Job.Request).Flags.Words(), c.Job.Dir, c.Job.QueueDir)}
-	return poll, func(answer slurm.Answer) {
-		for i, a := range asked {
-			b.apply(c, a, answer.Jobs[i], answer.Began)
+// question is what is to be asked about an array.
+func (a *array) question() slurm.Watched {
+	job := slurm.Watched{JobID: a.id}
+	for _, u := range a.Units {
+		if live(u) && u.Status().Phase != queue.Gone {
+			job.Indices = append(job.Indices, a.index(u))
 		}
 	}
+	return job
 }
 
 func (b *Backend) poll(c *backend.Call) time.Time {
@@ -118,16 +102,19 @@ func (b *Backend) poll(c *backend.Call) time.Time {
 	if !slices.ContainsFunc(b.arrays, func(a *array) bool { return a.watched() && (!c.Passive() || !a.polled) }) {
 		return time.Time{}
 	}
-	due, timing := p.due(c)
+	due, poll := p.due(c)
 	if time.Now().Before(due) {
 		return due
 	}
-	poll, tell := b.question(c)
-	poll.After, poll.Urgent, poll.Many = timing.After, timing.Urgent, timing.Many
+	asked := slices.DeleteFunc(slices.Clone(b.arrays), func(a *array) bool { return !a.watched() })
+	for _, a := range asked {
+		poll.Jobs = append(poll.Jobs, a.question())
+	}
+	poll.Who = slurm.Identity{Token: b.Token, Name: c.Job.Title(), Texts: append(c.Plan(c.Job.Request).Flags.Words(), c.Job.Dir, c.Job.QueueDir)}
 	p.asking, p.sent = true, time.Now()
-	c.Go(&b.busy, func() func() {
-		answer := b.Slurm.Poll(b.ctx, poll)
-		b.addMostTime(poll, answer)
+	c.Go(func() func() {
+		answer := b.Slurm.Poll(c.Life, poll)
+		b.addMostTime(c.Life, poll, answer)
 		return func() {
 			p.asking, p.routineAt, p.urgentAt = false, answer.RetryAt, time.Time{}
 			if poll.Urgent {
@@ -137,9 +124,11 @@ func (b *Backend) poll(c *backend.Call) time.Time {
 				return
 			}
 			p.began, p.ended, p.spread = answer.Began, time.Now(), float64(b.jitter(time.Second))/float64(time.Second)
-			tell(answer)
-			if !c.Passive() {
-				b.checkOutlooks(c, poll.Who)
+			for i, a := range asked {
+				b.apply(c, a, answer.Jobs[i], answer.Began)
+				if a.polled && !c.Passive() {
+					b.checkOutlook(c, a, poll.Who)
+				}
 			}
 		}
 	})
@@ -147,13 +136,13 @@ func (b *Backend) poll(c *backend.Call) time.Time {
 }
 
 // addMostTime finds how much more a job that ran out of time could have.
-func (b *Backend) addMostTime(poll slurm.Poll, answer slurm.Answer) {
+func (b *Backend) addMostTime(ctx context.Context, poll slurm.Poll, answer slurm.Answer) {
 	for i, elements := range answer.Jobs {
 		most := time.Duration(-1)
 		for _, index := range poll.Jobs[i].Indices {
 			if record := elements.ByIndex[index]; record != nil && record.Status().Cause == queue.TimeLimit {
 				if most < 0 {
-					most = b.Slurm.MostTime(b.ctx, poll.Jobs[i].JobID, poll.Who)
+					most = b.Slurm.MostTime(ctx, poll.Jobs[i].JobID, poll.Who)
 				}
 				record.Granted.MostTime = most
 			}
@@ -164,7 +153,7 @@ func (b *Backend) addMostTime(poll slurm.Poll, answer slurm.Answer) {
 // apply tells an array's units what Slurm said of them.
 func (b *Backend) apply(c *backend.Call, a *array, answer slurm.Elements, asked time.Time) {
 	b.polls.failure = answer.Err
-	if answer.Err != nil && b.ctx.Err() == nil && !c.Passive() {
+	if answer.Err != nil && c.Life.Err() == nil && !c.Passive() {
 		c.Notice("controller", fmt.Sprintf("cannot reach Slurm's controller (%v); still waiting, and tasks may finish meanwhile", answer.Err))
 	}
 	a.polled = answer.Err == nil

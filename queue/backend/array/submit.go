@@ -27,7 +27,6 @@ const (
 
 // submitter is the state of submitting. There is one sbatch at a time.
 type submitter struct {
-	lookedForJobID bool
 	// abort ends the sbatch that is under way, if any.
 	abort   context.CancelFunc
 	failure error
@@ -55,31 +54,12 @@ func newSubmitter() submitter {
 	return submitter{indexLimit: largestArray + 1, sizeLimit: largestArray, wave: largestArray, poolWidth: firstPoolWidth}
 }
 
-func (b *Backend) liveUnits() int {
-	total := 0
-	for _, a := range b.arrays {
-		total += a.count(live)
-	}
-	return total
-}
-
 // room is how many more units --max-jobs-run lets run.
 func (b *Backend) room(c *backend.Call) int {
 	if c.Job.MaxRunning == 0 {
 		return queue.MaxTasks
 	}
 	return c.Job.MaxRunning - b.Elsewhere - b.Occupied()
-}
-
-// makeWayForRetries puts the waiting tasks behind a retry that --max-jobs-run
-// leaves no place for. They have to be submitted again, so it is done ever more rarely.
-func (b *Backend) makeWayForRetries(c *backend.Call) {
-	s := &b.submits
-	if b.Closed || !c.Staged().Retry || b.room(c) > 0 || b.Waiting() == 0 || time.Since(s.madeWay) < s.wayPause {
-		return
-	}
-	s.madeWay, s.wayPause = time.Now(), max(2*s.wayPause, 10*time.Second)
-	b.Withdraw(c, b.Withdrawable())
 }
 
 // submit starts the next submission if one is due.
@@ -89,22 +69,22 @@ func (b *Backend) submit(c *backend.Call) time.Time {
 	if s.abort != nil || c.Stopping() || b.widen(c) || c.Staged().All == 0 || b.Closed {
 		return time.Time{}
 	}
-	madeRoom := s.liveAtRefusal > 0 && b.liveUnits() <= max(s.liveAtRefusal-s.wave, 0)
+	madeRoom := s.liveAtRefusal > 0 && b.count(live) <= max(s.liveAtRefusal-s.wave, 0)
 	if time.Now().Before(s.notBefore) && !madeRoom {
 		return s.notBefore
 	}
 	room := b.room(c)
-	if room <= 0 || !b.Unattended && b.Waiting()+min(s.sizeLimit, s.wave, c.Job.Units(c.Staged().All)) > window {
+	if room <= 0 || !b.Unattended && b.count(unstarted)+min(s.sizeLimit, s.wave, c.Job.Units(c.Staged().All)) > window {
 		return time.Time{}
 	}
-	a := s.next(c.Engine, c.Job, room, c.Plan(c.Staged().Request).Mails())
-	if !s.lookedForJobID && a.Pack != 1 && a.Tasks().Len() > 1 {
-		s.lookedForJobID = true
+	record := s.next(c.Engine, c.Job, room, c.Plan(c.Staged().Request).Mails())
+	if record.Pack != 1 && record.Tasks.Len() > 1 {
 		if warning := backend.SharedJobID(c.Job); warning != "" {
 			c.Notice(backend.AboutJobID, warning)
 		}
 	}
-	c.Record(journal.Record{Launch: a.record()})
+	c.Record(journal.Record{Launch: record})
+	a := s.newArray(c.Engine, record)
 	b.arrays = append(b.arrays, a)
 	permit, script := b.Batch(a.permit())
 	if err := cmp.Or(c.Commit(), b.Files.Permit(a.Number, permit, a.IsPool())); err != nil {
@@ -117,12 +97,12 @@ func (b *Backend) submit(c *backend.Call) time.Time {
 		return time.Now()
 	}
 	plan, order := c.Plan(a.Request), a.order(c.Job, b.Token, b.Files.Stem(a.Number))
-	ctx, abort := context.WithCancel(b.ctx)
+	ctx, abort := context.WithCancel(c.Life)
 	s.abort = abort
-	c.Go(&b.busy, func() func() {
+	c.Go(func() func() {
 		defer abort()
 		id, err := b.Slurm.Submit(ctx, plan, order, script)
-		answer := b.followUp(ctx, plan, order.Token, id, err)
+		answer := b.followUp(ctx, c.Life, plan, order.Token, id, err)
 		return func() {
 			s.abort = nil
 			b.answered(c, a, answer)
@@ -134,70 +114,52 @@ func (b *Backend) submit(c *backend.Call) time.Time {
 // mostMailingJobs is how many packs stand in for a pool: wide enough for long tasks, and few enough for short ones.
 const mostMailingJobs = 100
 
-// next launches the tasks that go first.
-func (s *submitter) next(state *engine.Engine, job *queue.Job, room int, mails bool) *array {
-	staged, jobs := state.Staged(), min(s.sizeLimit, s.wave)
-	layout := engine.Layout{Pack: job.PackSize()}
-	tasks := jobs * layout.Pack
+// next returns the launch of the tasks that go first.
+func (s *submitter) next(state *engine.Engine, job *queue.Job, room int, mails bool) *journal.Launch {
+	staged, jobs, pack := state.Staged(), min(s.sizeLimit, s.wave), job.PackSize()
 	switch {
 	case staged.Request.Alone:
-		layout.Pack, tasks = 1, jobs
+		pack = 1
 	case job.Pack == queue.PackAuto && mails: // Slurm would report the jobs that a pool cancels
-		layout.Pack = (staged.Alike + mostMailingJobs - 1) / mostMailingJobs
-		tasks = jobs * layout.Pack
+		pack = (staged.Alike + mostMailingJobs - 1) / mostMailingJobs
 	case job.Pack == queue.PackAuto && staged.Alike > 1:
 		// Each job does one task at least, so with as many jobs as tasks no client is needed to finish them.
-		layout.Pack, tasks, room = 0, staged.Alike, min(room, s.poolWidth)
+		pack, room = 0, min(room, s.poolWidth)
 	}
-	launched := state.Next(tasks)
+	number, tasks := state.Next(cmp.Or(jobs*pack, staged.Alike))
 	if job.Signal != "" {
 		// A trainer requeues itself by its array and its task's number, or by its job's id. With other indices, that could be the whole array's.
-		if first := launched.Tasks[0]; layout.Pack == 1 && int(first.Last) < s.indexLimit {
-			launched = state.Next(first.Len())
+		if pack == 1 && int(tasks[0].Last) < s.indexLimit {
+			tasks = tasks[:1]
 		} else {
-			jobs, launched = 1, state.Next(cmp.Or(layout.Pack, tasks))
+			jobs, tasks = 1, tasks.Lowest(cmp.Or(pack, staged.Alike))
 		}
 	}
-	tasks = launched.Tasks.Len()
-	layout.Jobs = min((tasks+max(layout.Pack, 1)-1)/max(layout.Pack, 1), jobs)
-	launched.Layout = layout
-	state.HandOver(launched)
-
-	a := newArray(state.Launch(launched.Number), firstIndex(job, launched, s.indexLimit), min(room, layout.Jobs))
-	a.widest, a.jobTime = layout.Jobs, staged.Request.Time*time.Duration(min(layout.Pack, tasks))
-	if a.IsPool() {
-		a.widest, a.jobTime = a.throttle, poolTime(staged.Request.Time, s.poolTimeLimit)
-	}
-	return a
+	jobs = min((tasks.Len()+max(pack, 1)-1)/max(pack, 1), jobs)
+	launch := &journal.Launch{Launch: number, Tasks: tasks, Jobs: jobs, Pack: pack, Throttle: min(room, jobs)}
+	launch.FirstIndex = firstIndex(job, launch, s.indexLimit)
+	return launch
 }
 
 // firstIndex makes an element's index its task's number where that fits, so
 // that squeue's 4127_3 is task 3.
-func firstIndex(job *queue.Job, launched engine.Launched, limit int) *int {
-	switch tasks := launched.Tasks; {
+func firstIndex(job *queue.Job, launch *journal.Launch, limit int) *int {
+	switch tasks := launch.Tasks; {
 	case job.Var == "" || limit == 0:
 		return nil
-	case len(tasks) == 1 && launched.Pack == 1 && int(tasks[0].Last) < limit:
+	case len(tasks) == 1 && launch.Pack == 1 && int(tasks[0].Last) < limit:
 		return new(int(tasks[0].First))
 	case job.Signal != "":
 		return nil
-	case launched.Jobs < limit:
+	case launch.Jobs < limit:
 		return new(1)
 	}
 	return new(0)
 }
 
-func (a *array) record() *journal.Launch {
-	record := &journal.Launch{Launch: a.Number, Tasks: a.Tasks(), Jobs: a.Jobs, Pack: a.Pack, Throttle: a.throttle}
-	if a.firstIndex != slurm.NoIndex {
-		record.FirstIndex = new(a.firstIndex)
-	}
-	return record
-}
-
 func (a *array) permit() runner.Permit {
 	permit := runner.Permit{
-		Launch: a.Number, Tasks: a.Tasks(), Jobs: a.Jobs, Pack: a.Pack, FirstIndex: a.firstIndex,
+		Launch: a.Number, Tasks: a.Tasks(), Jobs: a.Jobs, Pack: a.Pack, FirstIndex: a.index(a.Units[0]),
 		Threads: a.Request.Threads, GPUs: a.Request.GPUs, Continuations: a.Continuations,
 	}
 	if a.IsPool() {
@@ -210,16 +172,19 @@ func (a *array) order(job *queue.Job, token slurm.Token, stem string) slurm.Orde
 	order := slurm.Order{
 		Name: job.Name(), Token: token.Launch(a.Number), Request: a.Request, Throttle: a.throttle, Output: stem, Requeue: job.Continue > 0,
 	}
-	if order.Request.Time = a.jobTime; a.firstIndex != slurm.NoIndex {
-		order.First, order.Count = a.firstIndex, a.Jobs
+	order.Request.Time = a.jobTime
+	if a.firstIndex != nil {
+		order.First, order.Count = *a.firstIndex, a.Jobs
 	}
 	return order
 }
 
 // FirstOrder returns what a call starts by submitting.
 func FirstOrder(job *queue.Job, plan slurm.Plan, token slurm.Token, stem string) slurm.Order {
-	s := newSubmitter()
-	return s.next(engine.New(job, time.Now(), time.Now), job, cmp.Or(job.MaxRunning, queue.MaxTasks), plan.Mails()).order(job, token, stem)
+	s, history := newSubmitter(), journal.NewHistory(job, time.Now())
+	record := s.next(history.Engine, job, cmp.Or(job.MaxRunning, queue.MaxTasks), plan.Mails())
+	history.Apply(journal.Record{Launch: record})
+	return s.newArray(history.Engine, record).order(job, token, stem)
 }
 
 // widen gives an array the places that an earlier one no longer needs, or that its pool could use, and reports whether it did.
@@ -240,8 +205,8 @@ func (b *Backend) widen(c *backend.Call) bool {
 		a.throttle, b.polls.nextWiden = limit, time.Now().Add(c.Job.Poll)
 		c.Record(journal.Record{Throttle: &journal.Throttle{Launch: a.Number, Throttle: limit}})
 		if id := a.id; c.Commit() == nil {
-			c.Go(&b.busy, func() func() {
-				_ = b.Slurm.Throttle(b.ctx, id, limit)
+			c.Go(func() func() {
+				_ = b.Slurm.Throttle(c.Life, id, limit)
 				return func() {}
 			})
 		}

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 	"time"
 
 	"kaldiq/queue"
@@ -42,7 +41,6 @@ type Backend struct {
 
 	ctx    context.Context
 	cancel context.CancelFunc
-	busy   sync.WaitGroup
 }
 
 // task is one launch. One that is only awaited has no slot.
@@ -152,10 +150,10 @@ func (b *Backend) launch(c *backend.Call) {
 			unused = append(unused, s)
 			continue
 		}
-		next := c.Next(1)
-		c.Record(journal.Record{Launch: &journal.Launch{Launch: next.Number, Tasks: next.Tasks}})
-		t := &task{unit: c.Launch(next.Number).Units[0], slot: s, started: time.Now()}
-		b.running[next.Number], launched = t, append(launched, t)
+		number, tasks := c.Next(1)
+		c.Record(journal.Record{Launch: &journal.Launch{Launch: number, Tasks: tasks}})
+		t := &task{unit: c.Launch(number).Units[0], slot: s, started: time.Now()}
+		b.running[number], launched = t, append(launched, t)
 	}
 	b.free = unused
 	if len(launched) == 0 {
@@ -166,7 +164,7 @@ func (b *Backend) launch(c *backend.Call) {
 		var ctx context.Context
 		ctx, t.stop = context.WithCancel(b.ctx)
 		id, _ := t.unit.Run()
-		c.Go(&b.busy, func() func() {
+		c.Go(func() func() {
 			defer t.stop()
 			defer time.AfterFunc(100*time.Millisecond, c.Wake).Stop() // so that a long task shows as running before the next poll
 			report := t.slot.Run(ctx, id)
@@ -267,7 +265,7 @@ func (b *Backend) adoptOrphans(c *backend.Call) {
 func (b *Backend) await(c *backend.Call, t *task, known queue.JobStatus) {
 	id, _ := t.unit.Run()
 	end := !c.Passive()
-	c.Go(&b.busy, func() func() {
+	c.Go(func() func() {
 		status, err := b.Orphans.Await(c.Life, id, known, end)
 		result := b.Files.Read(id, true)
 		return func() {
@@ -295,10 +293,8 @@ func (b *Backend) judgeProspect(c *backend.Call) {
 	case staged.Alike == 0 || len(b.running) > 0 && prospect != Never:
 		b.waitingSince = time.Time{}
 	case prospect == Never && staged.Retry:
-		next := c.Next(staged.Alike)
-		next.Layout = engine.Layout{Jobs: 1, Pack: staged.Alike}
-		c.HandOver(next)
-		c.Refuse(c.Launch(next.Number), b.supply.Reason)
+		_, tasks := c.Next(staged.Alike)
+		c.Refuse(tasks, staged.Request, b.supply.Reason)
 	case prospect == Never, prospect == Away && time.Since(b.awaySince) >= b.Patience:
 		b.failure = errors.New(b.supply.Reason)
 	case prospect == Away:
@@ -313,7 +309,7 @@ func (b *Backend) judgeProspect(c *backend.Call) {
 // Close implements backend.Backend.
 func (b *Backend) Close(c *backend.Call) error {
 	b.cancel()
-	b.busy.Wait()
+	c.Wait()
 	for _, t := range b.running {
 		if t.slot != nil {
 			b.free = append(b.free, t.slot)
