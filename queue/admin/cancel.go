@@ -31,12 +31,8 @@ const clientPatience = 10 * time.Second
 // CancelAll ends the user's calls among these journals.
 func (c Canceller) CancelAll(ctx context.Context, paths []string) error {
 	calls, targets := make([]*call.Stored, len(paths)), make([][]call.Target, len(paths))
-	var live []string
 	for i, path := range paths {
 		calls[i] = call.OpenOwn(path, c.Notice)
-		if calls[i] != nil {
-			live = append(live, path)
-		}
 	}
 	failures := eachAtOnce(len(paths), func(i int) (err error) {
 		if calls[i] == nil {
@@ -61,10 +57,9 @@ func (c Canceller) CancelAll(ctx context.Context, paths []string) error {
 		return errors.Join(failures...)
 	}
 	// A client that lost its holder before it had stopped would ask for another.
-	for began := time.Now(); time.Since(began) < clientPatience; queue.Sleep(ctx, 50*time.Millisecond) {
-		if !slices.ContainsFunc(live, func(path string) bool { return call.ClientOf(ctx, path) != folder.Gone }) {
-			break
-		}
+	mayLive := func(s *call.Stored) bool { return s != nil && s.Presence(ctx) != folder.Gone }
+	for began := time.Now(); slices.ContainsFunc(calls, mayLive) && time.Since(began) < clientPatience; {
+		queue.Sleep(ctx, 50*time.Millisecond)
 	}
 	return errors.Join(append(failures, c.cancelHolders(ctx, paths))...)
 }

@@ -21,19 +21,19 @@ import (
 // This file carries on calls whose clients have gone.
 
 // carryOn drives a call that we have taken over.
-func (r *restored) carryOn(ctx context.Context, dead folder.Client, listener Listener, summary *ui.Summary) error {
+func (r *restored) carryOn(ctx context.Context, listener Listener, summary *ui.Summary) error {
 	r.recorder.Listener, r.recorder.summary = listener, summary
 	if r.work.Stopped() {
 		r.Stop("its client died while it was being cancelled")
 	}
-	if err := r.from.WhyNotRun(); err != nil {
-		listener.Display.Say(fmt.Sprintf("warning: nothing more will be submitted for %s: %v", text.NearPath(r.work.Journal()), err))
+	if r.paused != nil {
+		listener.Display.Say(fmt.Sprintf("warning: nothing more will be submitted for %s: %v", text.NearPath(r.work.Journal()), r.paused))
 	}
 	if r.isSuperseded() {
 		r.Stop("a later run has taken over its logs")
 	}
 	listener.Display.Say(fmt.Sprintf("taking over the call for %s, whose client (process %d on %s) has gone; %d of %d tasks have no verdict yet",
-		r.Job.Log, dead.PID, dead.Host, r.Unfinished(), r.Progress().Total))
+		r.Job.Log, r.dead.PID, r.dead.Host, r.Unfinished(), r.Progress().Total))
 	defer r.work.Announce(r.Job)()
 	r.journal.Used = true // or an interruption would discard its journal
 	return r.drive(ctx)
@@ -51,25 +51,24 @@ func (s starter) resume(ctx context.Context, job *queue.Job, listener Listener, 
 	if same == nil || err != nil {
 		return job.Tasks, err
 	}
-	dead, lives := same.driver(ctx)
-	if lives {
-		return nil, errRunning(dead, job.Log)
-	}
 	same.guarded = true // what it runs is what was just typed
 	left = slices.Clone(job.Tasks)
 	for task := range same.Call.Tasks.All() {
 		left.Remove(task)
 	}
-	r, err := same.takeOver(dead, false, s.Slurm, func(a *journal.Attempt) {
+	r, err := same.takeOver(ctx, false, s.Slurm, func(a *journal.Attempt) {
 		if o := a.Outcome(job.Request); s.Pick == queue.PickFailed && !o.OK {
 			left.Add(o.Task)
 		} else {
 			listener.count(summary, o)
 		}
 	})
-	if errors.Is(err, folder.ErrOwned) || errors.Is(err, errEnded) {
+	switch client, driven := errors.AsType[drivenBy](err); {
+	case driven:
+		return nil, client.inTheWayOf(job.Log)
+	case errors.Is(err, errEnded):
 		return s.resume(ctx, job, listener, summary)
-	} else if err != nil {
+	case err != nil:
 		return nil, err
 	}
 	// What only the client heeds is as it was typed this time.
@@ -77,7 +76,7 @@ func (s starter) resume(ctx context.Context, job *queue.Job, listener Listener, 
 	p.Retries, p.MaxMemory, p.MaxTime, p.MaxRunning, p.Poll, p.Detach, p.FailFast = s.Retries, s.MaxMemory, s.MaxTime, s.MaxRunning, s.Poll, s.Detach, s.FailFast
 	r.settings.Progress, r.settings.Follow, r.plans[0] = s.Progress, s.Follow, s.Plan
 	r.settings.SubmitOnly = s.SubmitOnly
-	return left, r.carryOn(ctx, dead, listener, summary)
+	return left, r.carryOn(ctx, listener, summary)
 }
 
 // isSame reports whether a call was made in the same folder, with the same logs, tasks, command and request.
@@ -139,25 +138,19 @@ func AttachAll(ctx context.Context, cluster *slurm.Client, paths []string, displ
 func (s *Stored) attach(ctx context.Context, cluster *slurm.Client, listener Listener, summary *ui.Summary) error {
 	count := func(a *journal.Attempt) { summary.Add(a.Outcome(summary.Job.Request)) }
 	for told := false; ctx.Err() == nil; queue.Sleep(ctx, 200*time.Millisecond) {
-		client, lives := s.driver(ctx)
-		if lives && !told && ctx.Err() == nil {
+		r, err := s.takeOver(ctx, false, cluster, count)
+		switch client, driven := errors.AsType[drivenBy](err); {
+		case err == nil:
+			summary.Total = r.Progress().Total
+			return r.carryOn(ctx, listener, summary)
+		case errors.Is(err, errEnded):
+			return s.readVerdicts(summary, count)
+		case !driven:
+			return err
+		case !told && ctx.Err() == nil:
 			told = true
 			listener.Display.Say(fmt.Sprintf("waiting for the call for %s, which process %d on %s is driving", summary.Job.Log, client.PID, client.Host))
 		}
-		if lives {
-			continue
-		}
-		r, err := s.takeOver(client, false, cluster, count)
-		switch {
-		case errors.Is(err, folder.ErrOwned):
-			continue
-		case errors.Is(err, errEnded):
-			return s.readVerdicts(summary, count)
-		case err != nil:
-			return err
-		}
-		summary.Total = r.Progress().Total
-		return r.carryOn(ctx, client, listener, summary)
 	}
 	return nil
 }

@@ -47,43 +47,39 @@ func (t Target) String() string {
 // Cancel asks a live client to stop, and cancels its jobs in case it is
 // suspended. Of a dead client, it also finishes the logs and the journal.
 func (s *Stored) Cancel(ctx context.Context, cluster *slurm.Client) ([]Target, error) {
-	client, lives := s.driver(ctx)
-	if !lives {
-		r, err := s.borrow(ctx, cluster)
-		switch {
-		case r == nil:
-			return nil, err
-		case r.outlivesClient(): // for which having none is no mishap
-			return r.reap(ctx, folder.ErrCancelled.Error())
-		}
-		return r.reap(ctx, engine.ClientDied)
+	r, err := s.borrow(ctx, cluster)
+	switch client, driven := errors.AsType[drivenBy](err); {
+	case driven:
+		return s.stop(ctx, cluster, Target{Kind: CallTarget, ID: strconv.Itoa(client.PID)})
+	case r == nil:
+		return nil, err
+	case r.outlivesClient(): // for which having none is no mishap
+		return r.reap(ctx, folder.ErrCancelled.Error())
 	}
+	return r.reap(ctx, engine.ClientDied)
+}
+
+func (s *Stored) stop(ctx context.Context, cluster *slurm.Client, call Target) ([]Target, error) {
 	view, err := s.view(cluster, newWary(cluster))
 	if err == nil {
 		err = view.look(ctx, true)
 	}
 	if failed := s.work.Stop(); failed != nil {
 		return nil, failed
-	}
-	call := Target{Kind: CallTarget, ID: strconv.Itoa(client.PID)}
-	if err != nil {
+	} else if err != nil {
 		return []Target{call}, err
 	}
 	// Steps and processes are the client's, and it ends them more gently than we could. So do jobs with --grace.
 	jobs := slices.DeleteFunc(view.targets(), func(t Target) bool { return t.Kind != JobTarget })
 	if view.Job.Grace == 0 {
-		if err := cancelJobs(ctx, cluster, jobs); err != nil {
-			return []Target{call}, err
+		for _, job := range jobs {
+			err = errors.Join(err, cluster.Cancel(ctx, job.cluster, job.ID))
 		}
 	}
-	return append(jobs, call), nil
-}
-
-func cancelJobs(ctx context.Context, cluster *slurm.Client, jobs []Target) (err error) {
-	for _, job := range jobs {
-		err = errors.Join(err, cluster.Cancel(ctx, job.cluster, job.ID))
+	if err != nil {
+		return []Target{call}, err
 	}
-	return err
+	return append(jobs, call), nil
 }
 
 // targets names what is live.

@@ -58,6 +58,7 @@ func (s *Stored) CancelTasks(ctx context.Context, cluster *slurm.Client, tasks q
 		r.Mode = backend.Reaping // for the jobs that have nothing left to do
 		err = r.finish(ctx, nil)
 	}
+	err = unlessDriven(err)
 	limit := s.Job().OwnGrace() + endPatience
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()

@@ -41,8 +41,6 @@ type client struct {
 	slurm      *slurm.Client
 	arrays     *array.Backend
 	recorder   *recorder
-	// expectsMore says that a growing call's input has not ended.
-	expectsMore bool
 	// runner is what its runners are told, once it is driven.
 	runner runner.Spec
 }
@@ -86,20 +84,20 @@ func (c *client) newBackend() backend.Backend {
 	options := hold.Options{Call: c.Call, Work: c.work, Runner: c.runner, Slurm: c.slurm, Policy: configure.HoldPolicy(c.settings)}
 	switch c.call.Backend {
 	case journal.OnLocal:
-		return c.slots(local.New(c.Job, c.work, func(message string) { c.Notice("local", message) }), c.work)
+		return c.slots(local.New(c.Job, c.work, func(message string) { c.Notice("local", message) }))
 	case journal.OnStep:
 		options.Allocation, options.Policy = c.allocation, hold.Policy{Idle: cmp.Or(c.settings.Hold, stepIdle)}
-		return c.slots(hold.New(options), c.work)
+		return c.slots(hold.New(options))
 	case journal.OnHold:
-		return c.slots(hold.New(options), c.work)
+		return c.slots(hold.New(options))
 	default:
 		return c.arrays
 	}
 }
 
-func (c *client) slots(pool slot.Pool, files slot.Files) backend.Backend {
+func (c *client) slots(pool slot.Pool) backend.Backend {
 	return slot.New(slot.Options{
-		Pool: pool, Files: files, Overflow: c.arrays, Patience: c.settings.SubmitPatience,
+		Pool: pool, Files: c.files, Overflow: c.arrays, Patience: c.settings.SubmitPatience,
 		Orphans: &slot.Undertaker{Work: c.work, Slurm: c.slurm, Grace: c.Job.OwnGrace()},
 	})
 }
@@ -108,7 +106,7 @@ func (c *client) slots(pool slot.Pool, files slot.Files) backend.Backend {
 func (c *client) drive(ctx context.Context) error {
 	display := c.recorder.Display
 	c.Mode = backend.Driving
-	if c.backend == nil {
+	if c.paused == nil {
 		var err error
 		if c.runner, err = runner.Install(c.Job, c.work, c.call.Backend != journal.OnLocal); err != nil {
 			c.fail(err)
@@ -123,15 +121,11 @@ func (c *client) drive(ctx context.Context) error {
 	defer stop(nil)
 	go c.owner.Beat(owning, stop)
 	if c.settings.SubmitOnly && c.arrays != nil {
-		c.backend = submitOnly{c.backend, c, stop}
+		c.mayLeave = c.hasSubmittedAll
 	}
 
 	display.Begin(c.settings.Progress)
-	err := c.run(owning)
-	if errors.Is(err, ErrDetached) && errors.Is(context.Cause(owning), errSubmitted) {
-		err = nil
-	}
-	err = c.finish(ctx, err)
+	err := c.finish(ctx, c.run(owning))
 	display.End()
 	if c.call.Backend != journal.OnLocal {
 		folder.Revalidate(c.Job)
@@ -140,6 +134,17 @@ func (c *client) drive(ctx context.Context) error {
 		display.Say(c.howToComeBack())
 	}
 	return err
+}
+
+// hasSubmittedAll reports whether Slurm has every task, which is all that --wait false waits for.
+func (c *client) hasSubmittedAll() bool {
+	if c.Stopping() || c.Done() || c.Growing() || !c.arrays.AllAccepted() {
+		return false
+	}
+	if c.Staged().All > 0 && c.Job.MaxRunning > 0 && c.arrays.Occupied() >= c.Job.MaxRunning {
+		c.Notice("submit-only", "--max-jobs-run leaves no room for the last tasks yet; waiting to submit them")
+	}
+	return c.Staged().All == 0
 }
 
 func (c *client) followTo(display *ui.Display) io.Writer {

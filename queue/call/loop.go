@@ -46,6 +46,8 @@ type loop struct {
 	owned func() error
 	// stepUsage asks accounting about a job.
 	stepUsage func(ctx context.Context, job string) (peak queue.Size, cpu time.Duration)
+	// mayLeave, if set, says when the call is to be left running.
+	mayLeave func() bool
 	// plans has each variant's.
 	plans map[int]slurm.Plan
 	// stopPatience bounds the wait for stopped tasks to end, in case a node or the controller hangs.
@@ -100,6 +102,10 @@ func (l *loop) run(ctx context.Context) error {
 		if err := l.Commit(); err != nil && !errors.Is(err, folder.ErrReplaced) && !errors.Is(err, folder.ErrAway) {
 			l.Notice("journal", err.Error()+"; still waiting for the tasks, and will try again")
 		}
+		if l.mayLeave != nil && l.mayLeave() && l.owned() == nil {
+			l.detach()
+			return nil
+		}
 		l.audience.Idle(l.Engine)
 		interrupted := ctx.Done()
 		if l.Stopping() && l.Mode == backend.Driving {
@@ -121,12 +127,16 @@ func (l *loop) heed(ctx context.Context) error {
 		l.Mode = backend.Looking
 		return cause
 	case !l.Stopping() && l.detaches(cause):
-		l.Record(journal.Record{Detached: &journal.Detached{Time: journal.At(time.Now())}})
+		l.detach()
 		return ErrDetached
 	default:
 		l.Stop(cause.Error())
 	}
 	return nil
+}
+
+func (l *loop) detach() {
+	l.Record(journal.Record{Detached: &journal.Detached{Time: journal.At(time.Now())}})
 }
 
 func (l *loop) detaches(cause error) bool {

@@ -19,15 +19,28 @@ import (
 type restored struct {
 	*client
 	from *Stored
+	// dead is the client that we took it from.
+	dead folder.Client
 }
 
 // errEnded says that a call had ended by the time that we owned it.
 var errEnded = errors.New("the call has ended")
 
-// takeOver makes us the owner after a client that has died. It returns folder.ErrOwned if another was quicker.
-func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Client, earlier func(*journal.Attempt)) (*restored, error) {
+// drivenBy is the error for a call whose client may live.
+type drivenBy folder.Client
+
+func (drivenBy) Error() string { return "the call has a client" }
+
+// takeOver makes us the owner of a call whose client has gone. earlier, if set, is told of the verdicts that it has.
+func (s *Stored) takeOver(ctx context.Context, passing bool, cluster *slurm.Client, earlier func(*journal.Attempt)) (*restored, error) {
+	dead, lives := s.driver(ctx)
+	if lives {
+		return nil, drivenBy(dead)
+	}
 	owner, err := s.work.TakeOver(dead, passing)
-	if err != nil {
+	if errors.Is(err, folder.ErrOwned) { // another was quicker
+		return s.takeOver(ctx, passing, cluster, earlier)
+	} else if err != nil {
 		return nil, err
 	}
 	folder.Freshen(s.work.Journal())
@@ -41,12 +54,12 @@ func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Clien
 	if end, _ := reader.End(); end != nil {
 		return nil, errors.Join(errEnded, owner.Release(), s.work.Delete())
 	}
-	r := s.newRestored(cluster)
+	r := s.newRestored(cluster, newWary(cluster), s.work)
 	if err := r.journal.Resume(reader); err != nil {
 		return nil, errors.Join(err, owner.Release())
 	}
+	r.dead = dead
 	r.own(owner)
-	r.useArrays(newWary(cluster), s.work)
 	if err := cmp.Or(r.restore(reader, journal.Verdicts(earlier)), r.noteReplaced(reader)); err != nil {
 		return nil, errors.Join(err, r.leave())
 	}
@@ -62,15 +75,23 @@ func (s *Stored) takeOver(dead folder.Client, passing bool, cluster *slurm.Clien
 		if !s.isWhole() { // and so no chmod will mend it
 			r.Orphan()
 		}
-		r.backend = r.slots(noSlots{}, s.work)
 	}
 	return r, nil
 }
 
-func (s *Stored) newRestored(cluster *slurm.Client) *restored {
+// workFiles is the work folder, for the loop and its backends.
+type workFiles interface {
+	resultFiles
+	array.Files
+}
+
+// newRestored returns a client that has no slots, and has yet to replay the journal.
+func (s *Stored) newRestored(cluster *slurm.Client, controller array.Controller, files workFiles) *restored {
 	r := &restored{client: newClient(s.Call, s.Job(), s.Setup.Settings.Load(), s.work, cluster), from: s}
-	r.recorder.restored = true
+	r.files, r.recorder.restored = files, true
 	r.allocation = cmp.Or(os.Getenv("SLURM_JOB_ID"), s.Setup.Allocation)
+	r.useArrays(controller, files)
+	r.backend = r.slots(noSlots{})
 	return r
 }
 

@@ -63,26 +63,27 @@ func (s starter) clearRivals(ctx context.Context, job *queue.Job, ours journal.C
 			client, lives = rival.driver(ctx)
 		}
 		if lives {
-			return errRunning(client, job.LogOf(task))
+			return drivenBy(client).inTheWayOf(job.LogOf(task))
 		}
 		if spare != nil && spare(rival) {
 			continue
 		}
-		if err := s.endRival(ctx, rival, theirs, display); errors.Is(err, errDetached) {
+		err := s.endRival(ctx, rival, theirs, display)
+		switch other, driven := errors.AsType[drivenBy](err); {
+		case driven: // another was quicker to take it over
+			return other.inTheWayOf(job.LogOf(task))
+		case errors.Is(err, errDetached):
 			dir := text.Quote(text.NearPath(rival.queueDir()))
 			return fmt.Errorf("a detached call is running and writes %s too; wait for it with kaldiq attach --dir %s, "+
 				"take it over by typing it again with --detach true, or end it with kaldiq cancel --dir %[2]s", job.LogOf(task), dir)
-		} else if err != nil {
+		case err != nil:
 			return fmt.Errorf("an earlier call has died, and its tasks may still write %s: %w; once they have ended, remove %s", job.LogOf(task), err, rival.work.Journal())
-		}
-		if client, lives := rival.driver(ctx); lives { // another was quicker to take it over
-			return errRunning(client, job.LogOf(task))
 		}
 	}
 	return nil
 }
 
-func errRunning(client folder.Client, log string) error {
+func (client drivenBy) inTheWayOf(log string) error {
 	return fmt.Errorf("another call (process %d on %s) is running and writes %s too; wait for it, end it with kaldiq cancel, or use another log", client.PID, client.Host, log)
 }
 

@@ -81,7 +81,6 @@ func (s starter) start(ctx context.Context, job queue.Job, listener Listener, su
 	}
 	c.recorder.Listener, c.recorder.summary = listener, summary
 	if job.Growing {
-		c.expectsMore = true
 		go s.feed(c, listener.More)
 	}
 	return c.drive(ctx)
@@ -105,10 +104,7 @@ func (s starter) feed(c *client, more <-chan Batch) {
 		case <-c.Life.Done():
 		}
 		if !open {
-			c.Post(func() {
-				c.expectsMore = false
-				c.EndInput()
-			})
+			c.Post(c.EndInput)
 			return
 		}
 		key := fmt.Sprintf("%q", batch.Options)

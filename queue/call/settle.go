@@ -8,39 +8,38 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/backend"
 	"kaldiq/queue/engine"
-	"kaldiq/queue/folder"
 	"kaldiq/queue/slurm"
 )
 
 // This file gives verdicts for a client that has died: to the tasks that have ended, or by ending them all.
 
-// borrow takes a dead client's call over for a moment, and asks about what it left. It returns nil if another has the call, or it has ended.
+// borrow takes a dead client's call over for a moment, and asks about what it left. It returns nil if the call has ended.
 func (s *Stored) borrow(ctx context.Context, cluster *slurm.Client) (*restored, error) {
-	dead, lives := s.driver(ctx)
-	if lives {
+	r, err := s.takeOver(ctx, true, cluster, nil)
+	if errors.Is(err, errEnded) {
 		return nil, nil
-	}
-	r, err := s.takeOver(dead, true, cluster, nil)
-	switch {
-	case errors.Is(err, folder.ErrOwned):
-		return s.borrow(ctx, cluster)
-	case errors.Is(err, errEnded):
-		return nil, nil
-	case err != nil:
+	} else if err != nil {
 		return nil, err
 	}
-	r.backend = r.slots(noSlots{}, s.work)
 	if err := r.inquire(ctx); err != nil {
 		return nil, r.finish(ctx, err)
 	}
 	return r, nil
 }
 
+// unlessDriven is for work that a live client does by itself.
+func unlessDriven(err error) error {
+	if errors.As(err, new(drivenBy)) {
+		return nil
+	}
+	return err
+}
+
 // Verify gives the verdicts that need no waiting, if the call has no client.
 func (s *Stored) Verify(ctx context.Context, cluster *slurm.Client) error {
 	r, err := s.borrow(ctx, cluster)
 	if r == nil {
-		return err
+		return unlessDriven(err)
 	}
 	// Once nothing runs, only a call that was meant to outlive its client is left for another.
 	if len(r.live()) == 0 && (!r.outlivesClient() || r.work.Stopped()) {

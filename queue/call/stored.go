@@ -133,10 +133,11 @@ func ClientOf(ctx context.Context, path string) folder.Presence {
 	if s == nil {
 		return folder.Gone
 	}
-	return s.presence(ctx)
+	return s.Presence(ctx)
 }
 
-func (s *Stored) presence(ctx context.Context) folder.Presence {
+// Presence is what can be known of its client at once.
+func (s *Stored) Presence(ctx context.Context) folder.Presence {
 	_, presence := s.client(ctx, folder.NoWait)
 	return presence
 }

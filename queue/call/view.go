@@ -23,9 +23,8 @@ func (s *Stored) view(cluster *slurm.Client, controller array.Controller) (*rest
 }
 
 func (s *Stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controller array.Controller, visit func(journal.Record)) (*restored, error) {
-	r := s.newRestored(cluster)
-	r.files, r.journal.Visit = untouched{s.work}, visit
-	r.useArrays(controller, untouched{s.work})
+	r := s.newRestored(cluster, controller, untouched{s.work})
+	r.journal.Visit = visit
 	return r, r.restore(reader, visit)
 }
 
@@ -33,7 +32,7 @@ func (s *Stored) viewOf(reader *journal.Reader, cluster *slurm.Client, controlle
 // on disk. It returns the history of them all. It writes nothing, and does not ask Slurm.
 func Preview(reader *journal.Reader, visit func(journal.Record)) (*journal.History, error) {
 	s, _ := OpenUnended(reader.Path())
-	if s == nil || s.presence(context.Background()) == folder.Present { // which may yet hear otherwise from Slurm
+	if s == nil || s.Presence(context.Background()) == folder.Present { // which may yet hear otherwise from Slurm
 		return reader.Replay(visit)
 	}
 	r, err := s.viewOf(reader, nil, nil, visit)
@@ -63,7 +62,6 @@ func (r *restored) look(ctx context.Context, clientLives bool) (err error) {
 		r.backend = r.arrays
 		err = r.inquire(ctx)
 	default:
-		r.backend = r.slots(noSlots{}, untouched{r.work})
 		if err = r.inquire(ctx); err == nil {
 			r.judge(engine.Prompt)
 		}

@@ -61,6 +61,9 @@ func (u *Unit) unended() []queue.Task {
 // Done reports whether the call is over.
 func (e *Engine) Done() bool { return e.Unfinished() == 0 && !e.growing }
 
+// Growing reports whether more tasks may be added.
+func (e *Engine) Growing() bool { return e.growing }
+
 // Stopping reports whether the call is ending early.
 func (e *Engine) Stopping() bool { return e.stopping }
 
