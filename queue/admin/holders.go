@@ -32,12 +32,11 @@ func holdersOf(paths []string) map[string]usedHolder {
 			continue // CancelAll has warned of it
 		}
 		if reader.Call.Backend == journal.OnHold && reader.Ours() {
-			history, _ := reader.Replay(nil) // what can be read is enough
-			for _, token := range history.Holders {
-				if name := hold.NameOf(token); name != "" {
-					holders[name] = usedHolder{slurm.Token(token), i, reader.Call.Dir}
+			_ = reader.Scan(func(record journal.Record) { // what can be read is enough
+				if h := record.Holder; h != nil && hold.NameOf(h.Token) != "" {
+					holders[hold.NameOf(h.Token)] = usedHolder{slurm.Token(h.Token), i, reader.Call.Dir}
 				}
-			}
+			})
 		}
 		_ = reader.Close()
 	}

@@ -1,8 +1,6 @@
 package backend
 
 import (
-	"io"
-	"os"
 	"regexp"
 
 	"kaldiq/queue"
@@ -18,23 +16,14 @@ var expandsJobID = regexp.MustCompile(`(?m)^[ \t]*([^#\s].*)?\$\{?SLURM_JOB_?ID\
 // SharedJobID returns a warning for tasks that are to share a job, if they may name something after it.
 func SharedJobID(job *queue.Job) string {
 	var user string
+	pathSh, _ := folder.ReadSmall(job.Path("path.sh")) // there may be none
 	switch {
 	case expandsJobID.MatchString(queue.Fill(job.Command, job.Var, 1)):
 		user = "the command"
-	case expandsJobID.Match(readPathSh(job)):
+	case expandsJobID.Match(pathSh):
 		user = "path.sh"
 	default:
 		return ""
 	}
 	return "warning: " + user + " uses $SLURM_JOB_ID, which tasks share under --hold and --pack; a scratch folder named after it would collide, so make one with mktemp -d"
-}
-
-func readPathSh(job *queue.Job) []byte {
-	file, err := folder.OpenPlain(job.Path("path.sh"), os.O_RDONLY)
-	if err != nil {
-		return nil
-	}
-	defer file.Close()
-	content, _ := io.ReadAll(io.LimitReader(file, 1<<20)) // what can be read is enough
-	return content
 }

@@ -147,7 +147,7 @@ func (m *mortal) Revoke(id queue.RunID) (revoked bool) {
 	return revoked
 }
 
-func (m *mortal) Remove(id queue.RunID, _ bool) { m.change(func(d *disk) { delete(d.runs, id) }) }
+func (m *mortal) Remove(id queue.RunID) { m.change(func(d *disk) { delete(d.runs, id) }) }
 
 func (m *mortal) Retire(launch, index int) {
 	m.change(func(d *disk) { d.retired[[2]int{launch, index}] = true })

@@ -29,7 +29,7 @@ func (l *loop) Commit() error {
 		return err
 	}
 	for _, id := range l.spent {
-		l.files.Remove(id, l.known[id].hasEndFile)
+		l.files.Remove(id)
 		delete(l.known, id)
 	}
 	l.spent = l.spent[:0]
@@ -43,23 +43,16 @@ func (l *loop) drain() {
 	for _, u := range out.Measures {
 		l.measure(u)
 	}
-	var running queue.TaskSet
-	for _, id := range out.Began {
-		running.Add(id.Task)
-	}
 	for _, fact := range out.Facts {
 		l.changed = true
-		if fact.Judged == nil {
+		if fact.Judged != nil {
+			l.ended(*fact.Judged)
+		} else {
 			l.journal.Store(journal.Record{Staged: &journal.About{Tasks: fact.Recalled}})
-			continue
 		}
-		if !fact.Judged.Superseded {
-			running.Remove(fact.Judged.Task)
-		}
-		l.ended(*fact.Judged)
 	}
-	if len(running) > 0 {
-		l.journal.Append(journal.Record{Running: &journal.About{Tasks: running}})
+	if len(out.Began) > 0 {
+		l.journal.Append(journal.Record{Running: &journal.About{Tasks: out.Began}})
 	}
 }
 

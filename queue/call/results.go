@@ -19,7 +19,7 @@ type resultFiles interface {
 	Refresh()
 	Revoke(queue.RunID) bool
 	CutPool(launch, from int) int
-	Remove(id queue.RunID, hasEndFile bool)
+	Remove(queue.RunID)
 	Stop() error
 	Stopped() bool
 	NewCancels() []queue.TaskSet
@@ -49,7 +49,7 @@ type results struct {
 }
 
 // runFiles is how much of a run's files has been read.
-type runFiles struct{ started, ended, hasEndFile bool }
+type runFiles struct{ started, ended bool }
 
 func (l *loop) scanDue() time.Time {
 	if l.woken {
@@ -160,7 +160,7 @@ func (l *loop) scan() {
 // read tells the engine what a run has written.
 func (l *loop) read(id queue.RunID, mayHaveEnded bool) {
 	if result := l.files.Read(id, mayHaveEnded); result.Began {
-		l.known[id] = runFiles{!result.Started.IsZero(), result.Ended, mayHaveEnded}
+		l.known[id] = runFiles{!result.Started.IsZero(), result.Ended}
 		l.See(id, result)
 	}
 }

@@ -37,9 +37,12 @@ func rivalsOf(job *queue.Job, id string) iter.Seq[*Stored] {
 			if filepath.Base(work.Dir) == id+folder.WorkSuffix {
 				continue
 			}
-			// With no journal it has ended, or has yet to look for us.
-			head, err := journal.Head(work.Journal())
-			if err != nil || !ours.MayMeet(folder.PatternOf(head.Job(filepath.Dir(work.Dir)))) {
+			reader, err := journal.Open(work.Journal())
+			if err != nil { // it has ended, or has yet to look for us
+				continue
+			}
+			_ = reader.Close()
+			if !ours.MayMeet(folder.PatternOf(reader.Call.Job(filepath.Dir(work.Dir)))) {
 				continue
 			}
 			if rival, _ := OpenUnended(work.Journal()); rival != nil && (rival.Ours || work.Beside) && !yield(rival) {

@@ -74,7 +74,7 @@ type untouched struct{ *folder.Work }
 
 func (u untouched) Revoke(id queue.RunID) bool { return !u.Read(id, false).Began }
 func (untouched) CutPool(_, from int) int      { return from }
-func (untouched) Remove(queue.RunID, bool)     {}
+func (untouched) Remove(queue.RunID)           {}
 func (untouched) AskToStop(queue.RunID)        {}
 func (untouched) Refresh()                     {}
 func (untouched) Retire(int, int)              {}

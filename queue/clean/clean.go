@@ -4,7 +4,6 @@ package clean
 
 import (
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -92,7 +91,7 @@ func Survey(journals []string, before time.Time) (q Queue) {
 		add(Journal, c.path)
 	}
 	if allGo {
-		for _, name := range namesIn(queueDir) {
+		for _, name := range folder.Names(queueDir) {
 			if strings.HasPrefix(name, "hold.") && strings.HasSuffix(name, ".ended") {
 				add(HolderNote, queueDir+name)
 			}
@@ -133,15 +132,7 @@ func isTemporary(dir string, calls []call) bool {
 // holdsOnlyAMap is false once the user has put something of their own in the folder.
 func holdsOnlyAMap(dir string) bool {
 	isForeign := func(name string) bool { return name != "log" && name != "q" && !strings.HasPrefix(name, "map.data") }
-	return !slices.ContainsFunc(namesIn(dir), isForeign) && isAllOurs(dir)
-}
-
-func namesIn(dir string) (names []string) {
-	entries, _ := os.ReadDir(dir + "/.") // what cannot be listed fails isAllOurs too
-	for _, entry := range entries {
-		names = append(names, entry.Name())
-	}
-	return names
+	return !slices.ContainsFunc(folder.Names(dir), isForeign) && isAllOurs(dir)
 }
 
 // isAllOurs reports whether a path exists, is no link, and has nothing in it but the user's.

@@ -45,8 +45,8 @@ type history struct {
 type Output struct {
 	// Facts are to be written to the journal before anything that rests on them is done.
 	Facts []Fact
-	// Began has the runs that were seen for the first time, while they ran.
-	Began []queue.RunID
+	// Began has the tasks that were seen to begin a run, and are still at it.
+	Began queue.TaskSet
 	Seals []Seal
 	Cuts  []CutPool
 	// Measures has the units whose run started steps, which only Slurm's accounting can weigh.
@@ -198,6 +198,9 @@ func (e *Engine) remember(o queue.Outcome) {
 func (e *Engine) judged(o queue.Outcome) {
 	o.Attempt = e.history[o.Task].attempts + 1
 	e.out.Facts = append(e.out.Facts, Fact{Judged: &o})
+	if !o.Superseded {
+		e.out.Began.Remove(o.Task)
+	}
 	e.EndAttempt(o, o.State())
 }
 

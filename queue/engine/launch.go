@@ -137,6 +137,6 @@ func (e *Engine) See(id queue.RunID, result queue.Result) {
 		l.assign(id.Task, result.Element)
 	}
 	if u := l.unitOf(id.Task); u != nil && u.see(run{id, result, e.now()}) && !result.Ended {
-		e.out.Began = append(e.out.Began, id)
+		e.out.Began.Add(id.Task)
 	}
 }

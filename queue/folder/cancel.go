@@ -33,7 +33,7 @@ func (w *Work) readCancel(name string) {
 		return
 	}
 	var tasks queue.TaskSet
-	if content, err := readFile(w.Dir + "/" + name); err == nil && tasks.UnmarshalText(content) == nil {
+	if content, err := ReadSmall(w.Dir + "/" + name); err == nil && tasks.UnmarshalText(content) == nil {
 		w.cancels, w.cancelsRead = append(w.cancels, tasks), append(w.cancelsRead, name)
 	}
 }

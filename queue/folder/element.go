@@ -28,7 +28,7 @@ func (w *Work) Element(launch, index int) Element { return Element{w, launch, in
 // Claim reports whether the submission is this job's: the one that sbatch named, or one that started before that.
 // It returns ErrRevoked if a client has given up on this sbatch, and submitted again.
 func (e Element) Claim(job, cluster string) (ours bool, err error) {
-	if content, _ := readFile(e.work.Stem(e.launch) + ".claim"); string(content) == job+"\n" { // as it nearly always is
+	if content, _ := ReadSmall(e.work.Stem(e.launch) + ".claim"); string(content) == job+"\n" { // as it nearly always is
 		return true, nil
 	}
 	for range 50 { // another may be writing it
@@ -50,7 +50,7 @@ func (e Element) Notes() string { return e.work.Notes(e.launch, e.index) }
 // Retired reports whether the client has the verdicts of all its tasks.
 func (e Element) Retired() bool {
 	reopen(e.work.Dir + "/slurm")
-	done, _ := readFile(e.work.Stem(e.launch) + ".done")
+	done, _ := ReadSmall(e.work.Stem(e.launch) + ".done")
 	return len(done) > 0 && (e.index < 0 || slices.Contains(strings.Fields(string(done)), strconv.Itoa(e.index)))
 }
 
@@ -80,7 +80,7 @@ func (e Element) Mark(p Place) {
 
 // Place returns the last that was marked, or else first.
 func (e Element) Place(first Place) (p Place) {
-	content, _ := readFile(e.placePath())
+	content, _ := ReadSmall(e.placePath())
 	if _, err := fmt.Sscan(string(content), &p.Position, &p.Taken, &p.Continued); err != nil {
 		return first
 	}
@@ -116,7 +116,7 @@ func (e Element) Drained() (highest int, first bool) {
 		return 0, false
 	}
 	highest = e.index
-	for _, name := range names(e.work.Dir + "/slurm") {
+	for _, name := range Names(e.work.Dir + "/slurm") {
 		var index int
 		if _, err := fmt.Sscanf(name, strconv.Itoa(e.launch)+".%d.at", &index); err == nil {
 			highest = max(highest, index)

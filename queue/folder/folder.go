@@ -108,7 +108,7 @@ func parseRunFile(name string) (queue.RunID, bool) {
 
 // Read returns what a run has written. If it may have ended, that is read past any cache.
 func (w *Work) Read(id queue.RunID, mayHaveEnded bool) queue.Result {
-	read := readFile
+	read := ReadSmall
 	if mayHaveEnded {
 		read = ReadFresh
 	}
@@ -143,11 +143,9 @@ func isGone(err error) bool {
 }
 
 // Remove deletes the files of a run that has been judged. Whatever it fails to remove goes with the folder.
-func (w *Work) Remove(id queue.RunID, hasEndFile bool) {
+func (w *Work) Remove(id queue.RunID) {
 	_ = syscall.Unlink(w.Marker(id) + startSuffix)
-	if hasEndFile {
-		_ = syscall.Unlink(w.Marker(id) + endSuffix)
-	}
+	_ = syscall.Unlink(w.Marker(id) + endSuffix)
 }
 
 // Watch calls wake when a run ends. It is only an accelerator: inotify sees

@@ -49,7 +49,7 @@ func (w *Work) notesPath(launch, index int) string {
 
 // Notes returns the start of what Slurm and the runner wrote to a job's own output.
 func (w *Work) Notes(launch, index int) string {
-	notes, _ := readFile(w.notesPath(launch, index))
+	notes, _ := ReadSmall(w.notesPath(launch, index))
 	return string(notes[:min(len(notes), 64<<10)])
 }
 

@@ -122,7 +122,7 @@ func standIns(job *queue.Job) (dirs []string) {
 	if usual, err := os.Stat(job.UsualQueueDir()); err == nil && logs.Mode()&^usual.Mode()&0o022 == 0 && job.QueueDir == job.UsualQueueDir() {
 		return nil // a log folder can be large
 	}
-	for _, name := range names(sharedLogDir(job)) {
+	for _, name := range Names(sharedLogDir(job)) {
 		if uid, found := strings.CutPrefix(name, "q-"); found && strings.Trim(uid, "0123456789") == "" {
 			dirs = append(dirs, sharedLogDir(job)+name+"/q")
 		}

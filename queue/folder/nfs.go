@@ -33,11 +33,11 @@ func OpenPlain(path string, flags int) (*os.File, error) {
 // ReadFresh reads a file whose size NFS may have cached while it was being written.
 func ReadFresh(path string) ([]byte, error) {
 	Freshen(path)
-	return readFile(path)
+	return ReadSmall(path)
 }
 
-// readFile is for our own small files, in a folder where anyone may have put something else.
-func readFile(path string) ([]byte, error) {
+// ReadSmall is for small files, in a folder where anyone may have put something else.
+func ReadSmall(path string) ([]byte, error) {
 	file, err := OpenPlain(path, os.O_RDONLY)
 	if err != nil {
 		return nil, err
@@ -122,15 +122,15 @@ func (l Listing) Has(path string) bool {
 	dir, name := filepath.Split(path)
 	if l[dir] == nil {
 		l[dir] = map[string]bool{}
-		for _, entry := range names(cmp.Or(dir, ".")) {
+		for _, entry := range Names(cmp.Or(dir, ".")) {
 			l[dir][entry] = true
 		}
 	}
 	return l[dir][name]
 }
 
-// names lists a folder. One that is not there has no files.
-func names(dir string) (found []string) {
+// Names lists a folder. One that is not there has no files.
+func Names(dir string) (found []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {
 		found = append(found, entry.Name())

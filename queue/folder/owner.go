@@ -213,13 +213,13 @@ func (w *Work) Stopped() bool { return firstLine(w.Dir+pulseFile) != "" }
 
 // firstLine opens a file anew, which is what makes NFS look.
 func firstLine(path string) string {
-	content, _ := readFile(path)
+	content, _ := ReadSmall(path)
 	line, _, _ := strings.Cut(string(content), "\n")
 	return line
 }
 
 func (w *Work) generation() (highest int) {
-	for _, name := range names(w.Dir) {
+	for _, name := range Names(w.Dir) {
 		if number, isOwner := strings.CutPrefix(name, "owner."); isOwner {
 			n, _ := strconv.Atoi(number)
 			highest = max(highest, n)

@@ -28,7 +28,7 @@ type RunFile struct {
 
 // Begin claims a run, which it can only while the call's pulse file exists and is empty.
 func (w *Work) Begin(id queue.RunID) (*RunFile, error) {
-	if said, err := readFile(w.Dir + pulseFile); err != nil {
+	if said, err := ReadSmall(w.Dir + pulseFile); err != nil {
 		return nil, err
 	} else if len(said) > 0 {
 		return nil, ErrRevoked

@@ -12,9 +12,8 @@ import (
 // client and for a report alike, and it leaves each task's state to the engine.
 type History struct {
 	*engine.Engine
-	// Queued has the job of each launch that Slurm accepted, and Holders the token of each held allocation that was used.
-	Queued  map[int]*Queued
-	Holders []string
+	// Queued has the job of each launch that Slurm accepted.
+	Queued map[int]*Queued
 	// Variants has all the tasks that were added with each request, and the options and plan that it came with.
 	Variants map[int]Added
 	// Detached and Replaced are as in their records.
@@ -95,8 +94,6 @@ func (h *History) Apply(record Record) {
 		h.Drain() // or it would be written again
 	case record.Attempt != nil:
 		h.EndAttempt(record.Attempt.Outcome(h.request), record.Attempt.State)
-	case record.Holder != nil:
-		h.Holders = append(h.Holders, record.Holder.Token)
 	case record.Detached != nil:
 		h.Detached = true
 	case record.Replaced != nil:

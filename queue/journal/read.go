@@ -57,20 +57,6 @@ func Open(path string) (*Reader, error) {
 	return r, nil
 }
 
-// Head reads only the first line, as cheaply as it can: q/ may hold thousands.
-func Head(path string) (Call, error) {
-	var first header
-	line, _, _ := bytes.Cut(folder.Start(path), []byte("\n"))
-	if json.Unmarshal(line, &first) == nil && first.Version == Version && first.Call != nil {
-		return *first.Call, nil
-	}
-	reader, err := Open(path) // the line is long, or something is wrong
-	if err != nil {
-		return Call{}, err
-	}
-	return reader.Call, reader.Close()
-}
-
 func (r *Reader) readHeader() error {
 	if !r.info.Mode().IsRegular() {
 		return ErrNotJournal

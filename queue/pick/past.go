@@ -48,11 +48,10 @@ type ending struct {
 
 // Journals lists those of the calls that may have had a job's logs, by the second in which they began.
 func Journals(job *queue.Job) (paths []string) {
-	entries, _ := os.ReadDir(job.QueueDir) // there may be none yet
-	for _, entry := range entries {
-		id, isJournal := strings.CutSuffix(entry.Name(), folder.JournalSuffix)
+	for _, name := range folder.Names(job.QueueDir) {
+		id, isJournal := strings.CutSuffix(name, folder.JournalSuffix)
 		if isJournal && id[:max(strings.LastIndexByte(id, '.'), 0)] == job.Name() {
-			paths = append(paths, job.QueueDir+"/"+entry.Name())
+			paths = append(paths, job.QueueDir+"/"+name)
 		}
 	}
 	return paths
@@ -91,14 +90,14 @@ func (p *Past) readNextSecond() {
 }
 
 func (p *Past) read(path string) *call {
-	if head, err := journal.Head(path); err != nil || !folder.SameLogs(p.job, head.Job(p.job.QueueDir)) {
-		return nil
-	}
 	reader, err := journal.Open(path)
 	if err != nil {
 		return nil // its logs speak for it
 	}
 	defer reader.Close()
+	if !folder.SameLogs(p.job, reader.Call.Job(p.job.QueueDir)) {
+		return nil
+	}
 	c := &call{began: reader.Call.Began, written: reader.Written(), command: reader.Call.Command, endings: map[queue.Task]ending{}, failures: map[queue.Task]queue.Outcome{}}
 	history, _ := reader.Replay(journal.Verdicts(func(a *journal.Attempt) { // a task whose end cannot be read runs again
 		o := a.Outcome(p.job.Request)
