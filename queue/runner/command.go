@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"strings"
@@ -21,7 +22,7 @@ const longestArgument = 100_000
 
 // start returns the fault that goes with its error.
 func (t *task) start() (fault queue.Fault, err error) {
-	stdin, err := os.Open(queue.FileOf(t.stdinPath(), t.Task))
+	stdin, err := os.Open(queue.FileOf(cmp.Or(t.Job.Stdin, os.DevNull), t.Task))
 	if err != nil {
 		return queue.NoCommand, err
 	}
@@ -37,43 +38,25 @@ func (t *task) start() (fault queue.Fault, err error) {
 	}
 	// As run.pl does, a local task leaves path.sh to its caller; but what that has set may not hold in a container.
 	t.marked = t.Job.Wrapper != nil || t.role != onHost && exists("path.sh")
-	line, words := t.guardedCommand()
-	if words != nil && !t.marked && t.limits() == "" {
-		// If an argument list cannot be run as it is, bash does that or says why not.
-		direct := child
-		direct.Argv = words
-		if direct.Path = t.env.find(direct.Argv[0], t.Job.Dir); direct.Path != "" {
-			if _, err := t.tree.Start(direct); err == nil {
-				return "", nil
-			}
-		}
-	}
-	if err := t.addShell(&child, line); err != nil {
+	if err := t.addShell(&child, t.guardedCommand()); err != nil {
 		return queue.NoCommand, err
 	}
 	_, err = t.tree.Start(child)
 	return queue.NoProcess, err
 }
 
-// guardedCommand is the command as a line of bash, with --pipefail applied. A map's is also a list of arguments.
-func (t *task) guardedCommand() (line string, words []string) {
+// guardedCommand is the command as a line of bash, with --pipefail applied.
+func (t *task) guardedCommand() (line string) {
 	rule, marks := pipeRuleOf(&t.Job), t.work.Marker(t.RunID)+marksSuffix
 	if t.Job.CommandTable == "" {
 		line, t.stages = guardPipelines(t.command, rule, marks)
-		return line, nil
+		return line
 	}
-	words = text.UnquoteAll(t.command)
+	words := text.UnquoteAll(t.command)
 	if len(words) > 2 && words[0] == "bash" && words[1] == "-c" { // as is each line of a file of commands
 		words[2], t.stages = guardPipelines(words[2], rule, marks)
 	}
-	return "exec -- " + text.QuoteAll(words), words // the first must not be taken for a builtin such as eval
-}
-
-func (t *task) stdinPath() string {
-	if t.Job.Stdin == "" {
-		return os.DevNull
-	}
-	return t.Job.Stdin
+	return "exec -- " + text.QuoteAll(words) // the first must not be taken for a builtin such as eval
 }
 
 func exists(path string) bool {

@@ -1,8 +1,6 @@
 package runner
 
 import (
-	"os"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -27,14 +25,10 @@ func (e environment) without(names ...string) environment {
 
 // with adds variables. Of several with one name the last counts.
 func (e environment) with(pairs ...string) environment {
-	var names []string
-	var added environment
-	for _, pair := range slices.Backward(pairs) {
-		if name := nameOf(pair); !slices.Contains(names, name) {
-			names, added = append(names, name), append(added, pair)
-		}
+	for _, pair := range pairs {
+		e = append(e.without(nameOf(pair)), pair)
 	}
-	return append(e.without(names...), added...)
+	return e
 }
 
 // withDefault adds a variable unless it has a value.
@@ -45,33 +39,13 @@ func (e environment) withDefault(name, value string) environment {
 	return e.with(name + "=" + value)
 }
 
-// find looks for a program on PATH, as a shell in dir would. It returns "" if there is none.
-func (e environment) find(name, dir string) string {
-	if strings.Contains(name, "/") {
-		return name
-	}
-	for _, folder := range filepath.SplitList(e.get("PATH")) {
-		if !filepath.IsAbs(folder) {
-			folder = dir + "/" + folder
-		}
-		if info, err := os.Stat(folder + "/" + name); err == nil && !info.IsDir() && info.Mode()&0o111 != 0 {
-			return folder + "/" + name
-		}
-	}
-	return ""
-}
-
-// ask runs a program for the runner itself, and returns what it prints.
-func (r *runner) ask(limit time.Duration, env environment, argv ...string) (output string, answered bool) {
-	path := r.env.find(argv[0], r.Job.Dir)
-	if path == "" {
-		return "", false
-	}
-	return r.tree.Ask(process.Command{Path: path, Argv: argv, Env: env, Dir: "/"}, limit)
+// ask runs a program for the runner itself, and returns what it prints. env(1) finds that on the call's PATH, which is not a slot's own.
+func (r *runner) ask(env environment, argv ...string) (output string, answered bool) {
+	return r.tree.Ask(process.Command{Argv: append([]string{"/usr/bin/env"}, argv...), Env: env, Dir: "/"}, time.Minute)
 }
 
 // askSlurm runs one of Slurm's commands without the caller's filters and formats.
 func (r *runner) askSlurm(argv ...string) string {
-	output, _ := r.ask(time.Minute, environment(slurm.QueryEnv(r.env)).without("SLURM_CLUSTERS"), argv...)
+	output, _ := r.ask(environment(slurm.QueryEnv(r.env)).without("SLURM_CLUSTERS"), argv...)
 	return output
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"kaldiq/queue"
@@ -14,7 +15,7 @@ import (
 type meter struct {
 	// By the task's own clock, these are when it is next to be weighed, and to be noted as alive.
 	weighAt, aliveAt time.Duration
-	gpus             gpuMeter
+	gpuUse           atomic.Pointer[queue.GPUUse]
 }
 
 const (
@@ -34,6 +35,9 @@ func (t *task) measure() {
 		}
 		t.weighAt = t.ran + min(t.ran/4, max(slowestWeighing, restFactor*time.Since(began)))
 	}
+	if use := t.gpuUse.Load(); use != nil {
+		t.result.GPU = *use
+	}
 	// A run that is killed outright has no other sign of how long it took.
 	if t.ran >= max(t.aliveAt, slowestLook) || t.isEnded() {
 		t.result.Alive, t.aliveAt = time.Now(), t.ran+min(t.ran/2, slowestAlive)
@@ -41,7 +45,6 @@ func (t *task) measure() {
 	if t.result != before {
 		t.note()
 	}
-	t.measureGPUs()
 }
 
 // weigh returns the figure that the site would hold against the task's limit.

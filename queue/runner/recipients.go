@@ -1,12 +1,12 @@
 package runner
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"slices"
 	"strings"
 	"syscall"
-	"time"
 
 	"kaldiq/queue/process"
 )
@@ -79,9 +79,9 @@ const reachedReply, missedReply = "reached", "missed"
 const stepsFormat = "%d %t %q %q"
 
 func (t *task) askSteps(signal syscall.Signal, toAll bool) (string, bool) {
-	nodes := t.env.withDefault("SLURM_JOB_NUM_NODES", "1").get("SLURM_JOB_NUM_NODES")
+	nodes := cmp.Or(t.env.get("SLURM_JOB_NUM_NODES"), "1")
 	argument := fmt.Sprintf(stepsFormat, int(signal), toAll, t.env.get("SLURM_STEP_ID"), t.marker())
-	return t.ask(time.Minute, t.env.with("SLURM_OVERLAP=1"), "srun", "--nodes="+nodes, "--ntasks="+nodes, "--ntasks-per-node=1",
+	return t.ask(t.env.with("SLURM_OVERLAP=1"), "srun", "--nodes="+nodes, "--ntasks="+nodes, "--ntasks-per-node=1",
 		"--cpus-per-task=1", "--mem=0", "--gres=none", "--mpi=none", "--input=none", "--immediate=20", "--export=NONE", "--job-name=kaldiq-signal",
 		Bash, "--norc", "-p", "-c", t.Programs.script(inSteps, argument))
 }

@@ -8,7 +8,6 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode/utf8"
 
 	"kaldiq/queue/process"
 )
@@ -69,24 +68,6 @@ func removeIfCopy(program string) {
 
 // Quote makes s one bash word on one line. sbatch refuses a script with CR LF
 // in it, and obeys a line that starts with #PBS even inside quotes.
-func Quote(s string) string {
-	if utf8.ValidString(s) && !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r == '\'' }) {
-		return "'" + s + "'"
-	}
-	var out strings.Builder
-	out.WriteString("$'")
-	valid := utf8.ValidString(s)
-	for _, b := range []byte(s) {
-		switch {
-		case b == '\'' || b == '\\':
-			out.Write([]byte{'\\', b})
-		case b == '\n':
-			out.WriteString(`\n`)
-		case b < ' ' || b >= utf8.RuneSelf && !valid:
-			fmt.Fprintf(&out, `\x%02x`, b)
-		default:
-			out.WriteByte(b)
-		}
-	}
-	return out.String() + "'"
-}
+func Quote(s string) string { return "'" + escapes.Replace(s) + "'" }
+
+var escapes = strings.NewReplacer("'", `'\''`, "\n", `'$'\n''`, "\r", `'$'\r''`)

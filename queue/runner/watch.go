@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"slices"
@@ -39,6 +40,11 @@ func (t *task) isEnded() bool { return t.result.Terminated || t.result.Limit != 
 func (t *task) supervise() {
 	t.looked, t.timer, t.finishing = time.Now(), time.NewTimer(firstLook), map[int]bool{}
 	defer t.timer.Stop()
+	if t.GPUs > 0 {
+		ctx, stop := context.WithCancel(context.Background())
+		defer stop()
+		go t.sampleGPUs(ctx, t.env)
+	}
 	for !t.tree.Reap().Ended && !t.isEnded() {
 		t.await(nil)
 	}
