@@ -105,14 +105,13 @@ func below(pids []int) (members []Member) {
 }
 
 func (t *Tree) descendants() []Member {
-	for !t.childless {
+	for {
 		// A process whose parent ends while we look becomes our child, and would be missed in both places.
 		before := children(os.Getpid())
 		if members := below(before); len(members) > 0 || slices.Equal(before, children(os.Getpid())) {
 			return members
 		}
 	}
-	return nil
 }
 
 // Marked lists the processes whose environment passes a test, and their descendants. It reads all of /proc,

@@ -74,7 +74,7 @@ func TestAHelperIsNoPartOfTheTree(t *testing.T) {
 	if said != "hello\n" || !answered || len(tree.Members()) > 0 {
 		t.Errorf("got %q, %v and %+v", said, answered, tree.Members())
 	}
-	tree.DismissHelpers()
+	Kill(tree.descendants)
 	if _, answered := tree.Ask(Command{Argv: []string{"/bin/sleep", "60"}}, 10*time.Millisecond); answered {
 		t.Error("one that hangs has answered")
 	}

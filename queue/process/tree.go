@@ -25,8 +25,7 @@ type Tree struct {
 	// helpers has the sessions of the programs that we run for ourselves.
 	helpers []int
 
-	exit      Exit
-	childless bool
+	exit Exit
 }
 
 // Exit is what is known of the processes that have been reaped.
@@ -41,7 +40,7 @@ type Exit struct {
 
 // Adopt makes this process the parent of its descendants' orphans.
 func Adopt() *Tree {
-	t := &Tree{Changed: make(chan os.Signal, 1), childless: true}
+	t := &Tree{Changed: make(chan os.Signal, 1)}
 	signal.Notify(t.Changed, syscall.SIGCHLD)
 	becomeSubreaper()
 	return t
@@ -52,7 +51,7 @@ func (t *Tree) Start(c Command) (pid int, err error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.command, err = Start(c)
-	t.exit, t.childless = Exit{}, err != nil
+	t.exit = Exit{}
 	return t.command, err
 }
 
@@ -63,8 +62,8 @@ func (t *Tree) Reap() Exit {
 	for {
 		var status syscall.WaitStatus
 		var usage syscall.Rusage
-		pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, &usage)
-		if t.childless = errors.Is(err, syscall.ECHILD); pid <= 0 {
+		pid, _ := syscall.Wait4(-1, &status, syscall.WNOHANG, &usage)
+		if pid <= 0 {
 			return t.exit
 		}
 		if i := slices.Index(t.helpers, pid); i >= 0 {
@@ -111,7 +110,7 @@ func (t *Tree) Ask(c Command, limit time.Duration) (output string, answered bool
 	t.mu.Lock()
 	pid, err := Start(c)
 	if err == nil {
-		t.helpers, t.childless = append(t.helpers, pid), false
+		t.helpers = append(t.helpers, pid)
 	}
 	t.mu.Unlock()
 	if errors.Join(err, to.Close(), from.SetReadDeadline(time.Now().Add(limit))) != nil {
@@ -122,15 +121,4 @@ func (t *Tree) Ask(c Command, limit time.Duration) (output string, answered bool
 		_ = syscall.Kill(-pid, syscall.SIGKILL)
 	}
 	return string(content), err == nil
-}
-
-// DismissHelpers kills those that are still running.
-func (t *Tree) DismissHelpers() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, m := range t.descendants() {
-		if slices.Contains(t.helpers, m.session) {
-			m.Signal(syscall.SIGKILL)
-		}
-	}
 }

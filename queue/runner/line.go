@@ -3,7 +3,7 @@ package runner
 import (
 	"bufio"
 	"context"
-	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"os"
 	"strconv"
@@ -29,14 +29,13 @@ type session struct {
 	Caller
 }
 
-// The first word of each order. A stop comes in the middle of a task, and ends the slot too.
-const callOrder, runOrder, endOrder, stopOrder = "call", "run", "end", "stop"
-
-const orderFormat = "%d %d %d %d %d"
-
-func (o *Order) parse(text string) error {
-	_, err := fmt.Sscanf(text, orderFormat, &o.Task, &o.Launch, &o.Threads, &o.GPUs, &o.Limit)
-	return err
+// slotOrder is one line of JSON. Any line that comes in the middle of a task stops that, and ends the slot.
+type slotOrder struct {
+	// Session comes, encoded, with a call's first run.
+	Session []byte
+	Run     *Order
+	// End gives the slot back. An order with neither this nor Run ends it.
+	End bool
 }
 
 // Line is a call's connection to one slot.
@@ -44,15 +43,16 @@ type Line struct {
 	spec            Spec
 	orders, replies *os.File
 	lines           *bufio.Reader
-	// unsent goes before the first run.
-	unsent string
+	// unsent is the session, until the first run.
+	unsent []byte
 }
 
 // Call returns the line of a call to a slot that is free. The two files may be one.
 func (s Spec) Call(caller Caller, orders, replies *os.File) *Line {
-	unsent := callOrder + " " + base64.StdEncoding.EncodeToString(encode(session{s, caller})) + "\n"
-	return &Line{spec: s, orders: orders, replies: replies, lines: bufio.NewReader(replies), unsent: unsent}
+	return &Line{spec: s, orders: orders, replies: replies, lines: bufio.NewReader(replies), unsent: encode(session{s, caller})}
 }
+
+func (l *Line) send(order slotOrder) error { return json.NewEncoder(l.orders).Encode(order) }
 
 // Run has the slot make a run, and returns its reply or why there is none, and what else was said before that.
 // If ctx ends, it ends the task, and the slot is of no more use.
@@ -64,11 +64,11 @@ func (l *Line) Run(ctx context.Context, o Order) (heard Reply, notes string, _ e
 			patience = 0
 		}
 		_, _ = l.orders.SetWriteDeadline(time.Now().Add(time.Second)), l.replies.SetReadDeadline(time.Now().Add(patience))
-		_, _ = l.orders.WriteString(stopOrder + "\n")
+		_ = l.send(slotOrder{})
 	})()
-	// If this fails, no answer comes.
-	_, _ = fmt.Fprintf(l.orders, "%s%s "+orderFormat+"\n", l.unsent, runOrder, o.Task, o.Launch, o.Threads, o.GPUs, o.Limit)
-	for l.unsent = ""; ; {
+	_ = l.send(slotOrder{Session: l.unsent, Run: &o}) // if this fails, no answer comes
+	l.unsent = nil
+	for {
 		line, err := l.lines.ReadString('\n')
 		if heard = ParseReply(line); heard.Kind != "" {
 			return heard, notes, nil
@@ -83,10 +83,7 @@ func (l *Line) Run(ctx context.Context, o Order) (heard Reply, notes string, _ e
 }
 
 // End gives the slot back, for another call.
-func (l *Line) End() error {
-	_, err := l.orders.WriteString(endOrder + "\n")
-	return err
-}
+func (l *Line) End() error { return l.send(slotOrder{End: true}) }
 
 const replyPrefix = "kaldiq-slot:"
 
@@ -98,7 +95,6 @@ const (
 	Ready  ReplyKind = "ready"  // STEP
 	Closed ReplyKind = "closed" // its holder is ending
 	Done   ReplyKind = "done"   // CODE
-	Last   ReplyKind = "last"   // CODE, and the slot ends
 	Exited ReplyKind = "exited" // CODE SIGNAL
 )
 

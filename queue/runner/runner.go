@@ -123,7 +123,6 @@ func play(as role, argument, addressSpace string) (status int, err error) {
 	signal.Notify(r.toAll, append(heeded(), syscall.SIGPIPE)...)
 	signal.Notify(r.direct, syscall.SIGTERM)
 	r.tree, r.signals = process.Guarded(os.Args[len(os.Args)-1])
-	defer r.tree.DismissHelpers()
 	if r.node, _ = os.Hostname(); as != onHost {
 		r.node, r.cgroup = cmp.Or(os.Getenv("SLURMD_NODENAME"), r.node), findCgroup("/proc/self/cgroup", "/sys/fs/cgroup")
 	}
@@ -143,7 +142,7 @@ type runner struct {
 	// toAll has every signal to the runner itself, which is one to all of the job's processes.
 	toAll chan os.Signal
 	// orders are a slot's. In the middle of a task, any order or their end stops it.
-	orders     <-chan string
+	orders     <-chan slotOrder
 	complaints io.Writer
 
 	// node and slurmJob are for the log's first line.

@@ -1,13 +1,11 @@
 package runner
 
 import (
-	"bufio"
 	"cmp"
-	"encoding/base64"
+	"encoding/json"
 	"fmt"
 	"os"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -24,15 +22,15 @@ const callPatience, orderPatience = time.Minute, 2 * time.Minute
 
 // serve runs one call's tasks after another, and returns its exit status.
 func (r *runner) serve(idleSeconds string) int {
-	stdin, orders := process.Pollable(syscall.Stdin), make(chan string)
+	stdin, orders := process.Pollable(syscall.Stdin), make(chan slotOrder)
 	go func() {
 		defer close(orders)
-		for lines := bufio.NewReader(stdin); ; {
-			line, err := lines.ReadString('\n')
-			if err != nil {
+		for lines := json.NewDecoder(stdin); ; {
+			var order slotOrder
+			if lines.Decode(&order) != nil {
 				return
 			}
-			orders <- line
+			orders <- order
 		}
 	}()
 	if r.orders = orders; r.role == onHost {
@@ -42,86 +40,81 @@ func (r *runner) serve(idleSeconds string) int {
 		r.reply(Ready, r.slurmJob)
 	}
 	idle, _ := strconv.Atoi(idleSeconds)
+	var last *task // of the call that has the slot
 	for {
-		kind, rest := r.nextOrder(time.Duration(idle)*time.Second + callPatience)
-		switch kind {
-		case "":
-			return 0
-		case callOrder:
-			if status, goesOn := r.serveCall(rest); !goesOn {
-				return status
-			}
+		patience := orderPatience
+		if last == nil {
+			patience = time.Duration(idle)*time.Second + callPatience
 		}
+		var err error
+		switch order := r.nextOrder(patience); {
+		case order.End:
+			last = nil
+			continue
+		case order.Run != nil:
+			last, err = r.obey(order)
+		case last == nil:
+			return 0
+		default:
+			r.confirm(last)
+			return 1
+		}
+		if err != nil {
+			r.complain(err)
+			return 1
+		}
+		if last.leftChildren {
+			return 0 // and so the guard spares them
+		}
+		r.reply(Done, strconv.Itoa(last.result.Code))
 	}
+}
+
+// obey makes a run, for the call that the order brings or else for the last.
+func (r *runner) obey(order slotOrder) (*task, error) {
+	if order.Session != nil {
+		call, err := decode[session](order.Session)
+		if err != nil {
+			return nil, err
+		}
+		r.take(call.Spec, r.inherit(call))
+	}
+	t, err := r.begin(*order.Run, 0)
+	if err != nil {
+		return nil, err
+	}
+	t.run()
+	return t, t.finish()
 }
 
 func (r *runner) reply(kind ReplyKind, detail string) {
 	fmt.Fprintf(r.complaints, "\n%s %s %s\n", replyPrefix, kind, detail)
 }
 
-// nextOrder has no kind if the slot is to end.
-func (r *runner) nextOrder(patience time.Duration) (kind, rest string) {
+// nextOrder is empty if the slot is to end.
+func (r *runner) nextOrder(patience time.Duration) slotOrder {
 	var late <-chan time.Time
 	if r.role == inSlot {
 		late = time.After(patience)
 	}
 	for !r.terminated {
 		select {
-		case line := <-r.orders:
-			kind, rest, _ = strings.Cut(strings.TrimSpace(line), " ")
-			return kind, rest
+		case order := <-r.orders:
+			return order
 		case <-late:
-			return "", ""
+			return slotOrder{}
 		case signal := <-r.signals:
 			r.terminated = signal == syscall.SIGTERM
 		case <-r.direct:
 			r.terminated = true
 		}
 	}
-	return "", ""
-}
-
-// serveCall returns once the call has given the slot back, or the slot is to end.
-func (r *runner) serveCall(encoded string) (status int, goesOn bool) {
-	content, _ := base64.StdEncoding.DecodeString(encoded) // decode refuses what is left
-	call, err := decode[session](content)
-	if err != nil {
-		r.complain(err)
-		return 1, false
-	}
-	r.take(call.Spec, r.inherit(call))
-	var last *task
-	for {
-		kind, rest := r.nextOrder(orderPatience)
-		var order Order
-		if kind == endOrder {
-			return 0, true
-		} else if kind != runOrder || order.parse(rest) != nil {
-			r.confirm(last)
-			return 1, false
-		}
-		if last, err = r.begin(order, 0); err == nil {
-			last.run()
-			err = last.finish()
-		}
-		switch {
-		case err != nil:
-			r.complain(err)
-			return 1, false
-		case last.leftChildren:
-			r.reply(Last, "0")
-			return 0, false
-		}
-		if r.reply(Done, strconv.Itoa(last.result.Code)); r.terminated {
-			r.confirm(last)
-			return 1, false
-		}
-	}
+	return slotOrder{}
 }
 
 // confirm is for a client that may have died before it wrote the last verdict down. That we are still here shows that no kill was under way.
 func (r *runner) confirm(last *task) {
-	if last == nil || !last.result.Unconfirmed || last.result.Terminated {
+	if !last.result.Unconfirmed || last.result.Terminated {
 		return
 	}
 	select {

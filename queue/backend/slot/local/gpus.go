@@ -68,16 +68,16 @@ func (p *gpuPool) check(wanted int) error {
 	return fmt.Errorf("--gpu %d asks for more GPUs than the %d that %s lists; ask for fewer, or use Slurm", wanted, len(p.devices), p.source)
 }
 
-// lease is some devices, for one slot.
+// lease is the devices of one slot, which may be none.
 type lease struct {
 	pool    *gpuPool
 	devices []string
 	locks   []*os.File
 }
 
-// take returns nil if there are not enough free.
-func (p *gpuPool) take(wanted int) *lease {
-	l := &lease{pool: p}
+// take returns none if there are not enough free.
+func (p *gpuPool) take(wanted int) lease {
+	l := lease{pool: p}
 	for _, device := range p.devices {
 		if p.taken[device] {
 			continue
@@ -94,7 +94,7 @@ func (p *gpuPool) take(wanted int) *lease {
 		}
 	}
 	l.release()
-	return nil
+	return lease{}
 }
 
 func (p *gpuPool) open(device string) (*os.File, error) {
@@ -104,10 +104,7 @@ func (p *gpuPool) open(device string) (*os.File, error) {
 	return os.OpenFile(p.locks+private.Key(device), os.O_RDWR|os.O_CREATE, 0o600)
 }
 
-func (l *lease) release() {
-	if l == nil {
-		return
-	}
+func (l lease) release() {
 	for _, lock := range l.locks {
 		_ = syscall.Flock(int(lock.Fd()), syscall.LOCK_UN) // a child that a task has left may have it open
 		_ = lock.Close()
@@ -117,21 +114,13 @@ func (l *lease) release() {
 	}
 }
 
-// files adds the locks to a runner's descriptors. If we are killed, the devices are then free once the task has gone, and not before.
-func (l *lease) files(standard ...*os.File) []*os.File {
-	if l == nil {
-		return standard
-	}
-	return append(standard, l.locks...)
-}
-
 // env gives a task its devices.
-func (l *lease) env(env []string) []string {
-	if l == nil {
-		return env
+func (l lease) env() []string {
+	if l.devices == nil {
+		return os.Environ()
 	}
 	list := strings.Join(l.devices, ",")
-	env = slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
+	env := slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, visibleDevices+"=") || strings.HasPrefix(pair, ownerVariable+"=")
 	})
 	return append(env, visibleDevices+"="+list, ownerVariable+"="+os.Getenv(ownerVariable)+"/"+list)

@@ -12,7 +12,6 @@ import (
 	"kaldiq/queue/backend/slot"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/process"
-	"kaldiq/queue/runner"
 )
 
 // Pool implements slot.Pool.
@@ -23,7 +22,6 @@ type Pool struct {
 	// out counts the slots that are lent, and lent those for each request.
 	out  int
 	lent map[queue.Resources]int
-	idle []*worker
 	gpus *gpuPool
 	// room is how many slots the user's limits allow, once that is known.
 	room int
@@ -38,7 +36,7 @@ func New(job *queue.Job, work *folder.Work, notice func(string)) *Pool {
 func (p *Pool) Supply(need slot.Need) (supply slot.Supply) {
 	supply.Prospect = slot.Busy
 	for p.lent[need.Request] < need.Slots {
-		s := &lent{pool: p, request: need.Request}
+		w := &worker{pool: p, request: need.Request}
 		if need.Request.GPUs > 0 && p.gpus == nil {
 			p.gpus = findGPUs()
 		}
@@ -48,15 +46,12 @@ func (p *Pool) Supply(need slot.Need) (supply slot.Supply) {
 			}
 		} else if err := p.gpus.check(need.Request.GPUs); err != nil {
 			return slot.Supply{Prospect: slot.Never, Reason: err.Error()}
-		} else if s.gpus = p.gpus.take(need.Request.GPUs); s.gpus == nil {
+		} else if w.gpus = p.gpus.take(need.Request.GPUs); w.gpus.devices == nil {
 			supply.Next, supply.Reason = time.Now().Add(100*time.Millisecond), "waiting for GPUs that another of your calls on this machine is using"
 			break
 		}
-		var err error
-		if last := len(p.idle) - 1; s.gpus == nil && last >= 0 {
-			s.worker, p.idle = p.idle[last], p.idle[:last]
-		} else if s.worker, err = startWorker(runner.NewSpec(p.job, p.work, runner.Programs{}), s.gpus); err != nil {
-			s.gpus.release()
+		if err := w.start(); err != nil {
+			w.gpus.release()
 			if p.room = p.out; p.out == 0 {
 				return slot.Supply{Prospect: slot.Never, Reason: fmt.Sprintf("cannot start a task: %v; see ulimit -u and -n", err)}
 			}
@@ -64,7 +59,7 @@ func (p *Pool) Supply(need slot.Need) (supply slot.Supply) {
 		}
 		p.out++
 		p.lent[need.Request]++
-		supply.Slots = append(supply.Slots, s)
+		supply.Slots = append(supply.Slots, w)
 	}
 	return supply
 }
@@ -113,11 +108,4 @@ func Width(tasks, cpus int) int {
 }
 
 // Close implements slot.Pool.
-func (p *Pool) Close() {
-	for _, w := range p.idle {
-		w.dismiss()
-	}
-	for _, w := range p.idle {
-		w.wait()
-	}
-}
+func (p *Pool) Close() {}

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"strings"
+	"sync"
 	"syscall"
 
 	"kaldiq/queue"
@@ -13,19 +14,24 @@ import (
 	"kaldiq/queue/runner"
 )
 
-// worker is a runner on this machine. It ends its task and itself if its socket closes, as that does when we die.
+// worker is a runner on this machine, as a slot.Slot. It ends its task and itself if its socket closes, as that does when we die.
 type worker struct {
+	pool    *Pool
+	request queue.Resources
+	gpus    lease
+
 	pid    int
 	socket *os.File
 	line   *runner.Line
-	// ended says that it takes no more, and has been waited for.
-	ended bool
+	// end returns its exit status. Its task is gone by then.
+	end func() int
 }
 
-func startWorker(spec runner.Spec, gpus *lease) (*worker, error) {
+func (w *worker) start() error {
+	spec := runner.NewSpec(w.pool.job, w.pool.work, runner.Programs{})
 	command, err := spec.LocalCommand()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	syscall.ForkLock.RLock()
 	ends, err := syscall.Socketpair(syscall.AF_UNIX, syscall.SOCK_STREAM, 0)
@@ -35,57 +41,38 @@ func startWorker(spec runner.Spec, gpus *lease) (*worker, error) {
 	}
 	syscall.ForkLock.RUnlock()
 	if err != nil {
-		return nil, err
+		return err
 	}
-	w, theirs := &worker{socket: process.Pollable(ends[0])}, os.NewFile(uintptr(ends[1]), "socket")
+	w.socket = process.Pollable(ends[0])
+	theirs := os.NewFile(uintptr(ends[1]), "socket")
 	defer theirs.Close()
-	command.Env, command.Files = gpus.env(os.Environ()), gpus.files(theirs, os.Stdout, os.Stderr)
+	// With the locks among its descriptors, the devices of a call that is killed are free once the task has gone, and not before.
+	command.Env, command.Files = w.gpus.env(), append([]*os.File{theirs, os.Stdout, os.Stderr}, w.gpus.locks...)
 	if w.pid, err = process.Start(command); err != nil {
-		return nil, errors.Join(err, w.socket.Close())
+		return errors.Join(err, w.socket.Close())
 	}
 	w.line = spec.Call(runner.Caller{}, w.socket, w.socket)
-	return w, nil
+	w.end = sync.OnceValue(func() int {
+		_ = w.socket.Close()
+		return process.Wait(w.pid)
+	})
+	return nil
 }
 
-// dismiss has an idle one exit.
-func (w *worker) dismiss() {
-	if !w.ended {
-		_, _ = w.line.End(), w.socket.Close() // one that has died needs no telling
-	}
-}
-
-// wait returns its exit status. Its task is gone by then.
-func (w *worker) wait() int {
-	if w.ended {
-		return 0
-	}
-	w.ended = true
-	_ = w.socket.Close()
-	return process.Wait(w.pid)
-}
-
-// lent is a worker as a slot.Slot.
-type lent struct {
-	*worker
-	pool    *Pool
-	request queue.Resources
-	gpus    *lease
-}
-
-func (l *lent) Request() queue.Resources { return l.request }
+func (w *worker) Request() queue.Resources { return w.request }
 
 // Run implements slot.Slot.
-func (l *lent) Run(ctx context.Context, id queue.RunID) (report slot.Report) {
-	heard, notes, err := l.line.Run(ctx, runner.Order{RunID: id, Threads: l.request.Threads, GPUs: l.request.GPUs})
+func (w *worker) Run(ctx context.Context, id queue.RunID) (report slot.Report) {
+	heard, notes, err := w.line.Run(ctx, runner.Order{RunID: id, Threads: w.request.Threads, GPUs: w.request.GPUs})
 	report.Status = queue.JobStatus{Phase: queue.Over, Detail: strings.TrimSpace(strings.TrimPrefix(notes, "kaldiq: "))}
 	if errors.Is(err, os.ErrDeadlineExceeded) { // it has had its grace, and may have been stopped
-		_ = syscall.Kill(-l.pid, syscall.SIGKILL)
+		_ = syscall.Kill(-w.pid, syscall.SIGKILL)
 	}
-	report.Result = l.pool.work.Read(id, true)
+	report.Result = w.pool.work.Read(id, true)
 	if report.Spent = heard.Kind != runner.Done || report.Result.Terminated || ctx.Err() != nil; !report.Spent {
 		return report
 	}
-	if status := l.wait(); heard.Kind == "" && status > queue.StatusSignalBase {
+	if status := w.end(); heard.Kind == "" && status > queue.StatusSignalBase {
 		report.Status.Signal = status - queue.StatusSignalBase
 	} else if !report.Result.Began && notes != "" {
 		report.Status.Fault = queue.NoWorkFolder
@@ -93,15 +80,9 @@ func (l *lent) Run(ctx context.Context, id queue.RunID) (report slot.Report) {
 	return report
 }
 
-func (l *lent) Release(bool) {
-	p := l.pool
-	p.out--
-	p.lent[l.request]--
-	if l.gpus == nil && !l.ended {
-		p.idle = append(p.idle, l.worker)
-		return
-	}
-	l.dismiss()
-	l.wait()
-	l.gpus.release()
+func (w *worker) Release(bool) {
+	w.end()
+	w.gpus.release()
+	w.pool.out--
+	w.pool.lent[w.request]--
 }
