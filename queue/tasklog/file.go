@@ -1,8 +1,6 @@
 package tasklog
 
 import (
-	"bufio"
-	"bytes"
 	"cmp"
 	"errors"
 	"io"
@@ -13,7 +11,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"time"
 
 	"kaldiq/queue"
@@ -211,10 +208,10 @@ type Past struct {
 // Failed reports whether the task ran to an end, and failed.
 func (p Past) Failed() bool { return p.Complete && p.Status != 0 }
 
-var endings = sync.OnceValues(func() (ended, finished *regexp.Regexp) {
-	return regexp.MustCompile(`# Ended \(code (\d+)(?:; signal (\d+))?\)`),
-		regexp.MustCompile(`# Finished .*with status (\d+)\s*$`)
-})
+var (
+	endedLine    = regexp.MustCompile(`^# Ended \(code (\d+)(?:; signal (\d+))?\)`)
+	finishedLine = regexp.MustCompile(`^# Finished .*with status (\d+)\s*$`)
+)
 
 // Read finds how the task that wrote a log ended, whether kaldiq, run.pl or slurm.pl ran it.
 func Read(path string) Past {
@@ -223,29 +220,11 @@ func Read(path string) Past {
 		return Past{}
 	}
 	defer log.Close()
-	endedLine, finishedLine := endings()
-	var ended, finished [][]byte
-	cutShort := false
-	for lines := bufio.NewReaderSize(log, 64<<10); ; {
-		line, _, err := lines.ReadLine() // an overlong line comes in pieces, which is fine
-		if err != nil {
-			break
-		}
-		if len(bytes.TrimSpace(line)) > 0 {
-			finished = nil
-		}
-		if !bytes.Contains(line, []byte("# ")) {
-			continue
-		}
-		line = bytes.Clone(line)
-		if match := endedLine.FindSubmatch(line); match != nil {
-			ended = match
-		}
-		finished = finishedLine.FindSubmatch(line)
-		if bytes.HasPrefix(line, []byte(errorPrefix)) {
-			cutShort = bytes.HasPrefix(line, []byte(errorPrefix+stopped)) || bytes.Contains(line, []byte(queue.NeverStarted))
-		}
-	}
+	tail, _, _ := Tail(log, 1<<20) // a child that was left running may have written on after the ending
+	ended := endedLine.FindStringSubmatch(fromLast(tail, "# Ended (code "))
+	finished := finishedLine.FindStringSubmatch(fromLast(tail, "# Finished "))
+	message, _, _ := strings.Cut(fromLast(tail, errorPrefix), "\n")
+	cutShort := strings.HasPrefix(message, errorPrefix+stopped) || strings.Contains(message, queue.NeverStarted)
 	past := Past{Ours: ended != nil && finished != nil}
 	if ended == nil {
 		ended = finished
@@ -254,13 +233,21 @@ func Read(path string) Past {
 		return past
 	}
 	past.Complete = true
-	past.Status, err = strconv.Atoi(string(ended[1]))
-	if len(ended) > 2 && ended[2] != nil { // run.pl's way of saying that bash itself was killed
-		signal, _ := strconv.Atoi(string(ended[2]))
+	past.Status, err = strconv.Atoi(ended[1])
+	if len(ended) > 2 && ended[2] != "" { // run.pl's way of saying that bash itself was killed
+		signal, _ := strconv.Atoi(ended[2])
 		past.Status = queue.StatusSignalBase + signal
 	}
 	if err != nil || past.Status > 255 {
 		past.Status = 1
 	}
 	return past
+}
+
+// fromLast is the end of a text, from where it last has a marker.
+func fromLast(text, marker string) string {
+	if at := strings.LastIndex(text, marker); at >= 0 {
+		return text[at:]
+	}
+	return ""
 }

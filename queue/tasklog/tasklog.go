@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"kaldiq/queue"
@@ -59,16 +58,14 @@ func Ending(o queue.Outcome) string {
 	return fmt.Sprintf(errorFormat, message) + ending
 }
 
-var ending = sync.OnceValue(func() *regexp.Regexp {
-	return regexp.MustCompile(`(?m)^(` + errorPrefix + `.*\n)?` + accounting + `\d+ threads=\d+\n# Ended \(code .*\n# Finished at .*\n`)
-})
+var ending = regexp.MustCompile(`(?m)^(` + errorPrefix + `.*\n)?` + accounting + `\d+ threads=\d+\n# Ended \(code .*\n# Finished at .*\n`)
 
 // cutEnding splits text around the last ending in it. Slurm's or a stray child's last words may follow that.
 func cutEnding(text string) (before, after string) {
 	// Only the last lines are searched: a regular expression is slow over a megabyte.
 	start := max(strings.LastIndex(text, accounting), 0)
 	start = strings.LastIndexByte(text[:max(start-1, 0)], '\n') + 1
-	at := ending().FindStringIndex(text[start:])
+	at := ending.FindStringIndex(text[start:])
 	if at == nil {
 		return text, ""
 	}
