@@ -30,7 +30,7 @@ func main() {
 	runner.Main()
 	var err error
 	switch name := programName(); {
-	case len(os.Args) == 4 && os.Args[1] == hold.KeepFlag:
+	case len(os.Args) == 4 && os.Args[1] == runner.KeeperFlag:
 		hold.Keep(os.Args[2], os.Args[3])
 	case name == "slurm.pl", name == "queue.pl":
 		err = runKaldiForm(os.Args[1:], configure.SlurmPl)

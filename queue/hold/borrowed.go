@@ -17,7 +17,7 @@ import (
 type borrowed struct {
 	offer
 	pool *Pool
-	line *line
+	line *wire
 	plan slurm.Plan
 
 	orders, replies *os.File
@@ -39,7 +39,7 @@ func (b *borrowed) begin() error {
 		_, login, err = placeOf(b.pool.recipeDir, b.Holder).ready()
 		login = b.plan.LoginEnv(login)
 	}
-	caller := runner.Caller{Env: b.plan.StepEnv(ours, login), Umask: umask(), Limits: limits(b.Limits)}
+	caller := runner.Caller{Env: b.plan.StepEnv(ours, login), Umask: umask, Limits: limits(b.Limits)}
 	orders, errOrders := os.OpenFile(b.Pipes+".in", os.O_WRONLY|syscall.O_NONBLOCK, 0)
 	replies, errReplies := os.OpenFile(b.Pipes+".out", os.O_RDONLY|syscall.O_NONBLOCK, 0)
 	b.orders, b.replies, b.runner = orders, replies, b.pool.Runner.Call(caller, orders, replies)
@@ -124,5 +124,5 @@ func (b *borrowed) Release(broken bool) {
 		b.spent = b.runner.End() != nil
 	}
 	_, _ = b.orders.Close(), b.replies.Close()
-	send(b.line.wire, request{Return: &giveBack{b.Slot, b.spent, broken}})
+	send(b.line, request{Return: &giveBack{b.Slot, b.spent, broken}})
 }

@@ -62,12 +62,12 @@ func queued() (*Machine, *Holder) {
 
 func TestAQueuedHolderKeepsItsPlaceOnlyBetweenCalls(t *testing.T) {
 	t.Parallel()
-	for how, kept := range map[Parting]bool{Finished: true, Stopped: false, Vanished: false} {
+	for _, finished := range []bool{true, false} {
 		m, h := queued()
-		m.Left(1, how)
+		m.Left(1, finished)
 		m.Decide()
-		if h.waits() != kept {
-			t.Errorf("after parting %d the holder is %s", how, h.State)
+		if h.waits() != finished {
+			t.Errorf("after a call with finished %t, the holder is %s", finished, h.State)
 		}
 		m.At(dawn.Add(betweenCalls)).Decide()
 		if h.State != Ended {

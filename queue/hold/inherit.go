@@ -1,9 +1,6 @@
 package hold
 
 import (
-	"os"
-	"strconv"
-	"strings"
 	"sync"
 	"syscall"
 
@@ -14,17 +11,12 @@ import (
 
 // This file is what a batch job inherits from whoever submits it, beside the environment. A slot's tasks must too.
 
-// umask does not set it to read it, because other goroutines are making files.
-var umask = sync.OnceValue(func() int {
-	status, _ := os.ReadFile("/proc/self/status")
-	_, rest, _ := strings.Cut(string(status), "Umask:\t")
-	if mask, err := strconv.ParseInt(rest[:min(len(rest), 4)], 8, 32); err == nil {
-		return int(mask)
-	}
-	mask := syscall.Umask(0o077) // before Linux 4.7
+// umask is read at the start: that takes setting it, and later other goroutines are making files.
+var umask = func() int {
+	mask := syscall.Umask(0o077)
 	syscall.Umask(mask)
 	return mask
-})
+}()
 
 // restoreFileLimit undoes Go's raising of it. Go does that only before an exec, so we make one that fails.
 var restoreFileLimit = sync.OnceFunc(func() { _ = syscall.Exec("", nil, nil) })

@@ -24,8 +24,6 @@ type keeper struct {
 	Machine
 	stem, recipeDir string
 
-	// site is nil until we have asked.
-	site *slurm.Site
 	// learning has the keys that we are asking about, and atHome those that the user's own job satisfies.
 	learning, atHome map[string]bool
 
@@ -150,7 +148,7 @@ func (k *keeper) accept(listener net.Listener) {
 }
 
 func (k *keeper) drop(p *peer) {
-	k.Left(p.id, Vanished)
+	k.Left(p.id, false)
 	p.wish = nil
 	delete(k.peers, p.id)
 	_ = p.Close()
@@ -173,7 +171,7 @@ func (k *keeper) hear(p *peer, r request) {
 	case r.Return != nil:
 		k.Returned(p.id, r.Return.Slot, r.Return.Spent, r.Return.Broken)
 	case r.Bye != nil:
-		k.Left(p.id, *r.Bye)
+		k.Left(p.id, r.Bye.Finished)
 		if p.wish != nil && k.hasRefused() {
 			k.lingerUntil = time.Now().Add(p.wish.Policy.Idle)
 		}
@@ -202,17 +200,13 @@ func (k *keeper) passOnWish(p *peer) {
 
 // learn asks once for all the calls that start together, and they then get one holder.
 func (k *keeper) learn(p *peer) {
-	client, plan, key, inside, site := p.slurm, p.plan, p.wish.Key, p.wish.Allocation, k.site
+	client, plan, key, inside := p.slurm, p.plan, p.wish.Key, p.wish.Allocation
 	if k.learning[key] {
 		return
 	}
 	k.learning[key] = true
 	k.do(func(ctx context.Context) func() {
-		var err error
-		if site == nil {
-			site = new(slurm.Site)
-			*site, err = client.Site(ctx, "")
-		}
+		site, err := client.Site(ctx, "")
 		atHome := false
 		if inside != "" && err == nil {
 			var own slurm.Allocation
@@ -222,8 +216,8 @@ func (k *keeper) learn(p *peer) {
 		return func() {
 			delete(k.learning, key)
 			if err == nil {
-				k.site, k.atHome[key] = site, atHome
-				k.Learn(key, *site, plan.Flags.Value("partition"))
+				k.atHome[key] = atHome
+				k.Learn(key, site, plan.Flags.Value("partition"))
 			}
 			for _, p := range k.peers {
 				switch {
@@ -245,8 +239,7 @@ func (k *keeper) decide() time.Time {
 	unsettled := len(k.callers) == 0 && k.working > len(k.steps)
 	for _, p := range k.peers {
 		if p.leaving && !unsettled {
-			p.leaving = false
-			send(p.wire, reply{Bye: true})
+			_ = p.Close() // and so it is dropped
 		}
 	}
 	return due
@@ -279,8 +272,8 @@ func (k *keeper) Lend(s *Slot, caller int, limit time.Duration) {
 		Slot: s.ID, Pipes: st.pipes, Job: h.Job, Step: st.id, Node: s.Node, Size: s.Size,
 		Request: s.lentFor, Limit: limit, Limits: slurm.Config{Propagated: "ALL"},
 	}
-	if !p.wish.NowhereElse {
-		lent.Limits = k.site.Config
+	if !s.borrower.NowhereElse {
+		lent.Limits = k.terms[s.borrower.Key].site.Config
 	}
 	if j := k.jobs[h]; p.UsesJobID && !j.warned {
 		lent.Warn, j.warned = true, true

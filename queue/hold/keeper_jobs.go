@@ -64,21 +64,19 @@ func (k *keeper) watch(h *Holder, j *job) {
 	var ctx context.Context
 	ctx, j.stop = context.WithCancel(context.Background())
 	where, began, id := k.place(h), time.Now(), slurm.JobID{ID: h.Job}
+	poll := slurm.Poll{Jobs: []slurm.Watched{{JobID: id, Indices: []int{slurm.NoIndex}}}, Who: slurm.Identity{Token: slurm.NewToken(h.Name), Name: JobName}}
 	go func() {
-		for queue.Sleep(ctx, min(10*time.Millisecond+time.Since(began)/200, 500*time.Millisecond)) {
-			if runs, _, err := where.ready(); err != nil {
+		for due := began.Add(time.Second); queue.Sleep(ctx, min(10*time.Millisecond+time.Since(began)/200, 500*time.Millisecond)); {
+			switch runs, _, err := where.ready(); {
+			case err != nil:
 				k.posted <- func() { k.Lost(h) }
 				return
-			} else if runs {
-				j.stop()
+			case runs:
 				k.posted <- func() { k.survey(h) }
 				return
+			case time.Now().Before(due):
+				continue
 			}
-		}
-	}()
-	go func() {
-		poll := slurm.Poll{Jobs: []slurm.Watched{{JobID: id, Indices: []int{slurm.NoIndex}}}, Who: slurm.Identity{Token: slurm.NewToken(h.Name), Name: JobName}}
-		for due := began.Add(time.Second); queue.Sleep(ctx, time.Until(due)); {
 			poll.After, poll.Urgent = queue.Latest(began, time.Now().Add(-time.Second)), time.Since(began) < startPatience
 			answer := j.slurm.Poll(ctx, poll)
 			due = answer.RetryAt

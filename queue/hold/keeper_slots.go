@@ -28,19 +28,16 @@ type step struct {
 	grace time.Duration
 }
 
-// openPipe makes a named pipe, and opens both of its ends. Only ours does not block.
-func openPipe(path string, ours int) (theirs, our *os.File, err error) {
+// openPipe makes a named pipe, and opens it for us and for an srun. Ours goes both ways, so that no end waits for another.
+func openPipe(path string, mode int) (ours, theirs *os.File, err error) {
 	if err := syscall.Mkfifo(path, 0o600); err != nil {
 		return nil, nil, err
 	}
-	both, err := os.OpenFile(path, os.O_RDWR, 0) // so that neither end waits for the other
-	if err != nil {
+	if ours, err = os.OpenFile(path, os.O_RDWR, 0); err != nil {
 		return nil, nil, err
 	}
-	defer both.Close()
-	fd, errTheirs := syscall.Open(path, os.O_WRONLY^ours|syscall.O_CLOEXEC, 0)
-	our, errOurs := os.OpenFile(path, ours|syscall.O_NONBLOCK, 0)
-	return os.NewFile(uintptr(fd), path), our, cmp.Or(errTheirs, errOurs)
+	theirs, err = os.OpenFile(path, mode, 0)
+	return ours, theirs, err
 }
 
 // Open implements Effects.
@@ -53,22 +50,22 @@ func (k *keeper) Open(s *Slot, caller int) {
 	if h.Foreign { // Slurm would oversubscribe the first node of an uneven allocation
 		order.Node, holderDir = s.Node, ""
 	}
-	stdin, orders, errIn := openPipe(st.pipes+".in", os.O_WRONLY)
-	stderr, replies, errOut := openPipe(st.pipes+".out", os.O_RDONLY)
+	orders, stdin, errIn := openPipe(st.pipes+".in", os.O_RDONLY)
+	replies, stderr, errOut := openPipe(st.pipes+".out", os.O_WRONLY)
 	err := cmp.Or(errIn, errOut)
 	if st.orders = orders; err == nil {
 		st.srun, err = p.slurm.Srun(order, p.Programs.SlotCommand(holderDir, p.wish.Policy.Idle), stdin, stderr)
 	}
-	_ = stdin.Close()
+	_, _ = stdin.Close(), stderr.Close()
 	client := p.slurm
 	k.do(func(ctx context.Context) func() {
 		failure, said := slurm.Shortage, fmt.Sprint(err)
 		if err == nil {
-			failure, said = k.follow(ctx, s, st, client, stderr, replies)
+			failure, said = k.follow(ctx, s, st, client, replies)
 		} else if errors.Is(err, exec.ErrNotFound) { // the site keeps srun from this host
 			failure = slurm.StepsForbidden
 		}
-		_, _, _ = orders.Close(), stderr.Close(), replies.Close()
+		_, _ = orders.Close(), replies.Close()
 		_, _ = os.Remove(st.pipes+".in"), os.Remove(st.pipes+".out")
 		return func() {
 			delete(k.steps, s)
@@ -78,7 +75,7 @@ func (k *keeper) Open(s *Slot, caller int) {
 }
 
 // follow waits for a slot to be ready, and then for its srun to end.
-func (k *keeper) follow(ctx context.Context, s *Slot, st *step, client *slurm.Client, stderr, replies *os.File) (slurm.StepFailure, string) {
+func (k *keeper) follow(ctx context.Context, s *Slot, st *step, client *slurm.Client, replies *os.File) (slurm.StepFailure, string) {
 	killed := make(chan bool, 1)
 	go func() {
 		_ = st.srun.Wait() // ProcessState has all that we need
@@ -87,10 +84,10 @@ func (k *keeper) follow(ctx context.Context, s *Slot, st *step, client *slurm.Cl
 		if status.Signaled() {
 			signal = int(status.Signal())
 		}
-		killed <- signal != 0
 		// For whoever reads the pipe, which is the borrower once the slot is ready.
-		_, _ = stderr.WriteString(runner.ExitLine(max(status.ExitStatus(), 0), signal))
-		close(killed)
+		_ = replies.SetWriteDeadline(time.Now().Add(time.Second))
+		_, _ = replies.WriteString(runner.ExitLine(max(status.ExitStatus(), 0), signal))
+		killed <- signal != 0
 	}()
 	var said strings.Builder
 	var heard runner.Reply
@@ -108,7 +105,6 @@ func (k *keeper) follow(ctx context.Context, s *Slot, st *step, client *slurm.Cl
 	if <-killed && heard.Kind == runner.Ready {
 		_ = client.KillStep(ctx, heard.Step) // the step never hears that its srun has gone; its borrower checks
 	}
-	<-killed
 	if heard.Kind == runner.Closed || heard.Signal != 0 {
 		return slurm.AllocationOver, "its srun has ended"
 	}

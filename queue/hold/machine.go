@@ -137,27 +137,18 @@ func (m *Machine) Wished(id int, wish Wish) {
 	m.callers[i].Wish = wish
 }
 
-// Parting is how a caller has gone.
-type Parting int
-
-// A slot that a caller has not returned is one whose offer crossed its goodbye. Only after Vanished may it have a task running.
-const (
-	Finished Parting = iota
-	Stopped
-	Vanished
-)
-
-// Left says that a caller has gone.
-func (m *Machine) Left(id int, how Parting) {
+// Left says that a caller has gone. A slot that it has not returned may have a task running, unless it
+// has finished: then the offer only crossed its goodbye.
+func (m *Machine) Left(id int, finished bool) {
 	i := slices.IndexFunc(m.callers, func(c *caller) bool { return c.id == id })
 	if i < 0 {
 		return
 	}
 	m.callers = slices.Delete(m.callers, i, i+1)
 	for _, s := range m.slots {
-		m.Returned(id, s.ID, how == Vanished, false)
+		m.Returned(id, s.ID, !finished, false)
 	}
-	if how == Finished {
+	if finished {
 		m.nextCallBy = m.now.Add(betweenCalls)
 	}
 }
@@ -258,14 +249,13 @@ func (m *Machine) Lost(h *Holder) {
 	m.enter(h, Draining)
 }
 
-// Release ends a holder unless a call is using it, and reports whether it did.
-func (m *Machine) Release(h *Holder) bool {
+// Release ends a holder unless a call is using it.
+func (m *Machine) Release(h *Holder) {
 	if slices.ContainsFunc(m.slotsOf(h), func(s *Slot) bool { return s.state == lent }) {
-		return false
+		return
 	}
 	h.urgent = true
 	m.enter(h, Ended)
-	return true
 }
 
 // Opened says that a slot is ready.

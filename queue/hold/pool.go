@@ -38,7 +38,8 @@ type Pool struct {
 	inside string
 	// sharedJobID is a warning for the first call that uses a holder.
 	sharedJobID string
-	line        *line
+	line        *wire
+	hungUp      chan struct{}
 	// connections counts those that we have made. A keeper may be killed, or be exiting as we call.
 	connections int
 	// broken is why there will be no slots at all.
@@ -50,12 +51,6 @@ type Pool struct {
 	unholdable string
 	outlook    *Outlook
 	offers     []slot.Slot
-}
-
-// line is one connection.
-type line struct {
-	*wire
-	bye chan struct{}
 }
 
 // New returns the pool of one call. It does nothing until slots are wanted.
@@ -156,7 +151,7 @@ func (p *Pool) Supply(need slot.Need) slot.Supply {
 	}
 	if p.line != nil && (wish != p.wish || message.Hello != nil) {
 		message.Wish = &wish
-		send(p.line.wire, message)
+		send(p.line, message)
 	}
 	p.wish = wish
 	return p.supply()
@@ -200,29 +195,26 @@ func (p *Pool) connect(orStart bool) *hello {
 	if w == nil {
 		return nil
 	}
-	p.line, p.asked = &line{w, make(chan struct{})}, time.Now()
-	go p.listen(p.line)
+	p.line, p.hungUp, p.asked = w, make(chan struct{}), time.Now()
+	go p.listen(w, p.hungUp)
 	options := p.Slurm.Options
 	options.Env = unmarked(options.Env)
 	return &hello{Programs: p.Runner.Programs, Slurm: options, QueueDir: p.Call.Job.QueueDir, Overlap: p.overlap, Grace: p.Call.Job.OwnGrace(), UsesJobID: p.sharedJobID != ""}
 }
 
-func (p *Pool) listen(l *line) {
-	defer close(l.bye)
+func (p *Pool) listen(line *wire, hungUp chan<- struct{}) {
 	for {
 		var r reply
-		if err := l.decoder.Decode(&r); err != nil {
-			p.Call.Post(func() { p.line, p.outlook = nil, nil })
-			return
+		if line.decoder.Decode(&r) != nil {
+			break
 		}
-		if r.Bye {
-			return
-		}
-		p.Call.Post(func() { p.hear(l, r) })
+		p.Call.Post(func() { p.hear(line, r) })
 	}
+	close(hungUp)
+	p.Call.Post(func() { p.line, p.outlook = nil, nil })
 }
 
-func (p *Pool) hear(l *line, r reply) {
+func (p *Pool) hear(line *wire, r reply) {
 	switch {
 	case r.Uses != nil:
 		p.Call.Record(journal.Record{Holder: r.Uses})
@@ -230,7 +222,7 @@ func (p *Pool) hear(l *line, r reply) {
 		if r.Offer.Warn {
 			p.Call.Notice(backend.AboutJobID, p.sharedJobID)
 		}
-		p.offers = append(p.offers, &borrowed{pool: p, line: l, offer: *r.Offer, plan: p.Call.Plan(r.Offer.Request)})
+		p.offers = append(p.offers, &borrowed{pool: p, line: line, offer: *r.Offer, plan: p.Call.Plan(r.Offer.Request)})
 	case r.Outlook != nil && r.Outlook.Turn == p.wish.Turn:
 		p.outlook = r.Outlook
 	}
@@ -244,13 +236,9 @@ func (p *Pool) Close() {
 	if p.line == nil {
 		return
 	}
-	parting := Finished
-	if p.Call.Stopping() {
-		parting = Stopped
-	}
-	send(p.line.wire, request{Bye: &parting})
+	send(p.line, request{Bye: &farewell{Finished: !p.Call.Stopping()}})
 	select {
-	case <-p.line.bye:
+	case <-p.hungUp:
 	case <-time.After(byePatience):
 	}
 	_ = p.line.Close()

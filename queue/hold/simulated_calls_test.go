@@ -53,7 +53,7 @@ func (w *world) addCall(id int, wish Wish, foreign bool) {
 		w.advance(c)
 		w.keepWatch(c)
 		if w.goesWrong() {
-			w.in(w.upTo(pick(w, 100*time.Millisecond, 10*time.Second)), func() { w.leave(c, pick(w, Stopped, Vanished)) })
+			w.in(w.upTo(pick(w, 100*time.Millisecond, 10*time.Second)), func() { w.leave(c, false) })
 		}
 	})
 }
@@ -68,7 +68,7 @@ func (w *world) advance(c *fakeCall) {
 	if c.gone {
 		return
 	} else if c.waiting+c.running == 0 {
-		w.leave(c, Finished)
+		w.leave(c, true)
 		return
 	}
 	c.wish.Slots = 0
@@ -100,7 +100,7 @@ func (w *world) lentTo(id int) (n int) {
 	return n
 }
 
-func (w *world) leave(c *fakeCall, how Parting) {
+func (w *world) leave(c *fakeCall, finished bool) {
 	if c.gone {
 		return
 	}
@@ -114,7 +114,7 @@ func (w *world) leave(c *fakeCall, how Parting) {
 		delete(w.wishes, c.id)
 		delete(w.calls, c.id)
 		w.lastLeft = w.clock
-		w.event("call %d leaves, parting %d", c.id, how).Left(c.id, how)
+		w.event("call %d leaves, finished %t", c.id, finished).Left(c.id, finished)
 	})
 }
 

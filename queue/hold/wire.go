@@ -31,8 +31,8 @@ type request struct {
 	Plan   *slurm.Plan `json:",omitempty"`
 	Wish   *Wish       `json:",omitempty"`
 	Return *giveBack   `json:",omitempty"`
-	// Bye is answered once the holders that the call has left behind in the queue are cancelled.
-	Bye *Parting `json:",omitempty"`
+	// After Bye the keeper hangs up, once the holders that the call has left behind in the queue are cancelled.
+	Bye *farewell `json:",omitempty"`
 	// Inspect ends the holders that it names, and is answered with a Report.
 	Inspect *inspection `json:",omitempty"`
 }
@@ -52,6 +52,8 @@ type giveBack struct {
 	Spent, Broken bool
 }
 
+type farewell struct{ Finished bool }
+
 type inspection struct {
 	Release []string
 	// All stands for every holder's name.
@@ -64,7 +66,6 @@ type reply struct {
 	Offer   *offer          `json:",omitempty"`
 	Uses    *journal.Holder `json:",omitempty"`
 	Report  *Report         `json:",omitempty"`
-	Bye     bool            `json:",omitempty"`
 }
 
 // offer is a slot that has been lent.
@@ -136,9 +137,6 @@ func stemOf(recipeDir string, env []string) (string, error) {
 	return dir + "/" + keeperPrefix + private.Key(parts...), err
 }
 
-// KeepFlag starts the program as a keeper: it is followed by the keeper's stem and the recipe's folder.
-const KeepFlag = runner.KeeperFlag
-
 // dialOrStart starts a keeper if there is none. Whoever gets its lock does, and hands it the lock.
 func dialOrStart(stem, recipeDir string) (*wire, error) {
 	for began := time.Now(); ; time.Sleep(2 * time.Millisecond) {
@@ -170,7 +168,7 @@ func start(stem, recipeDir string) error {
 	if err != nil {
 		return err
 	}
-	keeper := exec.Command(self, KeepFlag, stem, recipeDir)
+	keeper := exec.Command(self, runner.KeeperFlag, stem, recipeDir)
 	keeper.Dir, keeper.Env = "/", unmarked(os.Environ())
 	keeper.ExtraFiles, keeper.SysProcAttr = []*os.File{lock}, &syscall.SysProcAttr{Setsid: true}
 	if err := keeper.Start(); err != nil {

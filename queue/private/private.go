@@ -26,11 +26,10 @@ func Dir() (string, error) {
 	if !filepath.IsAbs(dir) { // calls from other folders would not meet there
 		return "", fmt.Errorf("KALDIQ_RUNTIME_DIR is %q; give a whole path, from /", dir)
 	}
-	info, err := os.Lstat(dir)
-	if errors.Is(err, fs.ErrNotExist) {
-		if err = os.Mkdir(dir, 0o700); err == nil || errors.Is(err, fs.ErrExist) {
-			info, err = os.Lstat(dir)
-		}
+	var info fs.FileInfo
+	err := os.Mkdir(dir, 0o700)
+	if err == nil || errors.Is(err, fs.ErrExist) {
+		info, err = os.Lstat(dir)
 	}
 	if err == nil && (!info.IsDir() || !Ours(info) || info.Mode().Perm()&0o077 != 0) {
 		err = fmt.Errorf("%s is not a folder of yours with mode 0700", dir)

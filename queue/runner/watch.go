@@ -230,7 +230,8 @@ func allOverdue(members []process.Member, doomed map[int]time.Time, grace time.D
 	return true
 }
 
-// KeeperFlag starts the program as a keeper of slots. One that a recipe leaves is nothing to tell its user of.
+// KeeperFlag starts the program as a keeper of slots, and is followed by hold.Keep's arguments.
+// One that a recipe leaves is nothing to tell its user of.
 const KeeperFlag = "--keep-slots"
 
 // endLeftovers sends each SIGTERM, and SIGKILL after the grace. doomed has when each first got one, or its parent did.
