@@ -44,36 +44,31 @@ func (p *pipe) drain(to io.Writer) error {
 // that opens /dev/stdout would empty the file. A nil one leaves stdout in the log.
 type capture struct {
 	*pipe
-	file    *os.File
-	failure error
-	copied  chan struct{}
+	file   *os.File
+	copied chan error
 }
-
-// copyBuffer serves one task after another.
-var copyBuffer [64 << 10]byte
 
 func newCapture(path string) (*capture, error) {
 	file, err := folder.OpenPlain(path, os.O_WRONLY|os.O_CREATE|os.O_TRUNC)
 	if err != nil {
 		return nil, err
 	}
-	c := &capture{file: file, copied: make(chan struct{})}
+	c := &capture{file: file, copied: make(chan error, 1)}
 	if c.pipe, err = newPipe(); err != nil {
 		return nil, errors.Join(err, file.Close())
 	}
-	go func() {
-		defer close(c.copied)
-		_, _ = io.CopyBuffer(c, struct{ io.Reader }{c.from}, copyBuffer[:]) // it ends at the pipe's end, or at finish's deadline
-	}()
+	go func() { c.copied <- c.copy() }()
 	return c, nil
 }
 
-// Write takes all after a failure too, so that the command is not left waiting.
-func (c *capture) Write(data []byte) (int, error) {
-	if c.failure == nil {
-		_, c.failure = c.file.Write(data)
+// copy returns at the pipe's end, or at finish's deadline.
+func (c *capture) copy() error {
+	_, err := io.Copy(c.file, c.from)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		return c.drain(c.file)
 	}
-	return len(data), nil
+	_, _ = io.Copy(io.Discard, c.from) // after a failure, the command is not left waiting
+	return err
 }
 
 // finish is for once the task is over.
@@ -82,7 +77,5 @@ func (c *capture) finish() error {
 		return nil
 	}
 	err := c.from.SetReadDeadline(time.Now())
-	<-c.copied
-	err = errors.Join(err, c.drain(c))
-	return errors.Join(err, c.failure, c.from.Close(), c.file.Close())
+	return errors.Join(err, <-c.copied, c.from.Close(), c.file.Close())
 }
