@@ -46,18 +46,24 @@ func Guard(args []string, heeded []os.Signal, spares bool) (status int, err erro
 	}
 }
 
-// Guarded is for the process that Guard has started, given its last argument. It returns the signals that the guard gets.
-func Guarded(line string) (*Tree, <-chan syscall.Signal) {
+// ToGuard is a signal that the guard has had, and not this process.
+type ToGuard struct{ Number syscall.Signal }
+
+func (s ToGuard) String() string { return s.Number.String() }
+func (ToGuard) Signal()          {}
+
+// Guarded is for the process that Guard has started, given its last argument. It sends each signal that the guard gets as a ToGuard.
+func Guarded(line string, signals chan<- os.Signal) *Tree {
 	fd, _ := strconv.Atoi(line)
 	syscall.CloseOnExec(fd)
-	tree, guard, signals := Adopt(), Pollable(fd), make(chan syscall.Signal, 8)
+	tree, guard := Adopt(), Pollable(fd)
 	go func() {
 		for number := make([]byte, 1); ; {
 			if _, err := guard.Read(number); err != nil {
 				break
 			}
 			select {
-			case signals <- syscall.Signal(number[0]):
+			case signals <- ToGuard{syscall.Signal(number[0])}:
 			default: // the kernel too merges signals that nobody takes
 			}
 		}
@@ -66,7 +72,7 @@ func Guarded(line string) (*Tree, <-chan syscall.Signal) {
 		Kill(tree.descendants)
 		os.Exit(1)
 	}()
-	return tree, signals
+	return tree
 }
 
 // Pollable wraps a descriptor so that reading it takes no thread, and can have a deadline.

@@ -12,6 +12,7 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/folder"
+	"kaldiq/queue/process"
 )
 
 // This file is a batch job: it finds its tasks, runs them in turn, and goes on after a requeue.
@@ -160,13 +161,11 @@ func (j *job) pass() {
 }
 
 func (j *job) hearBetweenTasks() {
-	select {
-	case signal := <-j.signals:
-		j.warned = true
-		j.terminated = j.terminated || signal == syscall.SIGTERM && signal != j.warning()
-	case <-j.direct:
-		j.terminated = true
-	default:
+	for len(j.signals) > 0 {
+		signal := <-j.signals
+		_, toGuard := signal.(process.ToGuard)
+		j.warned = j.warned || toGuard
+		j.terminated = j.terminated || signal == syscall.SIGTERM || signal == termToGuard && j.warning() != syscall.SIGTERM
 	}
 }
 

@@ -118,11 +118,10 @@ func play(as role, argument, addressSpace string) (status int, err error) {
 	case os.Args[1] == guardFlag:
 		return guard(as)
 	}
-	r := &runner{role: as, addressSpace: addressSpace, direct: make(chan os.Signal, 1), toAll: make(chan os.Signal, 8), complaints: os.Stderr}
+	r := &runner{role: as, addressSpace: addressSpace, signals: make(chan os.Signal, 64), complaints: os.Stderr}
 	// Ignoring the others would have commands ignore them too.
-	signal.Notify(r.toAll, append(heeded(), syscall.SIGPIPE)...)
-	signal.Notify(r.direct, syscall.SIGTERM)
-	r.tree, r.signals = process.Guarded(os.Args[len(os.Args)-1])
+	signal.Notify(r.signals, append(heeded(), syscall.SIGPIPE)...)
+	r.tree = process.Guarded(os.Args[len(os.Args)-1], r.signals)
 	if r.node, _ = os.Hostname(); as != onHost {
 		r.node, r.cgroup = cmp.Or(os.Getenv("SLURMD_NODENAME"), r.node), findCgroup("/proc/self/cgroup", "/sys/fs/cgroup")
 	}
@@ -136,11 +135,8 @@ func play(as role, argument, addressSpace string) (status int, err error) {
 type runner struct {
 	role role
 	tree *process.Tree
-	// signals are those that the guard gets, as Slurm's warning is. direct has a SIGTERM to the runner itself.
-	signals <-chan syscall.Signal
-	direct  chan os.Signal
-	// toAll has every signal to the runner itself, which is one to all of the job's processes.
-	toAll chan os.Signal
+	// signals has those to the guard, as Slurm's warning is, and those to the runner itself, which are to all of the job's processes.
+	signals chan os.Signal
 	// orders are a slot's. In the middle of a task, any order or their end stops it.
 	orders     <-chan slotOrder
 	complaints io.Writer

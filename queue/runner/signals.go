@@ -1,6 +1,7 @@
 package runner
 
 import (
+	"os"
 	"syscall"
 	"time"
 
@@ -9,37 +10,47 @@ import (
 
 // This file is what a task makes of each signal.
 
-// hear acts on a signal to the job's or the step's first process.
-func (t *task) hear(signal syscall.Signal) {
-	if signal == syscall.SIGTERM {
-		t.hearTerm(true)
-	} else {
-		t.passOn(signal)
+// termToGuard is a SIGTERM to the job's or the step's first process.
+var termToGuard = process.ToGuard{Number: syscall.SIGTERM}
+
+func (t *task) hear(signal os.Signal) {
+	switch relayed, toGuard := signal.(process.ToGuard); {
+	case signal == termToGuard:
+		t.hearTerm(syscall.SIGTERM)
+	case signal == syscall.SIGTERM:
+		t.hearTerm(termToGuard)
+	case toGuard:
+		t.passOn(relayed.Number)
+	case signal == t.warning(): // the command has had it too, and may have saved and ended before the guard can pass that on
+		t.owed = false
+		t.noteUnlessByHand()
 	}
 }
 
 // termSpread is how long Slurm may take to get round to all of a job's processes.
 const termSpread = 300 * time.Millisecond
 
-// hearTerm acts on a SIGTERM to the guard or to the runner. If both get one, so has every process.
-func (t *task) hearTerm(toGuard bool) {
+// comes reports whether a SIGTERM does within that time.
+func (r *runner) comes(term os.Signal) bool {
+	for late := time.After(termSpread); ; {
+		select {
+		case signal := <-r.signals:
+			if signal == term {
+				return true
+			}
+		case <-late:
+			return false
+		}
+	}
+}
+
+// hearTerm acts on a SIGTERM to the guard or to the runner. If the other gets its twin, every process has had one.
+func (t *task) hearTerm(twin os.Signal) {
 	if t.terminated && t.result.Terminated {
 		return
 	}
-	if toGuard {
-		select {
-		case <-t.direct:
-			t.signalled = true
-		case <-time.After(termSpread):
-		}
-	} else {
-		select {
-		case signal := <-t.signals:
-			t.signalled = signal == syscall.SIGTERM
-		case <-time.After(termSpread):
-		}
-	}
-	if toGuard && !t.signalled && t.warning() == syscall.SIGTERM {
+	t.signalled = t.comes(twin)
+	if onlyToGuard := twin == syscall.SIGTERM && !t.signalled; onlyToGuard && t.warning() == syscall.SIGTERM {
 		t.passOn(syscall.SIGTERM)
 		return
 	}
@@ -51,15 +62,8 @@ func (t *task) hearTerm(toGuard bool) {
 
 // hearLastSignals is for those that came as the command ended, and may be why it did.
 func (t *task) hearLastSignals() {
-	for len(t.toAll) > 0 {
-		t.hearWithAll(<-t.toAll)
-	}
-	select {
-	case signal := <-t.signals:
-		t.hear(signal)
-	case <-t.direct:
-		t.hearTerm(false)
-	default:
+	for len(t.signals) > 0 {
+		t.hear(<-t.signals)
 	}
 }
 

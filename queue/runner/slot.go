@@ -47,7 +47,7 @@ func (r *runner) serve(idleSeconds string) int {
 			patience = time.Duration(idle)*time.Second + callPatience
 		}
 		var err error
-		switch order := r.nextOrder(patience); {
+		switch order, killed := r.nextOrder(patience); {
 		case order.End:
 			last = nil
 			continue
@@ -55,6 +55,8 @@ func (r *runner) serve(idleSeconds string) int {
 			last, err = r.obey(order)
 		case last == nil:
 			return 0
+		case killed: // which may be how the last task came to end
+			return 1
 		default:
 			r.confirm(last)
 			return 1
@@ -91,35 +93,30 @@ func (r *runner) reply(kind ReplyKind, detail string) {
 	fmt.Fprintf(r.complaints, "\n%s %s %s\n", replyPrefix, kind, detail)
 }
 
-// nextOrder is empty if the slot is to end.
-func (r *runner) nextOrder(patience time.Duration) slotOrder {
+// nextOrder is empty if the slot is to end, and killed says that a SIGTERM is why.
+func (r *runner) nextOrder(patience time.Duration) (order slotOrder, killed bool) {
 	var late <-chan time.Time
 	if r.role == inSlot {
 		late = time.After(patience)
 	}
 	for !r.terminated {
 		select {
-		case order := <-r.orders:
-			return order
+		case order = <-r.orders:
+			return order, false
 		case <-late:
-			return slotOrder{}
+			return order, false
 		case signal := <-r.signals:
-			r.terminated = signal == syscall.SIGTERM
-		case <-r.direct:
-			r.terminated = true
+			if signal == syscall.SIGTERM || signal == termToGuard {
+				return order, true
+			}
 		}
 	}
-	return slotOrder{}
+	return order, false
 }
 
 // confirm is for a client that may have died before it wrote the last verdict down. That we are still here shows that no kill was under way.
 func (r *runner) confirm(last *task) {
-	if !last.result.Unconfirmed || last.result.Terminated {
-		return
-	}
-	select {
-	case <-r.direct:
-	case <-time.After(termSpread):
+	if last.result.Unconfirmed && !last.result.Terminated && !r.comes(syscall.SIGTERM) {
 		last.file.Confirm()
 	}
 }

@@ -2,7 +2,6 @@ package runner
 
 import (
 	"cmp"
-	"os"
 	"strconv"
 	"syscall"
 	"time"
@@ -44,14 +43,6 @@ const (
 func (t *task) hearWarning() {
 	t.offerWarning()
 	t.noteUnlessByHand()
-}
-
-// hearWithAll is for a signal that the command has had too. It may have saved and ended before the guard can pass that on.
-func (t *task) hearWithAll(signal os.Signal) {
-	if signal == t.warning() && signal != syscall.SIGTERM {
-		t.owed = false
-		t.noteUnlessByHand()
-	}
 }
 
 func (t *task) noteUnlessByHand() {

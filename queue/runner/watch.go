@@ -66,10 +66,6 @@ func (t *task) await(soon <-chan time.Time) {
 		t.look()
 	case signal := <-t.signals:
 		t.hear(signal)
-	case signal := <-t.toAll:
-		t.hearWithAll(signal)
-	case <-t.direct:
-		t.hearTerm(false)
 	case <-t.orders:
 		t.terminated, t.orders = true, nil
 		t.result.Terminated = t.result.Terminated || !t.tree.Reap().Ended || len(t.tree.Members()) > 0
