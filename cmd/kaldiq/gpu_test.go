@@ -26,4 +26,10 @@ func TestGPUUseIsSampled(t *testing.T) {
 	r.match("the devices that were asked about", r.read("asked"), `\A--id=\d\n\z`)
 	r.match("usage", usage("--json", "hung"), `"gpu_efficiency":null,`, `"peak_gpu_memory_bytes":null,`)
 	r.await("nvidia-smi to be killed", func() bool { return !process.Alive(r.pidOf(1)) })
+
+	// What a local task leaves in the background is spared, but our own helper is not.
+	r.script("nvidia-smi", `[[ $1 != -L ]] || exec echo 'GPU 0: Pretend (UUID: GPU-0)'; echo $$ >$here/pid.2; exec sleep 600`)
+	r.script("leaves", `until [[ -s pid.2 ]]; do sleep 0.2; done; sleep 5 >/dev/null 2>&1 &`)
+	r.start("--backend", "local", "--gpu", "1", "hung/y.log", "leaves").want(0)
+	r.await("the local nvidia-smi to be killed", func() bool { return !process.Alive(r.pidOf(2)) })
 }

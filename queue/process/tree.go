@@ -122,3 +122,12 @@ func (t *Tree) Ask(c Command, limit time.Duration) (output string, answered bool
 	}
 	return string(content), err == nil
 }
+
+// DismissHelpers kills those that are still running. Each leads a group of its own.
+func (t *Tree) DismissHelpers() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, pid := range t.helpers {
+		_ = syscall.Kill(-pid, syscall.SIGKILL)
+	}
+}

@@ -122,6 +122,7 @@ func play(as role, argument, addressSpace string) (status int, err error) {
 	// Ignoring the others would have commands ignore them too.
 	signal.Notify(r.signals, append(heeded(), syscall.SIGPIPE)...)
 	r.tree = process.Guarded(os.Args[len(os.Args)-1], r.signals)
+	defer r.tree.DismissHelpers()
 	if r.node, _ = os.Hostname(); as != onHost {
 		r.node, r.cgroup = cmp.Or(os.Getenv("SLURMD_NODENAME"), r.node), findCgroup("/proc/self/cgroup", "/sys/fs/cgroup")
 	}
