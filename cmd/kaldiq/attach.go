@@ -32,11 +32,11 @@ func attachCommand() *cli.Command {
 			status = cmp.Or(status, conclude(ctx, attached.Style, attached.Err, attached.Summary))
 		}
 		idle := len(calls) == 0 && len(tree.Journals) > 0
-		for _, q := range tree.ByFolder() {
+		for _, journals := range tree.ByFolder() {
 			if ctx.Err() != nil {
 				break
 			}
-			dir := filepath.Join(filepath.Dir(q.Journals[0].Path), "..")
+			dir := filepath.Join(filepath.Dir(journals[0].Path), "..")
 			stages, err := mapping.ReducePostponed(ctx, dir, os.Stdout, display)
 			idle = idle && stages == nil && err == nil
 			status = cmp.Or(status, conclude(ctx, conf.TaskStatus, err, stages...))

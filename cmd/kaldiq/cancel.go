@@ -9,16 +9,9 @@ import (
 	"github.com/urfave/cli/v2"
 
 	"kaldiq/queue/admin"
-	"kaldiq/queue/call"
 	"kaldiq/queue/report"
 	"kaldiq/queue/report/screen"
 )
-
-// cancellation is one line of cancel's output.
-type cancellation struct {
-	Experiment string `json:"experiment"`
-	call.Target
-}
 
 func cancelCommand() *cli.Command {
 	return reportCommand(cli.Command{
@@ -33,24 +26,16 @@ func cancelCommand() *cli.Command {
 		if err != nil {
 			return err
 		}
-		paths := tree.Paths()
-		var done []cancellation
-		canceller := admin.Canceller{Slurm: cluster, Tasks: tree.Chosen, Notice: func(message string) { say("%s", message) }, Cancelled: func(journal int, target call.Target) {
-			experiment := "."
-			if journal >= 0 {
-				experiment = tree.Journals[journal].Experiment
-			}
-			done = append(done, cancellation{experiment, target})
-		}}
+		canceller := admin.Canceller{Slurm: cluster, Tasks: tree.Chosen, Notice: func(message string) { say("%s", message) }}
 		if !c.Args().Present() {
 			canceller.Under, _ = filepath.Abs(tree.Dir)
 		}
-		failure := canceller.CancelAll(context.Background(), paths)
-		if len(done) == 0 && failure == nil && len(paths) > 0 {
+		failure := canceller.CancelAll(context.Background(), tree.Journals)
+		if len(canceller.Done) == 0 && failure == nil && len(tree.Journals) > 0 {
 			say("nothing to cancel")
 		}
-		return errors.Join(failure, printReport(c, slices.Values(done), func(out *screen.Screen) {
-			for _, line := range done {
+		return errors.Join(failure, printReport(c, slices.Values(canceller.Done), func(out *screen.Screen) {
+			for _, line := range canceller.Done {
 				out.Verbatim("", line.Experiment+": cancelled "+line.String())
 			}
 		}))

@@ -29,22 +29,19 @@ func cleanCommand() *cli.Command {
 	}, runClean)
 }
 
-// removal is one line of clean's output.
-type removal struct {
-	Experiment string `json:"experiment"`
-	clean.Leftover
-}
-
 func runClean(c *cli.Context, tree *report.Tree) error {
 	age, err := conf.ParseDuration(c.String("older"))
 	if err != nil {
 		return fmt.Errorf("--older: %w", err)
 	}
-	found, unended := findLeftovers(tree, time.Now().Add(-age))
-	verb := "would remove "
+	survey := clean.Survey{Before: time.Now().Add(-age)}
+	for _, journals := range tree.ByFolder() {
+		survey.Add(journals)
+	}
+	found, verb := survey.Leftovers, "would remove "
 	if !c.Bool("dry-run") {
 		verb = "removed "
-		found = slices.DeleteFunc(found, func(r removal) bool {
+		found = slices.DeleteFunc(found, func(r clean.Leftover) bool {
 			failed := os.RemoveAll(r.Path)
 			err = errors.Join(err, failed)
 			return failed != nil
@@ -53,23 +50,12 @@ func runClean(c *cli.Context, tree *report.Tree) error {
 	if len(found) == 0 && err == nil && len(tree.Journals) > 0 {
 		say("nothing to remove: no call of yours ended over %s ago", c.String("older"))
 	}
-	if unended > 0 {
-		say("left %s that had not ended; `kaldiq list --verify` ends those that have nothing left to run", report.Count(unended, "call"))
+	if survey.Unended > 0 {
+		say("left %s that had not ended; `kaldiq list --verify` ends those that have nothing left to run", report.Count(survey.Unended, "call"))
 	}
 	return errors.Join(err, printReport(c, slices.Values(found), func(out *screen.Screen) {
 		for _, r := range found {
 			out.Verbatim("", verb+r.Path)
 		}
 	}))
-}
-
-func findLeftovers(tree *report.Tree, before time.Time) (found []removal, unended int) {
-	for _, in := range tree.ByFolder() {
-		q := clean.Survey(in.Paths(), before)
-		unended += q.Unended
-		for _, leftover := range q.Leftovers {
-			found = append(found, removal{in.Journals[0].Experiment, leftover})
-		}
-	}
-	return found, unended
 }

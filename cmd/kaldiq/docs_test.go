@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"kaldiq/conf"
+	"kaldiq/queue/clean"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/report"
 	"kaldiq/queue/slurm"
@@ -127,7 +128,7 @@ func TestDocsNameEverySettingAndKey(t *testing.T) {
 			t.Errorf("docs/settings.md has no row for --%s", option.Name)
 		}
 	}
-	for _, stored := range []any{journal.Call{}, journal.Record{}, slurm.Plan{}, statusLine{}, report.Failure{}, report.TaskRow{}, removal{}, report.StepUsage{}} {
+	for _, stored := range []any{journal.Call{}, journal.Record{}, slurm.Plan{}, statusLine{}, report.Failure{}, report.TaskRow{}, clean.Leftover{}, report.StepUsage{}} {
 		for _, key := range jsonKeys(reflect.TypeOf(stored)) {
 			if !strings.Contains(all["docs/formats.md"], "`"+key+"`") {
 				t.Errorf("docs/formats.md lacks the key %s of %T", key, stored)

@@ -28,7 +28,7 @@ func listCommand() *cli.Command {
 			if err != nil {
 				return err
 			}
-			if err := admin.VerifyAll(c.Context, cluster, tree.Paths()); err != nil {
+			if err := admin.VerifyAll(c.Context, cluster, tree.Journals); err != nil {
 				say("warning: %v", err)
 				verified = false
 			}
@@ -45,8 +45,8 @@ func listCommand() *cli.Command {
 }
 
 // warnOfOrphans is for the calls whose jobs may have died with no result, and no client to ask Slurm.
-func warnOfOrphans(c *cli.Context, unfinished []string, doubt, verify string) {
-	orphans := slices.DeleteFunc(unfinished, func(path string) bool { return call.ClientOf(c.Context, path) == folder.Present })
+func warnOfOrphans(c *cli.Context, unfinished []report.Journal, doubt, verify string) {
+	orphans := slices.DeleteFunc(unfinished, func(j report.Journal) bool { return call.ClientOf(c.Context, j.Path) == folder.Present })
 	if len(orphans) > 0 {
 		say("warning: %s: no client is left for %s; %s asks Slurm, and `%s` takes over",
 			doubt, report.Count(len(orphans), "call"), verify, sameSelection(c, "attach"))

@@ -73,7 +73,7 @@ func printLogs(c *cli.Context, tree *report.Tree) error {
 }
 
 // hasStalled reports whether these calls are known to have neither a client nor a job.
-func hasStalled(ctx context.Context, journals []string) bool {
+func hasStalled(ctx context.Context, journals []report.Journal) bool {
 	cluster, err := newSlurm()
 	if err != nil {
 		return false

@@ -82,6 +82,5 @@ func planReruns(tree *report.Tree, changes kaldi.Options) (reruns []admin.Rerun,
 		}
 		reruns = append(reruns, planned...)
 	}
-	slices.SortStableFunc(reruns, func(a, b admin.Rerun) int { return a.Began.Compare(b.Began) })
 	return reruns, status
 }

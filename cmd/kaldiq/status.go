@@ -15,7 +15,6 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/admin"
-	"kaldiq/queue/call"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/report"
@@ -71,9 +70,9 @@ type statusLine struct {
 	LastLine *string       `json:"last_line"`
 }
 
-func newStatusLine(experiment string, s call.Status) statusLine {
+func newStatusLine(s admin.Status) statusLine {
 	line := statusLine{
-		Experiment: experiment, Step: report.StepOf(s.Log, s.Var), Log: s.Log, Backend: s.Backend, Host: s.Host, PID: s.PID,
+		Experiment: s.Experiment, Step: report.StepOf(s.Log, s.Var), Log: s.Log, Backend: s.Backend, Host: s.Host, PID: s.PID,
 		Jobs: append([]string{}, s.Jobs...), Nodes: append([]string{}, s.Nodes...), Elapsed: int(time.Since(s.Began).Seconds()),
 		Counts: report.CountsOf(s.Counts), Reason: report.Known(s.Reason), LastLine: report.Known(s.LastLine),
 	}
@@ -96,7 +95,7 @@ func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error
 			say("waiting for Slurm, or for a turn in --queries-per-minute, which your calls share")
 		}
 	})
-	calls, holders, failure := admin.StatusOf(context.Background(), cluster, tree.Paths(), dir)
+	calls, holders, failure := admin.StatusOf(context.Background(), cluster, tree.Journals, dir)
 	hint.Stop()
 	if c.Bool("watch") && !c.Bool("json") && term.IsTerminal(int(os.Stdout.Fd())) {
 		fmt.Print("\x1b[H\x1b[2J")
@@ -109,12 +108,12 @@ func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error
 	}
 	lines := make([]statusLine, len(calls))
 	for i, s := range calls {
-		lines[i] = newStatusLine(tree.Journals[s.Journal].Experiment, s.Status)
+		lines[i] = newStatusLine(s)
 	}
 	return printReport(c, slices.Values(lines), func(out *screen.Screen) {
 		out.Assume(80)
 		for i, s := range calls {
-			printCallStatus(out, lines[i], s.Status)
+			printCallStatus(out, lines[i], s)
 		}
 		for _, h := range holders {
 			out.Prose(screen.Plain, "", describeHeld(h))
@@ -124,7 +123,7 @@ func printStatus(c *cli.Context, cluster *slurm.Client, tree *report.Tree) error
 
 func span(d time.Duration) string { return report.Seconds(d.Round(time.Second).Seconds()).String() }
 
-func printCallStatus(out *screen.Screen, line statusLine, s call.Status) {
+func printCallStatus(out *screen.Screen, line statusLine, s admin.Status) {
 	var counts []string
 	for _, state := range queue.States {
 		if n := s.Counts[state]; n > 0 {

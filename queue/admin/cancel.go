@@ -10,31 +10,38 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/call"
 	"kaldiq/queue/folder"
+	"kaldiq/queue/report"
 	"kaldiq/queue/slurm"
 )
 
 // Canceller ends calls, and the allocations that they hold.
 type Canceller struct {
-	Slurm *slurm.Client
-	// Cancelled is told of each thing, by its journal's place in the list, or -1 if no journal names it.
-	Cancelled func(journal int, target call.Target)
-	Notice    func(string)
+	Slurm  *slurm.Client
+	Notice func(string)
 	// Under, if set, is a folder whose recipes' keepers all end too.
 	Under string
 	// Tasks, if set, are all that is cancelled of each call.
 	Tasks queue.TaskSet
+	// Done has all that has been cancelled.
+	Done []Cancellation
+}
+
+// Cancellation is one thing that was cancelled. Its Experiment is "." if no journal names it.
+type Cancellation struct {
+	Experiment string `json:"experiment"`
+	call.Target
 }
 
 // clientPatience is how long live clients get to stop.
 const clientPatience = 10 * time.Second
 
 // CancelAll ends the user's calls among these journals.
-func (c Canceller) CancelAll(ctx context.Context, paths []string) error {
-	calls, targets := make([]*call.Stored, len(paths)), make([][]call.Target, len(paths))
-	for i, path := range paths {
-		calls[i] = call.OpenOwn(path, c.Notice)
+func (c *Canceller) CancelAll(ctx context.Context, journals []report.Journal) error {
+	calls, targets := make([]*call.Stored, len(journals)), make([][]call.Target, len(journals))
+	for i, j := range journals {
+		calls[i] = call.OpenOwn(j.Path, c.Notice)
 	}
-	failures := eachAtOnce(len(paths), func(i int) (err error) {
+	failures := eachAtOnce(len(journals), func(i int) (err error) {
 		if calls[i] == nil {
 			return nil
 		}
@@ -44,13 +51,13 @@ func (c Canceller) CancelAll(ctx context.Context, paths []string) error {
 			targets[i], err = calls[i].Cancel(ctx, c.Slurm)
 		}
 		if err != nil {
-			return fmt.Errorf("cannot cancel all of %s: %w", paths[i], err)
+			return fmt.Errorf("cannot cancel all of %s: %w", journals[i].Path, err)
 		}
 		return nil
 	})
-	for i := range targets {
+	for i, j := range journals {
 		for _, target := range targets[i] {
-			c.Cancelled(i, target)
+			c.Done = append(c.Done, Cancellation{j.Experiment, target})
 		}
 	}
 	if c.Tasks != nil {
@@ -61,5 +68,5 @@ func (c Canceller) CancelAll(ctx context.Context, paths []string) error {
 	for began := time.Now(); slices.ContainsFunc(calls, mayLive) && time.Since(began) < clientPatience; {
 		queue.Sleep(ctx, 50*time.Millisecond)
 	}
-	return errors.Join(append(failures, c.cancelHolders(ctx, paths))...)
+	return errors.Join(append(failures, c.cancelHolders(ctx, journals))...)
 }

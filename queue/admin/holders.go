@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"maps"
@@ -11,6 +12,7 @@ import (
 	"kaldiq/queue/folder"
 	"kaldiq/queue/hold"
 	"kaldiq/queue/journal"
+	"kaldiq/queue/report"
 	"kaldiq/queue/slurm"
 )
 
@@ -18,23 +20,23 @@ import (
 
 // usedHolder is a holder, and one of the calls that used it.
 type usedHolder struct {
-	token     slurm.Token
-	journal   int
-	recipeDir string
+	token      slurm.Token
+	experiment string
+	recipeDir  string
 }
 
 // holdersOf lists them by name.
-func holdersOf(paths []string) map[string]usedHolder {
+func holdersOf(journals []report.Journal) map[string]usedHolder {
 	holders := map[string]usedHolder{}
-	for i, path := range paths {
-		reader, err := journal.Open(path)
+	for _, j := range journals {
+		reader, err := journal.Open(j.Path)
 		if err != nil {
 			continue // CancelAll has warned of it
 		}
 		if reader.Call.Backend == journal.OnHold && reader.Ours() {
 			_ = reader.Scan(func(record journal.Record) { // what can be read is enough
 				if h := record.Holder; h != nil && hold.NameOf(h.Token) != "" {
-					holders[hold.NameOf(h.Token)] = usedHolder{slurm.Token(h.Token), i, reader.Call.Dir}
+					holders[hold.NameOf(h.Token)] = usedHolder{slurm.Token(h.Token), j.Experiment, reader.Call.Dir}
 				}
 			})
 		}
@@ -43,8 +45,8 @@ func holdersOf(paths []string) map[string]usedHolder {
 	return holders
 }
 
-func (c Canceller) cancelHolders(ctx context.Context, paths []string) error {
-	holders := holdersOf(paths)
+func (c *Canceller) cancelHolders(ctx context.Context, journals []report.Journal) error {
+	holders := holdersOf(journals)
 	for _, keeper := range hold.Keepers() {
 		c.release(keeper, holders)
 	}
@@ -75,7 +77,7 @@ func (c Canceller) cancelHolders(ctx context.Context, paths []string) error {
 		}
 		hold.Forget(folder.Real(holder.recipeDir), name)
 		if len(steps) == 0 {
-			c.Cancelled(holder.journal, call.Target{Kind: call.HolderTarget, ID: jobs[i].ID})
+			c.Done = append(c.Done, Cancellation{holder.experiment, call.Target{Kind: call.HolderTarget, ID: jobs[i].ID}})
 		} else {
 			c.Notice(fmt.Sprintf("left held allocation %s, which another host or experiment is using; it ends once that is idle", jobs[i].ID))
 		}
@@ -84,7 +86,7 @@ func (c Canceller) cancelHolders(ctx context.Context, paths []string) error {
 }
 
 // release has a keeper end those of the holders that are its own, and takes them off the list.
-func (c Canceller) release(keeper hold.Report, holders map[string]usedHolder) {
+func (c *Canceller) release(keeper hold.Report, holders map[string]usedHolder) {
 	var names []string
 	for _, h := range keeper.Holders {
 		if _, used := holders[h.Name]; used {
@@ -98,14 +100,11 @@ func (c Canceller) release(keeper hold.Report, holders map[string]usedHolder) {
 	}
 	for _, h := range keeper.Release(names...).Holders {
 		holder, used := holders[h.Name]
-		if !used {
-			holder.journal = -1
-		}
 		delete(holders, h.Name)
 		switch {
 		case h.Foreign || h.Job == "" || !used && names != nil:
 		case h.State == hold.Ended:
-			c.Cancelled(holder.journal, call.Target{Kind: call.HolderTarget, ID: h.Job})
+			c.Done = append(c.Done, Cancellation{cmp.Or(holder.experiment, "."), call.Target{Kind: call.HolderTarget, ID: h.Job}})
 		default:
 			c.Notice(fmt.Sprintf("left held allocation %s, in which another experiment has a task running", h.Job))
 		}

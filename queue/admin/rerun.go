@@ -8,7 +8,6 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"time"
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
@@ -21,7 +20,6 @@ import (
 type Rerun struct {
 	Setup configure.Setup
 	Job   *queue.Job
-	Began time.Time
 }
 
 // PlanReruns prepares those of a journal's tasks, with these options in place of the call's: one Rerun
@@ -59,7 +57,7 @@ func PlanReruns(path string, tasks queue.TaskSet, changes kaldi.Options, beside 
 		if mayLive {
 			setup.Beside = []string{s.Call.ID}
 		}
-		reruns = append(reruns, Rerun{setup, &job, s.Call.Began.Time()})
+		reruns = append(reruns, Rerun{setup, &job})
 	}
 	return reruns, err
 }

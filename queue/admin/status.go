@@ -11,12 +11,13 @@ import (
 	"kaldiq/queue"
 	"kaldiq/queue/call"
 	"kaldiq/queue/hold"
+	"kaldiq/queue/report"
 	"kaldiq/queue/slurm"
 )
 
-// Status is that of one of the journals that were given.
+// Status is that of one of an experiment's calls.
 type Status struct {
-	Journal int
+	Experiment string
 	call.Status
 }
 
@@ -46,16 +47,16 @@ func (a *asOf) Poll(ctx context.Context, poll slurm.Poll) slurm.Answer {
 
 // StatusOf looks at the calls among these journals that have not ended, and at the holders of
 // their recipes and of the one in dir. It changes nothing. With an error, some are as their journals say.
-func StatusOf(ctx context.Context, cluster *slurm.Client, paths []string, dir string) (calls []Status, holders []Held, err error) {
+func StatusOf(ctx context.Context, cluster *slurm.Client, journals []report.Journal, dir string) (calls []Status, holders []Held, err error) {
 	controller, recipes := &asOf{Client: cluster}, []string{dir}
 	var asks []func(context.Context) (call.Status, error)
-	for i, path := range paths {
-		s, _ := call.OpenUnended(path) // list warns of a journal that cannot be read
+	for _, j := range journals {
+		s, _ := call.OpenUnended(j.Path) // list warns of a journal that cannot be read
 		if s == nil {
 			continue
 		}
 		if ask := s.Look(cluster, controller); ask != nil {
-			asks, calls, recipes = append(asks, ask), append(calls, Status{Journal: i}), append(recipes, s.Call.Dir)
+			asks, calls, recipes = append(asks, ask), append(calls, Status{Experiment: j.Experiment}), append(recipes, s.Call.Dir)
 		}
 	}
 	var held []hold.Job

@@ -8,18 +8,19 @@ import (
 	"sync"
 
 	"kaldiq/queue/call"
+	"kaldiq/queue/report"
 	"kaldiq/queue/slurm"
 )
 
 // VerifyAll settles, as far as Slurm's answers allow, the user's calls among these journals whose clients have died.
-func VerifyAll(ctx context.Context, cluster *slurm.Client, paths []string) error {
-	return errors.Join(eachAtOnce(len(paths), func(i int) error {
-		s, _ := call.OpenUnended(paths[i]) // the report warns of a journal that cannot be read
+func VerifyAll(ctx context.Context, cluster *slurm.Client, journals []report.Journal) error {
+	return errors.Join(eachAtOnce(len(journals), func(i int) error {
+		s, _ := call.OpenUnended(journals[i].Path) // the report warns of a journal that cannot be read
 		if s == nil || !s.Ours {
 			return nil
 		}
 		if err := s.Verify(ctx, cluster); err != nil {
-			return fmt.Errorf("cannot verify %s: %w", paths[i], err)
+			return fmt.Errorf("cannot verify %s: %w", journals[i].Path, err)
 		}
 		return nil
 	})...)

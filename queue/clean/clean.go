@@ -14,6 +14,7 @@ import (
 	"kaldiq/queue/journal"
 	"kaldiq/queue/mapping"
 	"kaldiq/queue/private"
+	"kaldiq/queue/report"
 )
 
 // Kind says what a leftover is.
@@ -29,8 +30,9 @@ const (
 
 // Leftover is a file or a folder that may go.
 type Leftover struct {
-	Kind Kind   `json:"kind"`
-	Path string `json:"path"`
+	Experiment string `json:"experiment"`
+	Kind       Kind   `json:"kind"`
+	Path       string `json:"path"`
 }
 
 // call is what a journal says of its end. One that cannot be read has not ended.
@@ -50,39 +52,40 @@ func readCall(path string) call {
 	return c
 }
 
-// Queue is one q folder.
-type Queue struct {
+// Survey is what may go, of the calls that ended before a time.
+type Survey struct {
+	Before time.Time
 	// Leftovers has each journal after the files that are known only through it.
 	Leftovers []Leftover
 	// Unended counts the user's calls that stay because they have not ended.
 	Unended int
 }
 
-// Survey looks at the journals of one q folder, for the calls that ended before a time.
-func Survey(journals []string, before time.Time) (q Queue) {
+// Add looks at the journals of one q folder.
+func (s *Survey) Add(journals []report.Journal) {
 	var old []call
-	for _, path := range journals {
-		switch c := readCall(path); {
+	for _, j := range journals {
+		switch c := readCall(j.Path); {
 		case !c.ours:
 		case c.end == nil:
-			q.Unended++
-		case c.end.Time.Time().Before(before):
+			s.Unended++
+		case c.end.Time.Time().Before(s.Before):
 			old = append(old, c)
-		}
-	}
-	queueDir, _ := filepath.Split(journals[0])
-	allGo := len(old) == len(journals)
-	if dir := mapFolderOf(queueDir); dir != "" && isTemporary(dir, old) {
-		if !allGo {
-			return q // its journals are how it will be found
-		} else if holdsOnlyAMap(dir) {
-			q.Leftovers = []Leftover{{MapFolder, dir}}
-			return q
 		}
 	}
 	add := func(kind Kind, path string) {
 		if isAllOurs(path) {
-			q.Leftovers = append(q.Leftovers, Leftover{kind, path})
+			s.Leftovers = append(s.Leftovers, Leftover{journals[0].Experiment, kind, path})
+		}
+	}
+	queueDir, _ := filepath.Split(journals[0].Path)
+	allGo := len(old) == len(journals)
+	if dir := mapFolderOf(queueDir); dir != "" && isTemporary(dir, old) {
+		if !allGo {
+			return // its journals are how it will be found
+		} else if holdsOnlyAMap(dir) {
+			add(MapFolder, dir)
+			return
 		}
 	}
 	for _, c := range old {
@@ -97,7 +100,6 @@ func Survey(journals []string, before time.Time) (q Queue) {
 			}
 		}
 	}
-	return q
 }
 
 // mapFolderOf is the folder around q/, if it has the name that a map gives its own. Otherwise it is "".

@@ -52,7 +52,7 @@ func (t *Tree) calls() []*call {
 	}
 	calls = slices.DeleteFunc(calls, func(c *call) bool { return c == nil })
 	slices.SortStableFunc(calls, func(a, b *call) int {
-		return cmp.Or(cmp.Compare(a.Experiment, b.Experiment), cmp.Compare(a.began, b.began))
+		return cmp.Or(cmp.Compare(a.Experiment, b.Experiment), byAge(a, b))
 	})
 	return calls
 }
@@ -145,6 +145,8 @@ func groupBy[Value any, Key comparable](values []Value, keyOf func(Value) Key) (
 	}
 	return groups
 }
+
+func byAge(a, b *call) int { return cmp.Compare(a.began, b.began) }
 
 func byStep(c *call) [2]string { return [2]string{c.Experiment, c.step} }
 

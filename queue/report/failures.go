@@ -48,7 +48,7 @@ type Failures struct {
 	// CanRerun says that some failure that has been read has its call's options on record. The first release kept none.
 	CanRerun bool
 	// Unfinished is as in List.
-	Unfinished []string
+	Unfinished []Journal
 
 	tree  *Tree
 	calls []*call // those with a failure
@@ -68,10 +68,10 @@ func (t *Tree) Failures() *Failures {
 	return f
 }
 
-// Unsuccessful yields the path of each journal that has such tasks, with those tasks: by experiment, the oldest call first.
+// Unsuccessful yields the path of each journal that has such tasks, with those tasks: the oldest call first.
 func (t *Tree) Unsuccessful() iter.Seq2[string, queue.TaskSet] {
 	return func(yield func(string, queue.TaskSet) bool) {
-		for _, c := range t.Failures().calls {
+		for _, c := range slices.SortedStableFunc(slices.Values(t.Failures().calls), byAge) {
 			if !yield(c.Path, queue.SetOf(tasksOf(c)...)) {
 				return
 			}

@@ -58,12 +58,9 @@ func (t *Tree) Paths() []string {
 	return paths
 }
 
-// ByFolder has a tree, with only its Journals, for each q folder.
-func (t *Tree) ByFolder() (trees []Tree) {
-	for _, journals := range groupBy(t.Journals, func(j Journal) string { return j.queueDir }) {
-		trees = append(trees, Tree{Journals: journals})
-	}
-	return trees
+// ByFolder has the Journals of each q folder.
+func (t *Tree) ByFolder() [][]Journal {
+	return groupBy(t.Journals, func(j Journal) string { return j.queueDir })
 }
 
 // Find searches dir for the journals of the experiments that match pattern;

@@ -43,14 +43,14 @@ func countTasks(calls ...*call) Counts {
 	return CountsOf(n)
 }
 
-// unfinishedOf has the path of each journal with a task that has not ended.
-func unfinishedOf(calls []*call) (paths []string) {
+// unfinishedOf has each journal with a task that has not ended.
+func unfinishedOf(calls []*call) (journals []Journal) {
 	for _, c := range calls {
 		if countTasks(c).unfinished() > 0 {
-			paths = append(paths, c.Path)
+			journals = append(journals, *c.Journal)
 		}
 	}
-	return paths
+	return journals
 }
 
 // Experiment is one row of the list.
@@ -63,8 +63,8 @@ type Experiment struct {
 type List struct {
 	Experiments []Experiment
 	All         Counts
-	// Unfinished has the path of each journal with a task that has not ended.
-	Unfinished []string
+	// Unfinished has each journal with a task that has not ended.
+	Unfinished []Journal
 }
 
 // List reads little more than each journal's first and last lines.

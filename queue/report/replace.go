@@ -1,7 +1,6 @@
 package report
 
 import (
-	"cmp"
 	"hash/maphash"
 	"slices"
 
@@ -12,7 +11,7 @@ import (
 func (t *Tree) currentCalls() []*call {
 	calls, others := t.calls(), Tree{Journals: t.neighbours()}
 	all := slices.Concat(calls, others.calls())
-	slices.SortStableFunc(all, func(a, b *call) int { return cmp.Compare(a.began, b.began) })
+	slices.SortStableFunc(all, byAge)
 	// Only the logs' hashes are kept, to save memory. That any two of a million share one has a chance of 1 in 30 million.
 	seed, taken := maphash.MakeSeed(), map[uint64]bool{}
 	for _, c := range slices.Backward(all) {

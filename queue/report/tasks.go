@@ -62,7 +62,7 @@ type Tasks struct {
 	// Series is by experiment, and then as they were first called.
 	Series []*Series
 	// Unfinished is as in List.
-	Unfinished []string
+	Unfinished []Journal
 }
 
 // Tasks reads no more than List does.
