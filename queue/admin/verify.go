@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"sync"
 
+	"kaldiq/queue"
 	"kaldiq/queue/call"
 	"kaldiq/queue/report"
 	"kaldiq/queue/slurm"
@@ -28,15 +28,7 @@ func VerifyAll(ctx context.Context, cluster *slurm.Client, journals []report.Jou
 
 // eachAtOnce lets calls wait together, for a dead client on another host or for the same answer from Slurm.
 func eachAtOnce(n int, do func(i int) error) []error {
-	failures, places := make([]error, n), make(chan struct{}, 64)
-	var all sync.WaitGroup
-	for i := range n {
-		places <- struct{}{}
-		all.Go(func() {
-			failures[i] = do(i)
-			<-places
-		})
-	}
-	all.Wait()
+	failures := make([]error, n)
+	queue.InParallel(n, 64, func(i int) { failures[i] = do(i) })
 	return failures
 }

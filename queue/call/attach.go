@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"regexp"
 	"slices"
-	"sync"
 	"time"
 
 	"kaldiq/conf"
@@ -120,18 +119,14 @@ func AttachAll(ctx context.Context, cluster *slurm.Client, paths []string, displ
 	}
 	slices.SortFunc(calls, func(a, b *Stored) int { return a.Call.Began.Time().Compare(b.Call.Began.Time()) })
 	results := make([]Attached, len(calls))
-	var all sync.WaitGroup
-	for i, s := range calls {
-		own := display
+	queue.InParallel(len(calls), len(calls), func(i int) {
+		s, own := calls[i], display
 		if len(calls) > 1 { // their progress lines would overwrite each other
 			own = &ui.Display{Print: display.Say, Background: true}
 		}
-		all.Go(func() {
-			results[i] = Attached{Summary: ui.Summary{Job: s.Job()}, Style: s.Setup.Settings.Load().ExitStatus}
-			results[i].Err = s.attach(ctx, cluster, Listener{Display: own}, &results[i].Summary)
-		})
-	}
-	all.Wait()
+		results[i] = Attached{Summary: ui.Summary{Job: s.Job()}, Style: s.Setup.Settings.Load().ExitStatus}
+		results[i].Err = s.attach(ctx, cluster, Listener{Display: own}, &results[i].Summary)
+	})
 	return results
 }
 

@@ -9,13 +9,15 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
-	"sync"
 
 	"kaldiq/queue"
 	client "kaldiq/queue/call"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/text"
 )
+
+// filesAtOnce are read together: on shared storage, opening a file is mostly waiting.
+const filesAtOnce = 8
 
 // call is the little that reports keep of every journal at once. Commands,
 // which can be long, are read again when they are needed.
@@ -46,7 +48,7 @@ func tasksOf(calls ...*call) (tasks []queue.Task) {
 func (t *Tree) calls() []*call {
 	calls := make([]*call, len(t.Journals))
 	problems := make([]error, len(t.Journals))
-	inParallel(len(calls), func(i int) { calls[i], problems[i] = readCall(&t.Journals[i]) })
+	queue.InParallel(len(calls), filesAtOnce, func(i int) { calls[i], problems[i] = readCall(&t.Journals[i]) })
 	for _, err := range problems {
 		t.warnIf(err)
 	}
@@ -149,18 +151,3 @@ func groupBy[Value any, Key comparable](values []Value, keyOf func(Value) Key) (
 func byAge(a, b *call) int { return cmp.Compare(a.began, b.began) }
 
 func byStep(c *call) [2]string { return [2]string{c.Experiment, c.step} }
-
-// inParallel calls work(0) to work(n-1), several at once: on shared storage,
-// opening a file is mostly waiting.
-func inParallel(n int, work func(i int)) {
-	const readers = 8
-	var group sync.WaitGroup
-	for first := range min(n, readers) {
-		group.Go(func() {
-			for i := first; i < n; i += readers {
-				work(i)
-			}
-		})
-	}
-	group.Wait()
-}

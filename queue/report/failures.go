@@ -92,7 +92,7 @@ func (f *Failures) All() iter.Seq[Failure] {
 				header, last := f.lastAttempts(c, tasks)
 				for attempts := range slices.Chunk(last, logsAtOnce) {
 					failures := make([]Failure, len(attempts))
-					inParallel(len(attempts), func(i int) { failures[i] = f.describe(c, &header, attempts[i]) })
+					queue.InParallel(len(attempts), filesAtOnce, func(i int) { failures[i] = f.describe(c, &header, attempts[i]) })
 					if slices.ContainsFunc(failures, func(failure Failure) bool { return !yield(failure) }) {
 						return
 					}

@@ -251,7 +251,7 @@ func (s *Series) Pages() iter.Seq[[]TaskRow] {
 		for row := range s.Rows() {
 			page = append(page, row)
 			if len(page) == queue.TableBlock || row.Task == s.Job.Whole.Last {
-				inParallel(len(page), func(i int) { s.readLastLine(&page[i]) })
+				queue.InParallel(len(page), filesAtOnce, func(i int) { s.readLastLine(&page[i]) })
 				if !yield(page) {
 					return
 				}
