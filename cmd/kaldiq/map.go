@@ -35,7 +35,7 @@ func mapCommand() *cli.Command {
 			"    kaldiq map --over lr=0.1,0.01 --over seed=1,2,3 --json -- ./train {lr} {seed}\n" +
 			"    kaldiq map --wait false --dir sweep --pick failed --csv --header -- ./train {lr} < grid.csv\n" +
 			"    zcat text.gz | kaldiq map --shards 40 --reduce 'sort | uniq -c' -- ./tokenise",
-		Flags: mapHelpFlags(),
+		Flags: new(mapArgs).flags(),
 	}, runMap)
 }
 

@@ -3,13 +3,13 @@ package main
 import (
 	"cmp"
 	"errors"
+	"flag"
 	"fmt"
 	"os"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/urfave/cli/v2"
 	"golang.org/x/term"
@@ -27,135 +27,105 @@ type mapArgs struct {
 	reduceOpts []string
 }
 
-// mapFlag is one of map's own options, for both parsing and help. It has either a switch or a setter.
-type mapFlag struct {
-	name, alias string
-	// usage names the value between backquotes.
-	usage string
-	on    *bool
-	set   func(value string) error
-	// yields says that a site's rule of the same name comes first, as it did before there was such a flag.
-	yields bool
-	// mayBeEmpty is for a list, which a script may well pass on from a variable.
-	mayBeEmpty bool
-}
+// setter is a flag whose value a function reads.
+type setter func(value string) error
 
-func (a *mapArgs) flags() []mapFlag {
-	store := func(to *string) func(string) error {
-		return func(value string) error { *to = value; return nil }
-	}
-	return []mapFlag{
-		{name: "over", usage: "run for each value in `NAME=A,B` or NAME=range(0,3); repeat it for a grid", set: a.AddAxis, yields: true},
-		{name: "csv", usage: "items are rows of CSV, with commas, semicolons or tabs", on: &a.CSV, yields: true},
-		{name: "header", usage: "the first row names the columns", on: &a.Header, yields: true},
-		{name: "colsep", usage: "split each item into columns at `TEXT`; \\t is a tab, and a space any blanks", set: func(value string) error {
+func (s setter) Set(value string) error { return s(value) }
+
+func (setter) String() string { return "" }
+
+// flags are map's own. They come among the Kaldi form's options, so cli cannot read the command line for them.
+func (a *mapArgs) flags() []cli.Flag {
+	return []cli.Flag{
+		&cli.GenericFlag{Name: "over", Usage: "run for each value in `NAME=A,B` or NAME=range(0,3); repeat it for a grid", Value: setter(a.AddAxis)},
+		&cli.BoolFlag{Name: "csv", Usage: "items are rows of CSV, with commas, semicolons or tabs", Destination: &a.CSV},
+		&cli.BoolFlag{Name: "header", Usage: "the first row names the columns", Destination: &a.Header},
+		&cli.GenericFlag{Name: "colsep", Usage: "split each item into columns at `TEXT`; \\t is a tab, and a space any blanks", Value: setter(func(value string) error {
 			a.Separator = strings.ReplaceAll(value, `\t`, "\t")
 			return nil
-		}},
-		{name: "0", alias: "null", usage: "items end with a NUL, and not a newline", on: &a.Nul},
-		{name: "shards", usage: "split stdin into `N` parts, one for each task's stdin", set: func(value string) (err error) {
+		})},
+		&cli.BoolFlag{Name: "0", Aliases: []string{"null"}, Usage: "items end with a NUL, and not a newline", Destination: &a.Nul},
+		&cli.GenericFlag{Name: "shards", Usage: "split stdin into `N` parts, one for each task's stdin", Value: setter(func(value string) (err error) {
 			if a.Shards, err = strconv.Atoi(value); err != nil || a.Shards < 1 || a.Shards > queue.MaxTasks {
 				return fmt.Errorf("%q is not a whole number from 1 to 1000000; write it like 40", value)
 			}
 			return nil
-		}},
-		{name: "I", usage: "make `TEXT` the only placeholder, for a command with braces of its own", set: store(&a.Placeholder)},
-		{name: "j", alias: "P", usage: "run at most `N` tasks at once, like --max-jobs-run; so does -P", set: func(value string) error {
-			a.common.Values = append(a.common.Values, conf.Value{Name: "max-jobs-run", Text: value})
-			return nil
-		}},
-		{name: "tag", usage: "put the item and a tab before each line of output", on: &a.Tag, yields: true},
-		{name: "json", usage: "print a line of JSON for each item", on: &a.JSON, yields: true},
-		{name: "dry-run", usage: "print the commands, and run nothing", on: &a.DryRun, yields: true},
-		{name: "keep-going", usage: "after a failed task, still print the others' output", on: &a.KeepGoing},
-		{name: "reduce", usage: "pipe the output through this shell `COMMAND`, as one more job", set: store(&a.Reduce)},
-		{name: "reduce-opts", usage: "`OPTIONS` for that job, such as '--mem 32G'", mayBeEmpty: true, set: func(value string) (err error) {
+		})},
+		&cli.StringFlag{Name: "I", Usage: "make `TEXT` the only placeholder, for a command with braces of its own", Destination: &a.Placeholder},
+		&cli.GenericFlag{Name: "j", Aliases: []string{"P"}, Usage: "run at most `N` tasks at once, like --max-jobs-run; so does -P", Value: setter(func(value string) error {
+			return a.common.TakeAll([]string{"--max-jobs-run", value})
+		})},
+		&cli.BoolFlag{Name: "tag", Usage: "put the item and a tab before each line of output", Destination: &a.Tag},
+		&cli.BoolFlag{Name: "json", Usage: "print a line of JSON for each item", Destination: &a.JSON},
+		&cli.BoolFlag{Name: "dry-run", Usage: "print the commands, and run nothing", Destination: &a.DryRun},
+		&cli.BoolFlag{Name: "keep-going", Usage: "after a failed task, still print the others' output", Destination: &a.KeepGoing},
+		&cli.StringFlag{Name: "reduce", Usage: "pipe the output through this shell `COMMAND`, as one more job", Destination: &a.Reduce},
+		&cli.GenericFlag{Name: "reduce-opts", Usage: "`OPTIONS` for that job, such as '--mem 32G'", Value: setter(func(value string) (err error) {
 			a.reduceOpts, err = conf.Split(value)
 			return err
-		}},
-		{name: "dir", usage: "keep the work files in `DIR`; with --pick failed, resume", set: store(&a.Dir)},
+		})},
+		&cli.StringFlag{Name: "dir", Usage: "keep the work files in `DIR`; with --pick failed, resume", Destination: &a.Dir},
 	}
 }
 
-func mapHelpFlags() (flags []cli.Flag) {
-	for _, flag := range new(mapArgs).flags() {
-		if flag.on != nil {
-			flags = append(flags, &cli.BoolFlag{Name: flag.name, Usage: flag.usage})
-		} else {
-			flags = append(flags, &cli.StringFlag{Name: flag.name, Usage: flag.usage})
-		}
-	}
-	return flags
+// yields reports whether a flag gives way to a site's rule of the same name, which worked before there was such a flag.
+func yields(own *flag.Flag, words []string) bool {
+	return slices.Contains([]string{"over", "csv", "header", "tag", "json", "dry-run"}, own.Name) && rulesFor(words).Has(own.Name)
 }
 
-// match returns what is joined to the flag in a word such as --dir=x or -j4.
-func (f mapFlag) match(word string) (value string, joined, found bool) {
-	for _, name := range []string{f.name, f.alias} {
-		switch {
-		case len(name) > 1:
-			if option, value, joined := strings.Cut(word, "="); conf.Canonical(option) == "--"+name {
-				return value, joined, true
-			}
-		case name != "":
-			if value, found := strings.CutPrefix(word, "-"+name); found && (value == "" || f.set != nil) {
-				return strings.TrimPrefix(value, "="), value != "", true
-			}
-		}
+// cutOption splits a word such as --dir=x or -j4.
+func cutOption(word string) (option, value string, joined bool) {
+	if len(word) > 2 && word[1] != '-' {
+		return word[:2], strings.TrimPrefix(word[2:], "="), true
 	}
-	return "", false, false
+	option, value, joined = strings.Cut(word, "=")
+	return conf.Canonical(option), value, joined
 }
 
-// take reads the flag that words starts with, and returns the words after it.
-func (f mapFlag) take(words []string) (rest []string, err error) {
-	value, given, _ := f.match(words[0])
+// takeFlag reads the flag that words starts with, and returns the words after it.
+func takeFlag(own *flag.Flag, words []string) (rest []string, err error) {
+	option, value, given := cutOption(words[0])
+	_, isSwitch := own.Value.(interface{ IsBoolFlag() bool })
 	rest = words[1:]
 	// Without a -- to come, true or false would be the command.
-	if !given && len(rest) > 0 && (f.set != nil || len(f.name) > 1 && (rest[0] == "true" || rest[0] == "false") && slices.Contains(rest, "--")) {
+	if !given && len(rest) > 0 && (!isSwitch || option != "-0" && (rest[0] == "true" || rest[0] == "false") && slices.Contains(rest, "--")) {
 		value, given, rest = rest[0], true, rest[1:]
 	}
 	switch {
-	case f.on != nil && given && value != "true" && value != "false":
+	case isSwitch && !given:
+		err = own.Value.Set("true")
+	case isSwitch && value != "true" && value != "false":
 		err = fmt.Errorf("%q is not one of true, false", value)
-	case f.on != nil:
-		*f.on = value != "false"
 	case !given:
 		return nil, fmt.Errorf("%s needs a value", words[0])
-	case value == "" && !f.mayBeEmpty:
+	case value == "" && option != "--reduce-opts": // a script may well pass on an empty list
 		err = errors.New("the value is empty; is a variable unset?")
 	default:
-		err = f.set(value)
+		err = own.Value.Set(value)
 	}
 	if err != nil {
-		return rest, fmt.Errorf("%s: %w", dashed(f.name), err)
+		return rest, fmt.Errorf("%s: %w", option, err)
 	}
 	return rest, nil
 }
 
 // parseMapArgs reads on after a bad value, since a later --exit-status says how to fail.
 func parseMapArgs(words []string) (*mapArgs, error) {
-	args := &mapArgs{}
-	flags, rules := args.flags(), sync.OnceValue(func() *conf.Rules { return rulesFor(words) })
-	find := func(word string) (mapFlag, bool) {
-		for _, flag := range flags {
-			if _, _, found := flag.match(word); found && (!flag.yields || !rules().Has(flag.name)) {
-				return flag, true
-			}
-		}
-		return mapFlag{}, false
+	args, flags := &mapArgs{}, new(flag.FlagSet)
+	for _, own := range args.flags() {
+		_ = own.Apply(flags) // which fails only over a variable or a file, and these have none
 	}
 	var firstErr error
 	rest := words
 	for len(rest) > 0 && strings.HasPrefix(rest[0], "-") && rest[0] != "--" {
-		var err error
-		switch flag, isOwn := find(rest[0]); {
-		case isForXargs(rest[0]):
-			rest, err = nil, fmt.Errorf("%s is for xargs; here each item is one task, and --pack N puts several in one job", rest[0])
-		case isOwn:
-			rest, err = withValueChecked(rest, flag.take)
-		default:
-			rest, err = withValueChecked(rest, args.common.Take)
+		option, _, _ := cutOption(rest[0])
+		take := args.common.Take
+		if own := flags.Lookup(strings.TrimLeft(option, "-")); own != nil && dashed(own.Name) == option && !yields(own, words) {
+			take = func(words []string) ([]string, error) { return takeFlag(own, words) }
 		}
-		firstErr = cmp.Or(firstErr, err)
+		after, err := take(rest)
+		firstErr = cmp.Or(firstErr, refuseMisread(rest, after), err)
+		rest = after
 	}
 	if args.Command = rest; len(rest) > 0 && rest[0] == "--" {
 		args.Command = rest[1:]
@@ -168,22 +138,19 @@ func parseMapArgs(words []string) (*mapArgs, error) {
 
 var errNoCommand = errors.New("the command is missing; write it after --, like: " + mapExample + "; for a file of commands, leave out the --")
 
-func isForXargs(word string) bool {
-	letter := strings.TrimRight(word, "0123456789")
-	return letter == "-n" || letter == "-L"
-}
-
-// withValueChecked refuses an option that has taken the -- for its value, or, as a switch of xargs or parallel would, the next option.
-func withValueChecked(words []string, take func([]string) ([]string, error)) ([]string, error) {
-	rest, err := take(words)
+// refuseMisread is for xargs's options, and for one that has taken the -- for its value
+// or, as a switch of xargs or parallel would, the next option. It takes the words before and after it was read.
+func refuseMisread(words, rest []string) error {
 	switch option := words[0]; {
+	case regexp.MustCompile(`^-[nL]\d*$`).MatchString(option):
+		return fmt.Errorf("%s is for xargs; here each item is one task, and --pack N puts several in one job", option)
 	case len(words) < 2 || len(rest) == len(words)-1:
 	case words[1] == "--" && !slices.Contains(words[2:], "--"):
-		return nil, fmt.Errorf("%s needs a value before the --; kaldiq map --help shows which options take none", option)
+		return fmt.Errorf("%s needs a value before the --; kaldiq map --help shows which options take none", option)
 	case !strings.HasPrefix(option, "--") && option != "-I" && regexp.MustCompile(`^(--[a-z]|-[0IjP])`).MatchString(words[1]):
-		return nil, fmt.Errorf("%s needs a value, and %s is the next option; kaldiq map --help shows which options take none", option, words[1])
+		return fmt.Errorf("%s needs a value, and %s is the next option; kaldiq map --help shows which options take none", option, words[1])
 	}
-	return rest, err
+	return nil
 }
 
 // rulesFor finds a command line's rules before it has been parsed. Configure reports whatever is wrong with them.
