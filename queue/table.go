@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"iter"
 	"os"
 	"strings"
 	"sync"
@@ -23,11 +22,11 @@ const tableMode = 0o644
 // One goroutine may add to it while others read.
 type Table struct {
 	Dir string
-	// Len is how many entries it has. To add to a table that exists, call Count first.
-	Len     int
-	pending []byte
-	// replaced has the new entries that are yet to be written, by block.
-	replaced map[int]map[Task]string
+	// length is how many entries it has. To add to a table that exists, call Keep first.
+	length int
+	// pending and replaced have the entries that are yet to be written.
+	pending  []byte
+	replaced map[Task]string
 
 	mu sync.Mutex
 	// cached has the entries of one block, since neighbours are read together.
@@ -40,8 +39,8 @@ func (t *Table) file(block int) string { return fmt.Sprintf("%s/%d", t.Dir, bloc
 // Add appends the next task's entry.
 func (t *Table) Add(entry string) error {
 	t.pending = append(append(t.pending, entry...), 0)
-	t.Len++
-	if t.Len%TableBlock == 0 {
+	t.length++
+	if t.length%TableBlock == 0 {
 		return t.Flush()
 	}
 	return nil
@@ -49,33 +48,29 @@ func (t *Table) Add(entry string) error {
 
 // Replace changes an entry that is on disk.
 func (t *Table) Replace(task Task, entry string) error {
-	const mostBlocksWaiting = 64
-	block := int(task-1) / TableBlock
+	const mostWaiting = 64 * TableBlock
 	if t.replaced == nil {
-		t.replaced = map[int]map[Task]string{}
+		t.replaced = map[Task]string{}
 	}
-	if t.replaced[block] == nil {
-		t.replaced[block] = map[Task]string{}
-	}
-	t.replaced[block][task] = entry
-	if len(t.replaced) > mostBlocksWaiting {
+	t.replaced[task] = entry
+	if len(t.replaced) > mostWaiting {
 		return t.Flush()
 	}
 	return nil
 }
 
 // rewrite publishes a block by rename, since tasks that run may be reading it.
-func (t *Table) rewrite(block int, changes map[Task]string) error {
+func (t *Table) rewrite(block int) error {
 	content, err := os.ReadFile(t.file(block))
 	if err != nil {
 		return err
 	}
 	entries := strings.Split(string(content), "\x00")
-	for task, entry := range changes {
-		if i := int(task-1) % TableBlock; i < len(entries)-1 {
+	for i := range len(entries) - 1 {
+		task := Task(block*TableBlock + i + 1)
+		if entry, found := t.replaced[task]; found {
 			entries[i] = entry
-		} else {
-			return fmt.Errorf("%s has lost the entry of task %d", t.file(block), task)
+			delete(t.replaced, task)
 		}
 	}
 	draft := t.file(block) + ".new"
@@ -90,16 +85,17 @@ func (t *Table) rewrite(block int, changes map[Task]string) error {
 
 // Flush writes what has been added or replaced.
 func (t *Table) Flush() error {
-	for block, changes := range t.replaced {
-		if err := t.rewrite(block, changes); err != nil {
+	for task := range t.replaced {
+		if err := t.rewrite(int(task-1) / TableBlock); err != nil {
 			return err
+		} else if _, left := t.replaced[task]; left {
+			return fmt.Errorf("%s has lost the entry of task %d", t.Dir, task)
 		}
-		delete(t.replaced, block)
 	}
 	if len(t.pending) == 0 {
 		return nil
 	}
-	file, err := os.OpenFile(t.file((t.Len-1)/TableBlock), os.O_WRONLY|os.O_CREATE|os.O_APPEND, tableMode)
+	file, err := os.OpenFile(t.file((t.length-1)/TableBlock), os.O_WRONLY|os.O_CREATE|os.O_APPEND, tableMode)
 	if err != nil {
 		return err
 	}
@@ -124,26 +120,20 @@ func (t *Table) Entry(task Task) (string, bool) {
 	return t.cached[i], true
 }
 
-// Count sets Len to the number of whole entries on disk, up to most, and removes whatever follows them.
-func (t *Table) Count(most int) error {
-	for block := range t.unguarded() { // the caller compares each command that it is to run
-		if err := t.rewrite(block, nil); err != nil {
+// Keep removes whatever follows the first n entries, which must be on disk.
+func (t *Table) Keep(n int) error {
+	for _, block := range t.unguarded() { // the caller compares each command that it is to run
+		if err := t.rewrite(block); err != nil {
 			return err
 		}
 	}
 	size := 0
-	for t.Len = 0; t.Len < most; t.Len++ {
-		entry, found := t.Entry(Task(t.Len + 1))
-		if !found {
-			break
-		}
+	for i := range n % TableBlock {
+		entry, _ := t.Entry(Task(n - i))
 		size += len(entry) + 1
-		if (t.Len+1)%TableBlock == 0 {
-			size = 0
-		}
 	}
-	t.cached = nil
-	for block := t.Len / TableBlock; ; block, size = block+1, 0 {
+	t.length, t.cached = n, nil
+	for block := n / TableBlock; ; block, size = block+1, 0 {
 		if err := os.Truncate(t.file(block), int64(size)); errors.Is(err, fs.ErrNotExist) {
 			return nil
 		} else if err != nil {
@@ -152,21 +142,21 @@ func (t *Table) Count(most int) error {
 	}
 }
 
-// unguarded yields the blocks that anyone else could have written.
-func (t *Table) unguarded() iter.Seq[int] {
-	return func(yield func(int) bool) {
-		for block := 0; t.Dir != ""; block++ {
-			if info, err := os.Stat(t.file(block)); err != nil || !private.Guarded(info) && !yield(block) {
-				return
-			}
+// unguarded lists the blocks that anyone else could have written.
+func (t *Table) unguarded() (blocks []int) {
+	for block := 0; ; block++ {
+		if info, err := os.Stat(t.file(block)); err != nil || t.Dir == "" {
+			return blocks
+		} else if !private.Guarded(info) {
+			blocks = append(blocks, block)
 		}
 	}
 }
 
 // CheckGuarded refuses a table of commands that has such a block.
 func (t *Table) CheckGuarded() error {
-	for block := range t.unguarded() {
-		return fmt.Errorf("others may write %s, so it may hold any command; run the map again with --pick failed", t.file(block))
+	if blocks := t.unguarded(); blocks != nil {
+		return fmt.Errorf("others may write %s, so it may hold any command; run the map again with --pick failed", t.file(blocks[0]))
 	}
 	return nil
 }

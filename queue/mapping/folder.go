@@ -78,7 +78,7 @@ func (f *workFolder) open(kept int) error {
 	if err := makeFolders(f.commands.Dir, f.items.Dir, f.data()+"/out", f.dir+"/log"); err != nil {
 		return err
 	}
-	return errors.Join(f.commands.Count(kept), f.items.Count(kept))
+	return errors.Join(f.commands.Keep(kept), f.items.Keep(kept))
 }
 
 func makeFolders(dirs ...string) error {
