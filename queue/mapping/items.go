@@ -101,7 +101,7 @@ func readItems(o *Options, input io.Reader, warn func(string), each func(item) e
 	var err error
 	switch {
 	case o.Over != nil:
-		return readProduct(o, each)
+		return r.readProduct()
 	case o.CSV:
 		err = readCSV(input, o.Separator, r.take)
 	default:
@@ -178,14 +178,18 @@ func (r *reader) take(next row) (err error) {
 			return err
 		}
 	}
-	var it item
 	if !r.CSV && !r.Header {
-		it = r.layout.ofLine(next.line)
-	} else if cells, err := r.fit(next.cells); err == nil {
-		it = r.layout.ofCells(cells)
-	} else {
+		return r.give(r.layout.ofLine(next.line))
+	}
+	cells, err := r.fit(next.cells)
+	if err != nil {
 		return err
 	}
+	return r.give(r.layout.ofCells(cells))
+}
+
+// give passes on an item of any source, if the command can take it.
+func (r *reader) give(it item) error {
 	if r.count++; r.count > queue.MaxTasks {
 		return errTooMany
 	}

@@ -124,27 +124,20 @@ func appendRange(values []string, typed string) ([]string, error) {
 }
 
 // readProduct makes an item of each combination, the last axis varying fastest.
-func readProduct(o *Options, each func(item) error) error {
-	names, items := make([]string, len(o.Over)), 1
-	for i, axis := range o.Over {
+func (r *reader) readProduct() (err error) {
+	names, items := make([]string, len(r.Over)), 1
+	for i, axis := range r.Over {
 		names[i], items = axis.Name, items*len(axis.Values)
 	}
-	l, err := newLayout(o, names)
-	if err != nil {
+	if r.layout, err = newLayout(r.Options, names); err != nil {
 		return err
-	} else if l.width > len(names) {
-		return fmt.Errorf("the command uses {%d}, but %s", l.width, describeColumns(names))
 	}
 	for n := range items {
 		cells, rest := make([]string, len(names)), n
-		for i, axis := range slices.Backward(o.Over) {
+		for i, axis := range slices.Backward(r.Over) {
 			cells[i], rest = axis.Values[rest%len(axis.Values)], rest/len(axis.Values)
 		}
-		it := l.ofCells(cells)
-		if err := it.refuseUnquotable(); err != nil {
-			return err
-		}
-		if err := each(it); err != nil {
+		if err := r.give(r.layout.ofCells(cells)); err != nil {
 			return err
 		}
 	}

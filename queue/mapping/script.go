@@ -89,35 +89,27 @@ func (s spot) holds(value string) bool {
 	return s.quoting != unquotable || text.Plain(value)
 }
 
-var (
-	inDollarQuotes = strings.NewReplacer(`\`, `\\`, `'`, `\x27`)
-	inDoubleQuotes = strings.NewReplacer(`\`, `\\`, `$`, `\$`, "`", "\\`", `"`, `\"`)
-	inHereText     = strings.NewReplacer(`\`, `\\`, `$`, `\$`, "`", "\\`")
-)
+// escapes has what must be written otherwise in each kind of text.
+var escapes = map[quoting]*strings.Replacer{
+	singleQuotes: strings.NewReplacer(`'`, `'\''`),
+	dollarQuotes: strings.NewReplacer(`\`, `\\`, `'`, `\x27`),
+	doubleQuotes: strings.NewReplacer(`\`, `\\`, `$`, `\$`, "`", "\\`", `"`, `\"`),
+	hereText:     strings.NewReplacer(`\`, `\\`, `$`, `\$`, "`", "\\`"),
+	comment:      strings.NewReplacer("\n", " "),
+}
 
 func (s spot) quote(value string) string {
-	switch s.quoting {
-	case unquoted:
-		if s.glued && text.Plain(value) {
-			return "'" + value + "'"
-		}
+	switch escape := escapes[s.quoting]; {
+	case s.quoting == unquoted && s.glued && text.Plain(value):
+		return "'" + value + "'"
+	case s.quoting == unquoted:
 		return text.Quote(value)
-	case singleQuotes:
-		return strings.ReplaceAll(value, "'", `'\''`)
-	case dollarQuotes:
-		return inDollarQuotes.Replace(value)
-	case doubleQuotes:
-		if s.glued {
-			return `""` + inDoubleQuotes.Replace(value)
-		}
-		return inDoubleQuotes.Replace(value)
-	case hereText:
-		return inHereText.Replace(value)
-	case comment:
-		return strings.ReplaceAll(value, "\n", " ")
-	default:
-		return value
+	case s.quoting == doubleQuotes && s.glued:
+		return `""` + escape.Replace(value)
+	case escape != nil:
+		return escape.Replace(value)
 	}
+	return value
 }
 
 // standIn has a placeholder's place while the script is parsed. It is a name, and so valid wherever a value is.

@@ -1,7 +1,7 @@
 package mapping
 
 import (
-	"bytes"
+	"bufio"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -81,40 +81,29 @@ func writeShards(input io.Reader, dir string, n int, end byte) (written int, err
 	}
 	defer func() { err = errors.Join(err, whole.Close(), os.Remove(whole.Name())) }()
 	size, err := io.Copy(whole, input)
-	for start := int64(0); start < size && err == nil; written++ {
-		left := int64(n - written)
-		var stop int64
-		if stop, err = lineEnd(whole, start+(size-start)/left-1, start, end); err == nil {
-			err = copyTo(fmt.Sprintf("%s/%d", dir, written+1), whole, start, stop-start)
-		}
-		start = stop
+	rest := bufio.NewReader(io.NewSectionReader(whole, 0, size))
+	for ; size > 0 && err == nil; written++ {
+		var taken int64
+		taken, err = writeShard(fmt.Sprintf("%s/%d", dir, written+1), rest, size/int64(n-written), end)
+		size -= taken
 	}
 	return written, err
 }
 
-// lineEnd returns the offset after the line that holds offset at, or least if that is later.
-func lineEnd(file *os.File, at, least int64, end byte) (int64, error) {
-	block := make([]byte, 4096)
-	for at = max(at, least); ; at += int64(len(block)) {
-		n, err := file.ReadAt(block, at)
-		if i := bytes.IndexByte(block[:n], end); i >= 0 {
-			return at + int64(i) + 1, nil
-		} else if errors.Is(err, io.EOF) {
-			return at + int64(n), nil
-		} else if err != nil {
-			return 0, err
-		}
-	}
-}
-
-func copyTo(path string, from *os.File, offset, size int64) error {
-	if _, err := from.Seek(offset, io.SeekStart); err != nil {
-		return err
-	}
+// writeShard copies at least one line, and up to the end of that which fills its share.
+func writeShard(path string, from *bufio.Reader, share int64, end byte) (size int64, err error) {
 	to, err := os.Create(path)
 	if err != nil {
-		return err
+		return 0, err
 	}
-	_, err = io.CopyN(to, from, size) // between files, the kernel or the server does the copying
-	return errors.Join(err, to.Close())
+	defer func() { err = errors.Join(err, to.Close()) }()
+	if size, err = io.CopyN(to, from, max(share-1, 0)); err != nil {
+		return 0, err
+	}
+	last, err := from.ReadBytes(end)
+	if len(last) == 0 || err != nil && !errors.Is(err, io.EOF) {
+		return 0, err
+	}
+	_, err = to.Write(last)
+	return size + int64(len(last)), err
 }

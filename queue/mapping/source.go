@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math"
 	"os"
 
 	"kaldiq/queue/configure"
@@ -61,19 +62,10 @@ func (m *Map) startSource(ctx context.Context, parts *shards) *source {
 	return s
 }
 
-// checkWhole reads to the end, and goes back.
+// checkWhole reads to the end, and leaves the input where it is.
 func (m *Map) checkWhole(check func(item) error) error {
-	if m.Over != nil {
-		return readProduct(&m.Options, check)
-	}
-	start, err := m.Input.Seek(0, io.SeekCurrent)
-	if err == nil {
-		err = readItems(&m.Options, m.Input, m.Display.Say, check)
-	}
-	if err == nil {
-		_, err = m.Input.Seek(start, io.SeekStart)
-	}
-	return err
+	start, _ := m.Input.Seek(0, io.SeekCurrent) // a file can tell, and --over reads nothing
+	return readItems(&m.Options, io.NewSectionReader(m.Input, start, math.MaxInt64), m.Display.Say, check)
 }
 
 // optionChecker returns a function that refuses an item whose columns give a bad option.
