@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -72,16 +73,10 @@ func newMap(args *mapArgs) (m mapping.Map, err error) {
 		m.Tasks.Detach = queue.Off
 	}
 	if args.Reduce != "" {
-		if m.ReducerOptions, err = args.reducerOptions(); err == nil {
-			m.Reducer, err = configure.New(m.ReducerOptions, configure.NoAlias)
-		}
-		if err == nil && m.Reducer.SubmitOnly {
-			err = errors.New("--wait is for the whole map")
-		}
-		if err != nil {
+		options, err := args.reducerOptions()
+		if err = cmp.Or(err, m.SetReducer(options)); err != nil {
 			return m, fmt.Errorf("--reduce-opts: %w", err)
 		}
-		m.Reducer.Detach = queue.Off // the next run writes its input anew
 	}
 	return m, nil
 }

@@ -3,7 +3,6 @@ package mapping
 import (
 	"context"
 	"fmt"
-	"os"
 	"runtime"
 	"time"
 
@@ -14,7 +13,7 @@ import (
 	"kaldiq/queue/pick"
 )
 
-// pace is how a stream's items are handed to the call.
+// pace is how a stream's items are handed to the call. With none, all the input is read before anything is submitted.
 type pace struct {
 	// gather is how long an item waits for others to share a submission with.
 	gather time.Duration
@@ -47,8 +46,6 @@ type feeder struct {
 	// first is the item that was waited for before there was any folder.
 	first  *item
 	layout *layout
-	// atOnce has even a stream read to its end before anything is submitted.
-	atOnce bool
 	// underWay has the tasks of calls that were left running, and joined counts those of them whose items have come.
 	underWay queue.TaskSet
 	joined   int
@@ -87,7 +84,7 @@ func (f *feeder) feed(ctx context.Context, batches []call.Batch, more bool, to c
 // next gathers items, and returns their tasks by the options that they have. An error is the folder's, not the input's.
 func (f *feeder) next(ctx context.Context) (batches []call.Batch, more bool, err error) {
 	room := queue.MaxTasks + 1
-	paced := f.isStream && !f.atOnce
+	paced := f.pace != pace{}
 	if paced {
 		if room = f.order.awaitRoom(ctx, f.window); ctx.Err() != nil {
 			return nil, false, nil
@@ -155,29 +152,29 @@ func (f *feeder) enter(it item) (task queue.Task, runs bool, err error) {
 		f.joined++
 		return task, false, nil
 	}
-	e, stands := f.earlierEnding(task)
+	o, stands := f.earlierOutcome(task)
 	if !stands {
 		return task, true, f.runAgain(task, it)
 	}
-	f.spared = append(f.spared, sparedTask{task, e.status()})
-	f.order.finished(task, e)
+	f.spared = append(f.spared, sparedTask{task, o.Status()})
+	f.order.finished(o)
 	return task, false, nil
 }
 
-// earlierEnding is how a task ended that is not to run again. What another command made never stands.
-func (f *feeder) earlierEnding(task queue.Task) (e ending, stands bool) {
+// earlierOutcome is how a task ended that is not to run again. What another command made never stands.
+func (f *feeder) earlierOutcome(task queue.Task) (o queue.Outcome, stands bool) {
 	if f.numbers.isNew(task) || f.past == nil {
-		return e, false
+		return o, false
 	}
 	from := f.numbers.originOf(task)
 	if from != otherCommand {
-		e, stands = f.folder.standing(f.past, f.which, task)
+		o, stands = f.folder.standing(f.past, f.which, task)
 	}
 	if notice := f.notices[from]; notice != "" && (stands || from == otherCommand) {
 		delete(f.notices, from)
 		f.say(notice)
 	}
-	return e, stands
+	return o, stands
 }
 
 func (f *feeder) runAgain(task queue.Task, it item) error {
@@ -186,38 +183,4 @@ func (f *feeder) runAgain(task queue.Task, it item) error {
 		return nil
 	}
 	return f.folder.replace(task, it)
-}
-
-// What a stream's temporary folder keeps of the tasks that have been printed, for a --pick failed that may follow.
-const (
-	mostKeptTasks = 2048
-	mostKeptBytes = 64 << 20
-)
-
-// pruner keeps an endless stream from filling the disk.
-type pruner struct {
-	folder *workFolder
-	order  *order
-	kept   []printedTask
-	bytes  int64
-}
-
-type printedTask struct {
-	task queue.Task
-	size int64
-}
-
-func (p *pruner) printed(task queue.Task) {
-	if inputOpen, _ := p.order.status(); !inputOpen || !p.folder.temporary {
-		return
-	}
-	output, err := os.Stat(p.folder.output(task))
-	if err != nil {
-		return
-	}
-	p.kept, p.bytes = append(p.kept, printedTask{task, output.Size()}), p.bytes+output.Size()
-	for len(p.kept) > mostKeptTasks || p.bytes > mostKeptBytes {
-		p.folder.forget(p.kept[0].task)
-		p.kept, p.bytes = p.kept[1:], p.bytes-p.kept[0].size
-	}
 }

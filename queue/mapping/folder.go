@@ -3,7 +3,6 @@ package mapping
 import (
 	"errors"
 	"fmt"
-	"io/fs"
 	"os"
 	"strconv"
 	"strings"
@@ -96,12 +95,15 @@ func (f *workFolder) add(task queue.Task, it item) error {
 
 // replace gives a task another command. Its results go first, so that they can never pass for that one's.
 func (f *workFolder) replace(task queue.Task, it item) error {
-	for _, path := range []string{f.log(task), f.output(task)} {
-		if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return cannotWrite(err)
-		}
+	if err := f.forget(task); err != nil {
+		return cannotWrite(err)
 	}
 	return cannotWrite(f.commands.Replace(task, it.command(task)))
+}
+
+// forget removes a task's log and output, if it has them.
+func (f *workFolder) forget(task queue.Task) error {
+	return errors.Join(os.RemoveAll(f.log(task)), os.RemoveAll(f.output(task)))
 }
 
 func (f *workFolder) flush() error { return cannotWrite(f.commands.Flush(), f.items.Flush()) }
@@ -113,8 +115,28 @@ func cannotWrite(errs ...error) error {
 	return nil
 }
 
-// forget removes a task's output and log. If that fails, they go with the folder.
-func (f *workFolder) forget(task queue.Task) {
-	_ = os.Remove(f.log(task))
-	_ = os.Remove(f.output(task))
+// pruner keeps an endless stream from filling a temporary folder. Of the tasks
+// that have been printed it leaves the latest, for a --pick failed that may follow.
+type pruner struct {
+	folder *workFolder
+	kept   []printedTask
+	bytes  int64
+}
+
+type printedTask struct {
+	task queue.Task
+	size int64
+}
+
+func (p *pruner) add(task queue.Task) {
+	const mostTasks, mostBytes = 2048, 64 << 20
+	output, err := os.Stat(p.folder.output(task))
+	if err != nil {
+		return
+	}
+	p.kept, p.bytes = append(p.kept, printedTask{task, output.Size()}), p.bytes+output.Size()
+	for len(p.kept) > mostTasks || p.bytes > mostBytes {
+		_ = p.folder.forget(p.kept[0].task) // or else its files go with the folder
+		p.kept, p.bytes = p.kept[1:], p.bytes-p.kept[0].size
+	}
 }

@@ -13,7 +13,6 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/call"
-	"kaldiq/queue/configure"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/kaldi"
@@ -52,10 +51,7 @@ func (r *run) joinDetached(ctx context.Context, journals []string) (underWay que
 // submit reads all of the input, and hands Slurm the items that are to run.
 func (r *run) submit(ctx context.Context, f *feeder) (ui.Summary, error) {
 	r.Tasks.Leave()
-	f.atOnce = true
-	summary, err := r.feedCall(ctx, f)
-	summary.Total += f.joined
-	return f.complete(summary, err)
+	return f.complete(r.feedCall(ctx, f))
 }
 
 // leave is all that --wait false does.
@@ -92,23 +88,23 @@ func (r *run) collect(ctx context.Context, job *queue.Job, tasks []queue.Task, l
 	past, ended := pick.Of(job), newOrder()
 	past.WithTimes, past.WithFailures = r.JSON, true
 	for _, task := range tasks {
-		e, stands := r.folder.standing(past, queue.PickIncomplete, task)
+		last, stands := r.folder.standing(past, queue.PickIncomplete, task)
 		o, failed := past.Failure(task)
 		switch {
 		case failed:
-			e = endingOf(o)
+			last = o
 		case stands:
-			o = pick.Outcome(task, e.status())
+			o = pick.Outcome(task, last.Status())
 		default:
 			o.Task, o.Verdict = task, queue.Verdict{Cause: queue.Stopped, Fact: "it has no result"}
-			e = endingOf(o)
+			last = o
 		}
 		summary.Add(o)
 		ended.add(task)
-		ended.finished(task, e)
+		ended.finished(last)
 	}
 	ended.end()
-	r.passOn(ctx, func() error { return r.newPrinter(&r.Tasks, l, to).printAll(ctx, ended, func(queue.Task) {}) })()
+	r.passOn(ctx, func() error { return r.newPrinter(&r.Tasks, l, to).printAll(ctx, ended) })()
 	return summary
 }
 
@@ -132,7 +128,7 @@ func (r *run) postponeReduce(f *feeder) error {
 	if err != nil {
 		return err
 	}
-	content, err := json.Marshal(postponed{dir, f.order.tasks, r.Reduce, r.ReducerOptions, f.layout.names, r.Tag, r.JSON, r.KeepGoing})
+	content, err := json.Marshal(postponed{dir, f.order.tasks, r.Reduce, r.reducerOptions, f.layout.names, r.Tag, r.JSON, r.KeepGoing})
 	if err != nil {
 		return err
 	}
@@ -171,10 +167,9 @@ func ReducePostponed(ctx context.Context, dir string, output io.Writer, display 
 	}
 	defer func() { err = errors.Join(err, os.Chdir(here)) }()
 	m := &Map{Options: Options{Reduce: p.Command, Tag: p.Tag, JSON: p.JSON, KeepGoing: p.KeepGoing}, Output: output, Display: display}
-	if m.Reducer, err = configure.New(p.Options, configure.NoAlias); err != nil {
+	if err := m.SetReducer(p.Options); err != nil {
 		return nil, err
 	}
-	m.Reducer.Detach = queue.Off
 	job, err := m.Tasks.NewJob(f.job(&m.Options, nil))
 	if err != nil {
 		return nil, err

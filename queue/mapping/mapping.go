@@ -29,15 +29,26 @@ var ErrClosed = errors.New("the output was closed")
 // Map is one run.
 type Map struct {
 	Options
-	// Tasks and Reducer say how the two stages run.
-	Tasks, Reducer configure.Setup
-	// ReducerOptions made Reducer.
-	ReducerOptions kaldi.Options
+	// Tasks and reducer say how the two stages run.
+	Tasks, reducer configure.Setup
+	// reducerOptions made reducer.
+	reducerOptions kaldi.Options
 	Input          *os.File
 	Output         io.Writer
 	// Reader, if set, ends when nobody is left to read Output.
 	Reader  context.Context
 	Display *ui.Display
+}
+
+// SetReducer says how the --reduce job runs.
+func (m *Map) SetReducer(options kaldi.Options) (err error) {
+	m.reducer, err = configure.New(options, configure.NoAlias)
+	if err == nil && m.reducer.SubmitOnly {
+		return errors.New("--wait is for the whole map")
+	}
+	m.reducerOptions = options
+	m.reducer.Detach = queue.Off // the next run writes its input anew
+	return err
 }
 
 // Result is how a map ended.
@@ -220,7 +231,7 @@ func (r *run) readEarlierItems(f *feeder) (numbering, error) {
 func (r *run) printCommands(ctx context.Context, f *feeder) error {
 	for it, _ := f.receive(ctx, nil); it != nil; it, _ = f.receive(ctx, nil) {
 		task := f.numbers.taskOf(*it)
-		if _, stands := f.earlierEnding(task); stands {
+		if _, stands := f.earlierOutcome(task); stands {
 			continue
 		}
 		if _, err := fmt.Fprintln(r.Output, it.command(task)); err != nil {

@@ -25,11 +25,6 @@ func endingOf(o queue.Outcome) ending {
 	return e
 }
 
-// status is what the task's log ends with.
-func (e ending) status() int {
-	return queue.Verdict{OK: e.state == queue.Completed, Code: int(e.code)}.Status()
-}
-
 // order has the tasks that are yet to be printed, as their items came. Their
 // endings are told on the call's goroutine, which a slow reader must not hold up.
 type order struct {
@@ -56,7 +51,7 @@ func (o *order) change(do func()) {
 
 func (o *order) add(task queue.Task) { o.change(func() { o.tasks = append(o.tasks, task) }) }
 
-func (o *order) finished(task queue.Task, e ending) { o.change(func() { o.endings[task] = e }) }
+func (o *order) finished(how queue.Outcome) { o.change(func() { o.endings[how.Task] = endingOf(how) }) }
 
 func (o *order) endInput() { o.change(func() { o.complete = true }) }
 

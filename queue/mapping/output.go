@@ -25,19 +25,17 @@ type printer struct {
 	// remote says that other hosts write the files.
 	remote bool
 	to     *bufio.Writer
-	from   *bufio.Reader
 }
-
-const outputBuffer = 64 << 10
 
 func (r *run) newPrinter(stage *configure.Setup, l *layout, to io.Writer) *printer {
 	// The wrapper hides a file's ReadFrom, which would try three system calls for each task before it copied anything.
-	buffered := bufio.NewWriterSize(struct{ io.Writer }{to}, outputBuffer)
-	return &printer{&r.Options, r.folder, l, stage.Backend != conf.Local, buffered, bufio.NewReaderSize(nil, outputBuffer)}
+	buffered := bufio.NewWriterSize(struct{ io.Writer }{to}, 64<<10)
+	return &printer{&r.Options, r.folder, l, stage.Backend != conf.Local, buffered}
 }
 
-// printAll returns once the order is over and empty. It tells printed of each task whose output has gone.
-func (p *printer) printAll(ctx context.Context, tasks *order, printed func(queue.Task)) error {
+// printAll returns once the order is over and empty.
+func (p *printer) printAll(ctx context.Context, tasks *order) error {
+	old := pruner{folder: p.folder}
 	for stopped := false; ctx.Err() == nil; {
 		task, e, found := tasks.next()
 		if !found {
@@ -49,8 +47,9 @@ func (p *printer) printAll(ctx context.Context, tasks *order, printed func(queue
 		}
 		if err := p.flush(p.print(ctx, task, e)); err != nil {
 			return err
-		} else if ok {
-			printed(task)
+		}
+		if inputOpen, _ := tasks.status(); ok && inputOpen && p.folder.temporary {
+			old.add(task)
 		}
 	}
 	return nil
@@ -84,14 +83,13 @@ func (p *printer) print(ctx context.Context, task queue.Task, e ending) (err err
 	} else if e.state == queue.Completed {
 		return err
 	}
-	p.from.Reset(output)
 	switch {
 	case p.JSON:
-		err = writeRecord(p.to, task, p.layout.restore(p.folder.label(task)), e, p.folder.log(task), p.from)
+		err = writeRecord(p.to, task, p.layout.restore(p.folder.label(task)), e, p.folder.log(task), bufio.NewReader(output))
 	case p.Tag:
-		err = writeTagged(p.to, p.folder.label(task), p.from)
+		err = writeTagged(p.to, p.folder.label(task), bufio.NewReader(output))
 	default:
-		_, err = p.from.WriteTo(p.to)
+		_, err = p.to.ReadFrom(output)
 	}
 	return err
 }

@@ -12,15 +12,13 @@ import (
 )
 
 // standing is how a task ended in an earlier run, if that is not to run again.
-func (f *workFolder) standing(past *pick.Past, which queue.Pick, task queue.Task) (e ending, stands bool) {
+func (f *workFolder) standing(past *pick.Past, which queue.Pick, task queue.Task) (o queue.Outcome, stands bool) {
 	o, complete := past.Last(task)
 	if !complete || which.Reruns(o.Status()) {
-		return e, false
+		return o, false
 	}
-	if _, err := os.Stat(f.output(task)); o.OK && err != nil {
-		return e, false
-	}
-	return endingOf(o), true
+	_, err := os.Stat(f.output(task))
+	return o, !o.OK || err == nil
 }
 
 // detachedCalls lists the journals of the folder's calls that have neither ended nor a client.

@@ -53,10 +53,10 @@ func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary
 		if err := r.Tasks.Probe(ctx); err != nil {
 			return ui.Summary{}, err
 		}
+		f.pace = paceFor(&r.Tasks)
 	}
-	f.pace = paceFor(&r.Tasks)
-	out, old := r.newPrinter(&r.Tasks, f.layout, to), &pruner{folder: r.folder, order: f.order}
-	awaitPrinter := r.passOn(ctx, func() error { return out.printAll(ctx, f.order, old.printed) })
+	out := r.newPrinter(&r.Tasks, f.layout, to)
+	awaitPrinter := r.passOn(ctx, func() error { return out.printAll(ctx, f.order) })
 	defer awaitPrinter()
 	defer f.order.end()
 	defer r.watchReader(func() bool {
@@ -67,12 +67,12 @@ func (r *run) runTasks(ctx context.Context, f *feeder, to io.Writer) (ui.Summary
 	return f.complete(r.feedCall(ctx, f))
 }
 
-// complete adds to a call's summary the results that stood, and to its error the input's.
+// complete adds to a call's summary the tasks that it did not have to run, and to its error the input's.
 func (f *feeder) complete(summary ui.Summary, err error) (ui.Summary, error) {
 	if summary.Job == nil {
 		return summary, err
 	}
-	summary.Total += len(f.spared)
+	summary.Total += len(f.spared) + f.joined
 	for _, spared := range f.spared {
 		summary.Add(pick.Outcome(spared.task, spared.status))
 	}
@@ -95,7 +95,7 @@ func (r *run) feedCall(ctx context.Context, f *feeder) (ui.Summary, error) {
 		return ui.Summary{}, err
 	}
 	listener := ListenerOf(job, r.Display)
-	listener.Finished = func(o queue.Outcome) { f.order.finished(o.Task, endingOf(o)) }
+	listener.Finished = f.order.finished
 	r.Tasks.Pick = queue.PickAll // the feeder has picked
 	if !job.Growing {
 		return call.Run(ctx, &r.Tasks, job, listener)
@@ -124,8 +124,8 @@ func ListenerOf(job *queue.Job, display *ui.Display) call.Listener {
 }
 
 func (r *run) reduce(ctx context.Context, input string) (ui.Summary, error) {
-	r.Reducer.Inherit(&r.Tasks)
-	job, err := r.Reducer.NewJob(queue.Job{
+	r.reducer.Inherit(&r.Tasks)
+	job, err := r.reducer.NewJob(queue.Job{
 		Tasks: queue.Range(1, 1), Log: r.folder.dir + "/log/reduce.log", Command: r.Reduce,
 		Files: queue.Files{Stdin: input, Stdout: r.folder.data() + "/reduce.out"},
 	})
@@ -134,13 +134,13 @@ func (r *run) reduce(ctx context.Context, input string) (ui.Summary, error) {
 	}
 	var finished atomic.Bool
 	defer r.watchReader(func() bool { return !finished.Load() })()
-	summary, err := call.Run(ctx, &r.Reducer, job, call.Listener{
+	summary, err := call.Run(ctx, &r.reducer, job, call.Listener{
 		Display:  r.Display,
 		Describe: func(queue.Task) string { return "the --reduce command" },
 		Finished: func(queue.Outcome) { finished.Store(true) },
 	})
 	if err == nil && summary.OK() {
-		r.passOn(ctx, func() error { return r.newPrinter(&r.Reducer, nil, r.Output).printFile(ctx, job.Stdout) })()
+		r.passOn(ctx, func() error { return r.newPrinter(&r.reducer, nil, r.Output).printFile(ctx, job.Stdout) })()
 	}
 	return summary, err
 }
