@@ -98,7 +98,7 @@ func TestOnlyAnOrderEndsATask(t *testing.T) {
 	call := r.start("--grace", "1m", "--detach", "true", "log/x.log", r.gate(), "1")
 	r.awaitTraining()
 	call.signal(syscall.SIGKILL)
-	r.shell(`cd q/*.work; mv pulse away; sleep 2; ln -s pulse pulse; sleep 2; mv away pulse`).want(0)
+	r.shell(`cd q/*.work; mv pulse away; sleep 2; ln -s pulse pulse; sleep 2; rm pulse; mv away pulse`).want(0)
 	r.write("open", "")
 	r.spawn("kaldiq", "attach").want(0, anything)
 	r.wantAttempts("1:completed")
