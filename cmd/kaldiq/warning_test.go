@@ -53,6 +53,20 @@ func TestASignalByHandIsNoWarning(t *testing.T) {
 	r.wantAttempts("1:exit")
 }
 
+func TestARetryThatAttachMakesKnowsWhenItsWarningIsDue(t *testing.T) {
+	r := onSharedCluster(t)
+	r.script("train", `[[ ! -e failed ]] || exec `+r.trainer()+` USR1 9; `+r.gate()+` 0; : >failed; exit 3`)
+	call := r.start("--time", "20", "--warn", "USR1@15m", "--retries", "1", "--detach", "true", "log/x.log", "train")
+	r.awaitFiles("at.0")
+	r.job()
+	call.signal(syscall.SIGKILL)
+	r.write("open", "")
+	call = r.spawn("kaldiq", "attach")
+	r.awaitFiles("at.2")
+	r.warnNow("USR1")
+	call.want(124, `after its warning`)
+}
+
 func TestAWarningToStepsAloneIsOutOfTime(t *testing.T) {
 	r := onSharedCluster(t)
 	call := r.start("--time", "10", "--sbatch", "--signal=USR1@120", "--continue", "1", "log/x.log", "srun", r.trainer(), "USR1", "2")

@@ -105,7 +105,7 @@ func (c *client) slots(pool slot.Pool) backend.Backend {
 // drive runs the call to its end, or until we have to leave it.
 func (c *client) drive(ctx context.Context) error {
 	display := c.recorder.Display
-	c.Mode = backend.Driving
+	c.Mode, c.Job.Followed = backend.Driving, c.settings.Follow
 	if c.paused == nil {
 		var err error
 		if c.runner, err = runner.Install(c.Job, c.work, c.call.Backend != journal.OnLocal); err != nil {

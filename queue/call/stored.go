@@ -146,9 +146,8 @@ func (s *Stored) Presence(ctx context.Context) folder.Presence {
 func (s *Stored) Job() *queue.Job {
 	job := s.Call.Job(s.queueDir())
 	job.Policy = s.Setup.Settings.Load().Policy
-	plan := s.Setup.Plan.Load()
 	job.Request, job.Whole, job.Growing = s.Setup.Request, s.Setup.Whole.Hull(), s.Setup.Growing
-	job.Signal, job.JobName = plan.Warning(), plan.Flags.Value("job-name")
+	s.Setup.Plan.Load().Describe(job)
 	if s.Ours && s.atHome {
 		job.Dir, job.Log, job.Files = s.Call.Dir, s.Setup.Log, s.Setup.Files
 		if exact := strings.Split(string(s.Setup.Exact), "\x00"); len(exact) == 4 {

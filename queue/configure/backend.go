@@ -79,9 +79,9 @@ func (s *Setup) Prepare(ctx context.Context, job *queue.Job, say func(string)) e
 			return errors.New("sbatch and scontrol must both be on PATH; load your site's Slurm module, or call kaldiq --backend local")
 		}
 	}
-	if s.CanLeave() && s.Plan.SignalsOnlySteps() && !strings.Contains(job.Command, "srun") {
+	if s.CanLeave() && job.SignalToSteps && !strings.Contains(job.Command, "srun") {
 		s.Notices = append(s.Notices, fmt.Sprintf("warning: --signal=%s reaches nothing unless the command runs srun; use --warn %s@5m, which reaches the command",
-			s.Plan.Flags.Value("signal"), s.Plan.Warning()))
+			s.Plan.Flags.Value("signal"), job.Signal))
 	}
 	s.announce(say)
 	return nil

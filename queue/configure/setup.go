@@ -200,6 +200,6 @@ func (s *Setup) NewJob(job queue.Job) (*queue.Job, error) {
 
 // Complete gives a job the request and the policy.
 func (s *Setup) Complete(job *queue.Job) {
-	job.Request, job.Policy, job.Signal, job.JobName = s.Request, s.Policy, s.Plan.Warning(), s.Plan.Flags.Value("job-name")
-	job.SignalLead, job.SignalToSteps, job.Followed = s.Plan.WarningLead(), s.Plan.SignalsOnlySteps(), s.Follow
+	job.Request, job.Policy = s.Request, s.Policy
+	s.Plan.Describe(job)
 }

@@ -75,35 +75,25 @@ func (p Plan) Warned(w queue.Warning) Plan {
 	return p
 }
 
-// SignalsOnlySteps reports whether the plan has a --signal that only an srun's tasks would get.
-func (p Plan) SignalsOnlySteps() bool {
-	whom, _, _ := strings.Cut(p.Flags.Value("signal"), ":")
-	return p.Warning() != "" && (!strings.Contains(p.Flags.Value("signal"), ":") || !strings.Contains(strings.ToUpper(whom), "B"))
+// Describe gives a job what its runners need to know of the flags: its name, and its --signal=[B:]SIGNAL[@SECONDS].
+func (p Plan) Describe(job *queue.Job) {
+	asked, lead, _ := strings.Cut(strings.ToUpper(p.Flags.Value("signal")), "@")
+	colon := strings.IndexByte(asked, ':')
+	job.JobName, job.Signal = p.Flags.Value("job-name"), strings.TrimPrefix(asked[colon+1:], "SIG")
+	if job.Signal == "15" {
+		job.Signal = "TERM"
+	}
+	job.SignalToSteps = job.Signal != "" && !strings.Contains(asked[:colon+1], "B")
+	job.SignalLead = time.Minute // Slurm's default
+	if seconds, err := strconv.Atoi(lead); err == nil {
+		job.SignalLead = time.Duration(seconds) * time.Second
+	}
 }
 
 // MayRequeue reports whether the user has not forbidden a requeue.
 func (p Plan) MayRequeue() bool {
 	_, never := p.Flags.Last("no-requeue")
 	return !never
-}
-
-// Warning returns the signal that the user asked for before the time limit, as kill names it, or "".
-func (p Plan) Warning() string {
-	signal, _, _ := strings.Cut(p.Flags.Value("signal"), "@")
-	signal = strings.TrimPrefix(strings.ToUpper(signal[strings.IndexByte(signal, ':')+1:]), "SIG")
-	if signal == "15" {
-		return "TERM"
-	}
-	return signal
-}
-
-// WarningLead returns how long before the limit that signal is due.
-func (p Plan) WarningLead() time.Duration {
-	_, lead, _ := strings.Cut(p.Flags.Value("signal"), "@")
-	if seconds, err := strconv.Atoi(lead); err == nil {
-		return time.Duration(seconds) * time.Second
-	}
-	return time.Minute // Slurm's default
 }
 
 // Clusters returns the clusters that the job may be sent to, or nil for the default one.

@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -91,10 +92,15 @@ func TestSubmitFlags(t *testing.T) {
 	}
 }
 
-func TestWarning(t *testing.T) {
-	for line, want := range map[string]string{"": "", "--signal=B:USR1@120": "USR1", "--signal=B:34": "34", "--signal 15": "TERM", "--signal=RB:sigterm": "TERM"} {
-		if got := planOf(t, line).Warning(); got != want {
-			t.Errorf("%s: got %v", line, got)
+func TestDescribe(t *testing.T) {
+	for line, want := range map[string]string{
+		"": " 1m0s false", "--signal=B:USR1@120": "USR1 2m0s false", "--signal=B:34": "34 1m0s false",
+		"--signal 15": "TERM 1m0s true", "--signal=RB:sigterm": "TERM 1m0s false", "--signal=R:USR2@5": "USR2 5s true",
+	} {
+		var job queue.Job
+		planOf(t, line).Describe(&job)
+		if got := fmt.Sprint(job.Signal, " ", job.SignalLead, job.SignalToSteps); got != want {
+			t.Errorf("%s: got %q, want %q", line, got, want)
 		}
 	}
 }
