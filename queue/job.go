@@ -135,14 +135,8 @@ func (j *Job) LogFile(t Task) string {
 	return j.Path(j.LogOf(t))
 }
 
-// Path makes a path absolute without cleaning it: a ".." after a symbolic
-// link must mean here what it means to the task.
-func (j *Job) Path(path string) string {
-	if filepath.IsAbs(path) {
-		return path
-	}
-	return j.Dir + "/" + path
-}
+// Path makes a path absolute, as the tasks would.
+func (j *Job) Path(path string) string { return Join(j.Dir, path) }
 
 // LogIsDevice reports whether the log is something like /dev/null, which
 // tasks may share and which cannot be read back.

@@ -73,14 +73,10 @@ func (t *Table) rewrite(block int) error {
 			delete(t.replaced, task)
 		}
 	}
-	draft := t.file(block) + ".new"
-	if err := os.WriteFile(draft, []byte(strings.Join(entries, "\x00")), tableMode); err != nil {
-		return err
-	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.cached = nil
-	return os.Rename(draft, t.file(block))
+	return Publish(t.file(block), tableMode, strings.Join(entries, "\x00"))
 }
 
 // Flush writes what has been added or replaced.
@@ -95,13 +91,9 @@ func (t *Table) Flush() error {
 	if len(t.pending) == 0 {
 		return nil
 	}
-	file, err := os.OpenFile(t.file((t.length-1)/TableBlock), os.O_WRONLY|os.O_CREATE|os.O_APPEND, tableMode)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(t.pending)
+	entries := string(t.pending)
 	t.pending = t.pending[:0]
-	return errors.Join(err, file.Close())
+	return WriteFile(t.file((t.length-1)/TableBlock), os.O_CREATE|os.O_APPEND, tableMode, entries)
 }
 
 // Entry reads one task's entry.

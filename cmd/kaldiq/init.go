@@ -8,6 +8,7 @@ import (
 
 	"github.com/urfave/cli/v2"
 
+	"kaldiq/queue"
 	"kaldiq/queue/checkup"
 )
 
@@ -59,10 +60,5 @@ func writeRules(rules string, replace bool) error {
 			return err
 		}
 	}
-	file, err := os.OpenFile(rulesPath, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o666)
-	if err != nil {
-		return err
-	}
-	_, err = file.WriteString(rules)
-	return errors.Join(err, file.Close())
+	return queue.WriteFile(rulesPath, os.O_CREATE|os.O_EXCL, 0o666, rules)
 }

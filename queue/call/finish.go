@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"kaldiq/queue"
 	"kaldiq/queue/backend"
 	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
@@ -46,7 +47,7 @@ func (c *client) leave() error { return errors.Join(c.journal.Close(), c.owner.L
 func (c *client) end(delivered bool) error {
 	c.journal.End(time.Now())
 	err := c.journal.Close()
-	if err == nil && !delivered && c.Job.Spool != "" && c.Job.Log != os.DevNull && exists(c.Job.Spool) {
+	if err == nil && !delivered && c.Job.Spool != "" && c.Job.Log != os.DevNull && queue.Exists(c.Job.Spool) {
 		err = os.Rename(c.Job.Spool, c.work.Output())
 	}
 	// NFS cannot remove a folder in which a file is open.

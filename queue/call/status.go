@@ -44,7 +44,7 @@ type Status struct {
 // Look reads a call as it stands. It returns how to ask about that, so that many calls can share one answer, or nil if the call has just ended.
 func (s *Stored) Look(cluster *slurm.Client, controller array.Controller) func(context.Context) (Status, error) {
 	view, err := s.view(cluster, controller)
-	if err != nil || view.Done() && !exists(s.work.Dir) {
+	if err != nil || view.Done() && !queue.Exists(s.work.Dir) {
 		return nil
 	}
 	return func(ctx context.Context) (Status, error) {

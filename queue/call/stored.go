@@ -31,13 +31,8 @@ var errNoSetup = errors.New("an older kaldiq wrote it, without its options; scan
 
 // Open reads them.
 func Open(path string) (*Stored, error) {
-	if !filepath.IsAbs(path) {
-		here, err := os.Getwd()
-		if err != nil {
-			return nil, err
-		}
-		path = here + "/" + path
-	}
+	here, _ := os.Getwd() // a folder that has gone has no journals
+	path = queue.Join(here, path)
 	reader, err := journal.Open(path)
 	if err != nil {
 		return nil, err
@@ -62,15 +57,10 @@ func Open(path string) (*Stored, error) {
 // OpenUnended returns nil for a call that has ended, or that was copied with its experiment: its jobs are the original's.
 func OpenUnended(path string) (*Stored, error) {
 	s, err := Open(path)
-	if err != nil || s.Ended || !s.atHome && exists(folder.Of(s.Call.Home, s.Call.ID).Dir) {
+	if err != nil || s.Ended || !s.atHome && queue.Exists(folder.Of(s.Call.Home, s.Call.ID).Dir) {
 		return nil, err
 	}
 	return s, nil
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 func sameFile(a, b string) bool {

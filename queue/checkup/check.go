@@ -4,10 +4,10 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
 
 	"kaldiq/conf"
+	"kaldiq/queue"
 	"kaldiq/queue/configure"
 	"kaldiq/queue/kaldi"
 	"kaldiq/queue/slurm"
@@ -101,7 +101,7 @@ func (c *checker) tryCluster(ctx context.Context) {
 
 func (c *checker) reachCluster(ctx context.Context) bool {
 	for _, program := range []string{"sbatch", "scontrol", "squeue", "scancel", "sinfo"} {
-		if _, err := exec.LookPath(program); err != nil {
+		if !queue.IsProgram(program) {
 			c.problem(program+" is not on PATH", "log in to the cluster, or load its Slurm module; without Slurm, tasks run on this machine")
 			return false
 		}

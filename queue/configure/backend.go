@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"strings"
 
 	"kaldiq/conf"
@@ -40,17 +39,12 @@ func (s *Setup) chooseBackend(rules *conf.Rules) error {
 
 // hasSubmitter reports whether sbatch or the site's wrapper is installed.
 func hasSubmitter(rules *conf.Rules) bool {
-	if installed("sbatch") {
+	if queue.IsProgram("sbatch") {
 		return true
 	}
 	submitter, err := rules.Submitter()
 	program, _ := slurm.SplitProgram(submitter.Words)
-	return err != nil || len(program) == 0 || installed(program[len(program)-1])
-}
-
-func installed(program string) bool {
-	_, err := exec.LookPath(program)
-	return err == nil
+	return err != nil || len(program) == 0 || queue.IsProgram(program[len(program)-1])
 }
 
 // fallBack turns --backend auto into local, because there is no cluster.
@@ -71,11 +65,11 @@ func (s *Setup) Prepare(ctx context.Context, job *queue.Job, say func(string)) e
 	if s.SubmitOnly && job.LogIsDevice() && job.Log != os.DevNull {
 		return fmt.Errorf("with --wait false nobody is left to pass the output on to %s; use a file for the log", job.Log)
 	}
-	if s.CanLeave() && (job.Growing || !installed("scontrol")) { // a stream cannot be read again after a first try
+	if s.CanLeave() && (job.Growing || !queue.IsProgram("scontrol")) { // a stream cannot be read again after a first try
 		if err := s.Probe(ctx); err != nil {
 			return err
 		}
-		if s.CanLeave() && !installed("scontrol") {
+		if s.CanLeave() && !queue.IsProgram("scontrol") {
 			return errors.New("sbatch and scontrol must both be on PATH; load your site's Slurm module, or call kaldiq --backend local")
 		}
 	}

@@ -91,11 +91,9 @@ func configure(base conf.Settings, options kaldi.Options, alias Alias) (Setup, e
 	}
 	s.Notices = append(s.Notices, conf.MisspeltVariables()...)
 	if s.Trace != "" {
-		trace, err := slurm.OpenTrace(s.Trace)
-		if err != nil {
+		if err := slurm.AddToTrace(s.Trace, ""); err != nil {
 			return s, fmt.Errorf("--trace: %w; name a file that you may write", err)
 		}
-		_ = trace.Close()
 		s.Trace, _ = filepath.Abs(s.Trace) // a keeper runs in another folder
 	}
 	s.Slurm = NewSlurm(s.Settings)

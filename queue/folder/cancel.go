@@ -2,7 +2,6 @@ package folder
 
 import (
 	"errors"
-	"os"
 	"slices"
 
 	"kaldiq/queue"
@@ -13,12 +12,10 @@ const cancelPrefix = "cancel."
 
 // CancelTasks orders the call's owner, now or later, to end these tasks for good.
 func (w *Work) CancelTasks(tasks queue.TaskSet) error {
-	if _, err := os.Lstat(w.Dir + "/runner.sh"); err == nil { // those jobs would ignore the order
+	if queue.Exists(w.Dir + "/runner.sh") { // those jobs would ignore the order
 		return errors.New("an older kaldiq submitted it, and its jobs cannot end one task; scancel the job that kaldiq tasks shows")
 	}
-	id := queue.RandomID(8)
-	draft := w.Dir + "/draft." + id
-	return errors.Join(os.WriteFile(draft, []byte(tasks.String()), OwnersAlone), os.Rename(draft, w.Dir+"/"+cancelPrefix+id))
+	return queue.Publish(w.Dir+"/"+cancelPrefix+queue.RandomID(8), OwnersAlone, tasks.String())
 }
 
 // NewCancels returns the tasks of each order that a Scan has found, once.

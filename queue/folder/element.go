@@ -9,6 +9,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"kaldiq/queue"
 )
 
 // This file is a submission's files as one of its jobs uses them.
@@ -72,10 +74,7 @@ func (e Element) placePath() string {
 
 // Mark notes a place.
 func (e Element) Mark(p Place) {
-	if file, err := OpenPlain(e.placePath(), os.O_WRONLY|os.O_CREATE); err == nil {
-		fmt.Fprintf(file, placeFormat, p.Position, p.Taken, p.Continued)
-		_ = file.Close() // a full disk shows in the task's result
-	}
+	_ = queue.WriteFile(e.placePath(), os.O_CREATE, 0o666, fmt.Sprintf(placeFormat, p.Position, p.Taken, p.Continued)) // a full disk shows in the task's result
 }
 
 // Place returns the last that was marked, or else first.

@@ -4,7 +4,6 @@ package folder
 
 import (
 	"errors"
-	"fmt"
 	"io"
 	"io/fs"
 	"os"
@@ -173,15 +172,6 @@ func (w *Work) Watch(wake func()) {
 			}
 		}()
 	})
-}
-
-// Publish writes a script in the folder. It appears whole, because jobs may be reading an earlier copy.
-func (w *Work) Publish(name, script string) error {
-	draft := w.Dir + name + ".new"
-	if err := errors.Join(os.WriteFile(draft, []byte(script), 0o755), os.Rename(draft, w.Dir+name)); err != nil {
-		return fmt.Errorf("cannot write the task script: %w", err)
-	}
-	return nil
 }
 
 func mkdir(path string) error {

@@ -56,10 +56,7 @@ func (w *Work) Notes(launch, index int) string {
 // Retire deletes a finished job's own files, and has the job do nothing if it is requeued.
 func (w *Work) Retire(launch, index int) {
 	// If this fails, we still cancel the job once we see it waiting.
-	if done, err := os.OpenFile(w.Stem(launch)+".done", os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o666); err == nil {
-		fmt.Fprintln(done, strings.TrimPrefix(strconv.Itoa(index), "-1"))
-		_ = done.Close()
-	}
+	_ = queue.WriteFile(w.Stem(launch)+".done", os.O_CREATE|os.O_APPEND, 0o666, strings.TrimPrefix(strconv.Itoa(index), "-1")+"\n")
 	_ = os.Remove(w.notesPath(launch, index))
 }
 

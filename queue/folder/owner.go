@@ -198,14 +198,10 @@ func (o *Owner) Beat(ctx context.Context, stop func(error)) {
 
 // Stop tells the owner and the runners that the call is cancelled.
 func (w *Work) Stop() error {
-	file, err := OpenPlain(w.Dir+pulseFile, os.O_WRONLY|syscall.O_NOFOLLOW)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	} else if err != nil {
+	if err := queue.WriteFile(w.Dir+pulseFile, syscall.O_NOFOLLOW, 0, "cancel\n"); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
-	_, err = file.WriteString("cancel\n")
-	return errors.Join(err, file.Close())
+	return nil
 }
 
 // Stopped reports whether the call has been cancelled.

@@ -2,7 +2,6 @@ package folder
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"slices"
@@ -44,15 +43,11 @@ func (w *Work) Begin(id queue.RunID) (*RunFile, error) {
 func (f *RunFile) Write(result queue.Result) (err error) {
 	file := f.claimed
 	if f.claimed = nil; file == nil {
-		if file, err = f.reopen(); err != nil {
+		if file, err = OpenPlain(f.marker+startSuffix, os.O_WRONLY|os.O_APPEND); err != nil {
 			return err
 		}
 	}
 	return f.writeTo(file, result)
-}
-
-func (f *RunFile) reopen() (*os.File, error) {
-	return OpenPlain(f.marker+startSuffix, os.O_WRONLY|os.O_APPEND)
 }
 
 func (f *RunFile) writeTo(file *os.File, result queue.Result) error {
@@ -88,10 +83,7 @@ func (f *RunFile) End(result queue.Result, ownFile bool) error {
 
 // Confirm says that a slot has outlived the run, if its result is still there.
 func (f *RunFile) Confirm() {
-	if file, err := f.reopen(); err == nil {
-		fmt.Fprintln(file, "confirmed=1")
-		_ = file.Close() // without it the task only runs again
-	}
+	_ = queue.WriteFile(f.marker+startSuffix, os.O_APPEND, 0, "confirmed=1\n") // without it the task only runs again
 }
 
 // stopFile names no restart, so that it holds after a requeue.
@@ -105,8 +97,7 @@ func (w *Work) AskToStop(id queue.RunID) { _ = os.WriteFile(w.stopFile(id), nil,
 // AskedToStop reports whether that has been done.
 func (w *Work) AskedToStop(id queue.RunID) bool {
 	reopen(w.Dir)
-	_, err := os.Lstat(w.stopFile(id))
-	return err == nil
+	return queue.Exists(w.stopFile(id))
 }
 
 // ReopenFolders makes a node's NFS forget the names that were missing in the folders among a task's NamedPaths.

@@ -121,7 +121,7 @@ func (k *keeper) survey(h *Holder) {
 // checkHolders notices those that have ended while they had no slot.
 func (k *keeper) checkHolders() {
 	for _, h := range k.Holders {
-		if _, err := os.Stat(string(k.place(h)) + "/ready"); err != nil && !h.Foreign && h.State == Running {
+		if !h.Foreign && h.State == Running && !queue.Exists(string(k.place(h))+"/ready") {
 			k.Lost(h)
 		}
 	}

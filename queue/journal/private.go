@@ -4,8 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"encoding/json"
-	"errors"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -49,15 +47,6 @@ func (s *Setup) typed() []string {
 		words = append(words, "--"+option.Name, option.Text)
 	}
 	return words
-}
-
-func appendPrivate(journal string, line []byte) error {
-	file, err := os.OpenFile(PrivatePath(journal), os.O_CREATE|appending, 0o600)
-	if err != nil {
-		return err
-	}
-	_, err = file.Write(line)
-	return errors.Join(err, file.Close())
 }
 
 // variantOf returns that of a record which has one.

@@ -3,6 +3,7 @@ package journal
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -117,7 +118,7 @@ func (c *Call) Job(queueDir string) *queue.Job {
 	}
 	for strings.HasPrefix(job.Log, "../") && job.Dir != "" {
 		dir, _ := filepath.Split(job.Dir)
-		job.Dir, job.Log = strings.TrimSuffix(dir, "/"), job.Log[len("../"):]
+		job.Dir, job.Log = cmp.Or(strings.TrimSuffix(dir, "/"), dir), job.Log[len("../"):]
 	}
 	return job
 }

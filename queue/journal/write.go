@@ -122,7 +122,7 @@ func (w *Writer) Forget() {
 // Flush writes what has gathered. What a full disk refuses is kept for the next Flush.
 func (w *Writer) Flush() error {
 	if w.secret.Len() > 0 {
-		if err := appendPrivate(w.path, w.secret.Bytes()); err != nil {
+		if err := queue.WriteFile(PrivatePath(w.path), os.O_CREATE|appending, 0o600, w.secret.String()); err != nil {
 			return fmt.Errorf("cannot write the journal: %w", err)
 		}
 		w.secret.Reset()

@@ -3,10 +3,11 @@ package kaldi
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 
+	"kaldiq/queue"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/text"
 )
 
@@ -32,20 +33,11 @@ func refuseProgramAsLog(log, command string) error {
 	if info, err := os.Stat(log); err != nil || !info.Mode().IsRegular() {
 		return nil
 	}
-	start := make([]byte, 4)
-	if file, err := os.Open(log); err == nil {
-		_, _ = file.Read(start) // what cannot be read is taken for a log
-		_ = file.Close()
-	}
-	if !strings.HasPrefix(string(start), "#!") && string(start) != "\x7fELF" && !strings.HasPrefix(command, "-") {
+	start := string(folder.Start(log)) // what cannot be read is taken for a log
+	if !strings.HasPrefix(start, "#!") && !strings.HasPrefix(start, "\x7fELF") && !strings.HasPrefix(command, "-") {
 		return nil
 	}
 	return fmt.Errorf("%s is in the log's place, and would be overwritten; %s", log, logComesFirst)
-}
-
-func isProgram(name string) bool {
-	_, err := exec.LookPath(name)
-	return err == nil
 }
 
 // mayBeCommand gives a name the benefit of the doubt: path.sh or the nodes may have programs that are not here.
@@ -59,14 +51,13 @@ func mayBeCommand(log string, words []string) bool {
 	case strings.Trim(program, "0123456789_") == "": // a job's id
 		return false
 	}
-	if isProgram(program) {
+	if queue.IsProgram(program) {
 		return true
 	}
 	if strings.Contains(program, "/") && !filepath.IsAbs(program) {
 		return false
 	}
-	_, err := os.Stat(program)
-	return err != nil || len(words) > 1 && !isProgram(log)
+	return !queue.Exists(program) || len(words) > 1 && !queue.IsProgram(log)
 }
 
 func pointer(guess string, subcommands []string) string {
@@ -78,7 +69,7 @@ func pointer(guess string, subcommands []string) string {
 	case "kill", "stop", "scancel":
 		return "kaldiq cancel ends a call"
 	}
-	if isProgram(guess) {
+	if queue.IsProgram(guess) {
 		return logComesFirst
 	}
 	if nearest := text.Nearest(guess, subcommands); nearest != "" {

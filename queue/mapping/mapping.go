@@ -211,7 +211,7 @@ func (r *run) meetDetached(ctx context.Context, f *feeder, journals []string) er
 func (r *run) startAfresh(f *feeder) {
 	f.numbers = readNumbering(r.folder, f.layout)
 	// The first shards in a folder replace nothing, and have nothing to resume.
-	if _, err := os.Stat(r.folder.data() + "/in"); !r.DryRun && (r.Shards == 0 || err == nil) {
+	if !r.DryRun && (r.Shards == 0 || queue.Exists(r.folder.data()+"/in")) {
 		r.Display.Say(r.folder.dir + " has earlier results, and those of items that come again are replaced; to resume instead, add --pick failed")
 	}
 }

@@ -3,7 +3,6 @@ package mapping
 import (
 	"context"
 	"errors"
-	"os"
 	"slices"
 
 	"kaldiq/queue"
@@ -17,8 +16,7 @@ func (f *workFolder) standing(past *pick.Past, which queue.Pick, task queue.Task
 	if !complete || which.Reruns(o.Status()) {
 		return o, false
 	}
-	_, err := os.Stat(f.output(task))
-	return o, !o.OK || err == nil
+	return o, !o.OK || queue.Exists(f.output(task))
 }
 
 // detachedCalls lists the journals of the folder's calls that have neither ended nor a client.

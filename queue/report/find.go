@@ -69,7 +69,7 @@ func (t *Tree) ByFolder() [][]Journal {
 // hold data, and go on.
 func Find(dir string, pattern *regexp.Regexp, warn func(error)) (*Tree, error) {
 	here, _ := os.Getwd() // a folder that has gone has no journals
-	tree := &Tree{Dir: dir, pattern: pattern, aboveLink: map[string]bool{}, Root: folder.Real(join(here, dir)), warn: warn}
+	tree := &Tree{Dir: dir, pattern: pattern, aboveLink: map[string]bool{}, Root: folder.Real(queue.Join(here, dir)), warn: warn}
 	w := walker{Tree: tree, entered: map[folderID]bool{}}
 	if err := w.enter("."); err != nil {
 		return nil, fmt.Errorf("cannot search %q: %w", dir, text.WithoutPath(err))
@@ -96,7 +96,7 @@ func (t *Tree) Again() (*Tree, error) { return Find(t.Dir, t.pattern, nil) }
 func (t *Tree) Unmatched() int { return len(groupBy(t.others, Journal.experiment)) }
 
 // path can be opened from the current folder, given one from the folder searched.
-func (t *Tree) path(relative string) string { return join(t.Dir, relative) }
+func (t *Tree) path(relative string) string { return queue.Join(t.Dir, relative) }
 
 // folderID tells folders apart. One that is also linked to as q has journals under that name only.
 type folderID struct {

@@ -9,15 +9,7 @@ import (
 	"kaldiq/queue/folder"
 )
 
-// This file keeps paths meaning what they mean to the kernel. The standard
-// library cleans them, and so drops a link that a ".." follows.
-
-func join(dir, path string) string {
-	if filepath.IsAbs(path) || dir == "" || dir == "." {
-		return path
-	}
-	return strings.TrimSuffix(dir, "/") + "/" + path
-}
+// This file finds the logs that journals name.
 
 // logOf is the path of a task's log from the folder searched.
 func (c *call) logOf(task queue.Task) string { return c.locate(queue.Fill(c.log, c.variable, task)) }
@@ -31,7 +23,7 @@ func (c *call) locate(log string) string {
 	for strings.HasPrefix(log, "../") {
 		dir, log = filepath.Join(dir, ".."), strings.TrimPrefix(log, "../")
 	}
-	return join(dir, log)
+	return queue.Join(dir, log)
 }
 
 // logIsDevice reports whether the log is one like /dev/null, which keeps nothing.
@@ -39,7 +31,7 @@ func (c *call) logIsDevice() bool { return filepath.IsAbs(c.log) }
 
 // realLog is the one path that all spellings of a task's log have in common.
 func (t *Tree) realLog(c *call, task queue.Task) string {
-	return folder.InRealFolder(join(t.Root, c.logOf(task)))
+	return folder.InRealFolder(queue.Join(t.Root, c.logOf(task)))
 }
 
 // isWithin takes clean paths from the folder searched.

@@ -37,7 +37,7 @@ func (t *task) start() (fault queue.Fault, err error) {
 		defer t.stdout.to.Close()
 	}
 	// As run.pl does, a local task leaves path.sh to its caller; but what that has set may not hold in a container.
-	t.marked = t.Job.Wrapper != nil || t.role != onHost && exists("path.sh")
+	t.marked = t.Job.Wrapper != nil || t.role != onHost && queue.Exists("path.sh")
 	if err := t.addShell(&child, t.guardedCommand()); err != nil {
 		return queue.NoCommand, err
 	}
@@ -57,11 +57,6 @@ func (t *task) guardedCommand() (line string) {
 		words[2], t.stages = guardPipelines(words[2], rule, marks)
 	}
 	return "exec -- " + text.QuoteAll(words) // the first must not be taken for a builtin such as eval
-}
-
-func exists(path string) bool {
-	_, err := os.Stat(path)
-	return err == nil
 }
 
 // limits gives a command back the address space that was lifted for the runner.
@@ -91,7 +86,7 @@ func (t *task) addShell(child *process.Command, line string) (err error) {
 		return nil
 	}
 	name := "bash"
-	if t.Job.Wrapper == nil || exists("path.sh") {
+	if t.Job.Wrapper == nil || queue.Exists("path.sh") {
 		name = t.Work + entrance
 	}
 	child.Argv = []string{Bash, "--norc", "-c", prelude(&t.Job), name, run, t.limits() + line}
@@ -143,7 +138,7 @@ const entrance = "/enter.sh"
 
 // installEntrance writes that script, if the job has a path.sh to start it.
 func installEntrance(job *queue.Job, work *folder.Work) error {
-	if !exists(job.Path("path.sh")) {
+	if !queue.Exists(job.Path("path.sh")) {
 		return nil
 	}
 	script := "#!" + Bash + " -p\n" + `set -- "${1:-$__kaldiq_run}" "${2:-$__kaldiq_line}"
@@ -155,7 +150,7 @@ func installEntrance(job *queue.Job, work *folder.Work) error {
 		}
 		script += fmt.Sprintf("__kaldiq_task=${1##*/}\nif [[ -p /dev/fd/8 ]]; then exec >&8 8>&-; else exec >>%s || exit; fi\n", stdout)
 	}
-	return work.Publish(entrance, script+fmt.Sprintf("exec %s --norc -c %s \"$0\" \"$@\"\n", Bash, Quote(prelude(job))))
+	return queue.Publish(work.Dir+entrance, 0o755, script+fmt.Sprintf("exec %s --norc -c %s \"$0\" \"$@\"\n", Bash, Quote(prelude(job))))
 }
 
 // readMarks finds whether the command ran, and which stage of a pipeline its status is from.

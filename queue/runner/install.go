@@ -49,7 +49,7 @@ var thisBuild = sync.OnceValue(func() build {
 	b, starts := build{sources: map[string]string{own: self}}, []string{startOf(self)}
 	installed, _ := os.Executable()
 	for _, arch := range []string{"amd64", "arm64"} {
-		if path := filepath.Dir(installed) + "/linux_" + arch + "/kaldiq"; arch != runtime.GOARCH && exists(path) {
+		if path := filepath.Dir(installed) + "/linux_" + arch + "/kaldiq"; arch != runtime.GOARCH && queue.Exists(path) {
 			b.sources[machines[arch]], starts = path, append(starts, startOf(path))
 		}
 	}
@@ -75,7 +75,7 @@ func Locate(job *queue.Job, work *folder.Work) Programs {
 			p.Beside = store
 		}
 		store = cache + "/kaldiq"
-		if !exists(store + proofFile) {
+		if !queue.Exists(store + proofFile) {
 			p.Proof = store + proofFile
 		}
 	} else if err != nil && job.Stdout != "" {
@@ -127,7 +127,7 @@ func installPrograms(job *queue.Job, work *folder.Work) (Programs, error) {
 
 // Release lets the build be pruned, if the call has ended.
 func (s Spec) Release() {
-	if s.Programs.claim != "" && !exists(s.Work) {
+	if s.Programs.claim != "" && !queue.Exists(s.Work) {
 		_ = os.Remove(s.Programs.claim) // or a later prune finds that it leads nowhere
 	}
 }

@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"kaldiq/queue"
 	"kaldiq/queue/process"
 )
 
@@ -147,7 +148,7 @@ func (r *runner) inherit(call session) environment {
 	}
 	env := environment(nil).with(call.Env...).with(own...)
 	temporary := cmp.Or(env.get("TMPDIR"), "/tmp")
-	if _ = os.Mkdir(temporary, 0o700); !exists(temporary) {
+	if _ = os.Mkdir(temporary, 0o700); !queue.Exists(temporary) {
 		temporary = "/tmp"
 	}
 	// Without SLURM_OVERLAP, an srun in the command would wait for this step's CPUs for ever. Slurm sets the others for a batch job.

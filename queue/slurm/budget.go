@@ -3,7 +3,6 @@ package slurm
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"sync"
@@ -75,26 +74,13 @@ func (b *budget) lock() (*os.File, error) {
 		}
 		if tries%lockTries == 0 {
 			content, _ := io.ReadAll(io.LimitReader(file, largestLedger))
-			err = publish(b.path, content)
+			err = queue.Publish(b.path, 0o600, string(content))
 		}
 		if _ = file.Close(); err != nil {
 			return nil, err
 		}
 		time.Sleep(time.Millisecond)
 	}
-}
-
-// publish replaces a file that other clients read.
-func publish(path string, content []byte) error {
-	draft := fmt.Sprintf("%s.%d", path, os.Getpid())
-	err := os.WriteFile(draft, content, 0o600)
-	if err == nil {
-		err = os.Rename(draft, path)
-	}
-	if err != nil {
-		_ = os.Remove(draft)
-	}
-	return err
 }
 
 const largestLedger = 4096

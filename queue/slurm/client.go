@@ -15,6 +15,7 @@ import (
 	"syscall"
 	"time"
 
+	"kaldiq/queue"
 	"kaldiq/queue/text"
 )
 
@@ -95,15 +96,12 @@ func (c *Client) trace(argv []string, began time.Time, reply string, err error) 
 	for line := range strings.Lines(text.Shorten(reply, tracedReply)) {
 		entry += "    " + strings.TrimRight(line, " \n") + "\n" //nolint:modernize // a few lines
 	}
-	if file, err := OpenTrace(c.Trace); err == nil { // the call has checked that it can
-		_, _ = file.WriteString(text.Printable(entry))
-		_ = file.Close()
-	}
+	_ = AddToTrace(c.Trace, text.Printable(entry)) // the call has checked that it can
 }
 
-// OpenTrace opens a trace for appending. It is private, because flags may hold secrets.
-func OpenTrace(path string) (*os.File, error) {
-	return os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_APPEND|syscall.O_NONBLOCK, 0o600)
+// AddToTrace appends to a trace. It is private, because flags may hold secrets.
+func AddToTrace(path, entry string) error {
+	return queue.WriteFile(path, os.O_CREATE|os.O_APPEND, 0o600, entry)
 }
 
 // ask runs a command that only reads, or that is safe to repeat. A failure is an *Error.

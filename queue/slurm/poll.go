@@ -123,7 +123,7 @@ func (c *Client) list(ctx context.Context, cluster string, p Poll) (l listing) {
 	l.began = time.Now()
 	l.rows, l.err = c.squeue(ctx, cluster, "-t", "all", "-r", "-O", squeueFormat())
 	if l.err == nil && path != "" {
-		_ = publish(path, fmt.Appendf(nil, "%d\n%s", l.began.UnixNano(), l.rows)) // or the others ask for themselves
+		_ = queue.Publish(path, 0o600, fmt.Sprintf("%d\n%s", l.began.UnixNano(), l.rows)) // or the others ask for themselves
 	}
 	turn(l.err)
 	return l
