@@ -86,32 +86,29 @@ func (s TaskSet) Shared(other TaskSet) (both TaskSet) {
 	return both
 }
 
-// Add puts t in the set.
-func (s *TaskSet) Add(t Task) {
-	set := *s
-	i, found := set.search(t)
-	if found {
-		return
+// Where returns the tasks that pass a test.
+func (s TaskSet) Where(passes func(Task) bool) (kept TaskSet) {
+	for t := range s.All() {
+		if passes(t) {
+			kept.Add(t)
+		}
 	}
-	extendsPrevious := i > 0 && set[i-1].Last == t-1
-	extendsNext := i < len(set) && set[i].First == t+1
-	switch {
-	case extendsPrevious && extendsNext:
-		set[i-1].Last = set[i].Last
-		*s = slices.Delete(set, i, i+1)
-	case extendsPrevious:
-		set[i-1].Last = t
-	case extendsNext:
-		set[i].First = t
-	default:
-		*s = slices.Insert(set, i, Span{t, t})
-	}
+	return kept
 }
+
+// Add puts t in the set.
+func (s *TaskSet) Add(t Task) { s.AddAll(Range(t, t)) }
 
 // AddAll puts another set's tasks in the set.
 func (s *TaskSet) AddAll(other TaskSet) {
-	for t := range other.All() {
-		s.Add(t)
+	for _, span := range other {
+		// It takes the place of the spans that it overlaps or touches.
+		from, _ := s.search(span.First - 1)
+		to := from
+		for ; to < len(*s) && (*s)[to].First <= span.Last+1; to++ {
+			span = Span{min(span.First, (*s)[to].First), max(span.Last, (*s)[to].Last)}
+		}
+		*s = slices.Replace(*s, from, to, span)
 	}
 }
 
@@ -190,6 +187,18 @@ func (s *TaskSet) UnmarshalText(text []byte) error {
 		*s, previous = append(*s, span), span.Last
 	}
 	return nil
+}
+
+// ParseTasks reads a set as people type it: 3, or 7,1-4.
+func ParseTasks(typed string) (set TaskSet, err error) {
+	for part := range strings.SplitSeq(typed, ",") {
+		span, ok := parseSpan(strings.TrimSpace(part))
+		if !ok || span.First == 0 {
+			return nil, fmt.Errorf("%q is not a set of tasks, which count from 1; write it like 3, or 1-4,7", typed)
+		}
+		set.AddAll(TaskSet{span})
+	}
+	return set, nil
 }
 
 // parseSpan reads "3" or "1-4".

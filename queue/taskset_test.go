@@ -38,7 +38,11 @@ func TestTaskSetAgreesWithAList(t *testing.T) {
 			}
 		}
 
-		other, _ := randomTaskSet(r)
+		other, others := randomTaskSet(r)
+		both := slices.Clone(set)
+		both.AddAll(other)
+		check("its union", both, slices.Compact(slices.Sorted(slices.Values(slices.Concat(model, others)))))
+		check("what passes a test", set.Where(other.Has), slices.Collect(set.Shared(other).All()))
 		check("what it shares", set.Shared(other), slices.DeleteFunc(slices.Clone(model), func(t Task) bool { return !other.Has(t) }))
 
 		text, _ := set.MarshalText()
@@ -70,6 +74,19 @@ func TestTaskSetText(t *testing.T) {
 		var set TaskSet
 		if err := set.UnmarshalText([]byte(text)); (err == nil) != valid || valid && set.String() != text {
 			t.Errorf("%q: got %s, %v", text, set, err)
+		}
+	}
+}
+
+func TestParseTasks(t *testing.T) {
+	for typed, want := range map[string]string{"3": "3", "7, 1-4": "1-4,7", "2-9,3-4,10,10": "2-10", "1-2147483647": "1-2147483647"} {
+		if set, err := ParseTasks(typed); err != nil || set.String() != want {
+			t.Errorf("%s: got %v, %v; want %s", typed, set, err, want)
+		}
+	}
+	for _, typed := range []string{"", "0", "4-1", "1,", "1:4", "-1", "1-2-3", "99999999999"} {
+		if set, err := ParseTasks(typed); err == nil {
+			t.Errorf("%q: got %v", typed, set)
 		}
 	}
 }

@@ -51,10 +51,7 @@ func (s starter) resume(ctx context.Context, job *queue.Job, listener Listener, 
 		return job.Tasks, err
 	}
 	same.guarded = true // what it runs is what was just typed
-	left = slices.Clone(job.Tasks)
-	for task := range same.Call.Tasks.All() {
-		left.Remove(task)
-	}
+	left = job.Tasks.Where(func(task queue.Task) bool { return !same.Call.Tasks.Has(task) })
 	r, err := same.takeOver(ctx, false, s.Slurm, func(a *journal.Attempt) {
 		if o := a.Outcome(job.Request); s.Pick == queue.PickFailed && !o.OK {
 			left.Add(o.Task)

@@ -99,12 +99,7 @@ type CutPool struct {
 // Cut takes back a pool's tasks from a position on, which no job can take. If it is closing, the others that no job has are sealed.
 func (e *Engine) Cut(l *Launch, position int) {
 	position = min(position, l.end)
-	var rest queue.TaskSet
-	for _, task := range l.tasks[position:l.end] {
-		if l.open.Has(task) {
-			rest.Add(task)
-		}
-	}
+	rest := queue.SetOf(l.tasks[position:l.end]...).Shared(l.open)
 	l.end = position
 	if l.closing && l.isDoomed() && !e.Stopping() {
 		for task := range rest.All() {

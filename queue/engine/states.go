@@ -47,11 +47,6 @@ func (e *Engine) States() map[queue.State]queue.TaskSet {
 }
 
 // Open returns the tasks that have no verdict.
-func (e *Engine) Open() (tasks queue.TaskSet) {
-	for task := range e.tasks.All() {
-		if !e.stateOf(task).Final() {
-			tasks.Add(task)
-		}
-	}
-	return tasks
+func (e *Engine) Open() queue.TaskSet {
+	return e.tasks.Where(func(task queue.Task) bool { return !e.stateOf(task).Final() })
 }

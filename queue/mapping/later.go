@@ -38,9 +38,7 @@ func (r *run) joinDetached(ctx context.Context, journals []string) (underWay que
 			return nil, err
 		}
 		r.Tasks.Beside = append(r.Tasks.Beside, s.Call.ID)
-		for task := range history.Open().All() {
-			underWay.Add(task)
-		}
+		underWay.AddAll(history.Open())
 		if staged := history.States()[queue.Staged].Len(); staged > 0 && r.Tasks.SubmitOnly {
 			r.Display.Say(fmt.Sprintf("%d earlier tasks are yet to be submitted or retried, and wait for: %s", staged, call.AttachCommand(r.folder.dir)))
 		}

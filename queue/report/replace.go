@@ -15,25 +15,14 @@ func (t *Tree) currentCalls() []*call {
 	// Only the logs' hashes are kept, to save memory. That any two of a million share one has a chance of 1 in 30 million.
 	seed, taken := maphash.MakeSeed(), map[uint64]bool{}
 	for _, c := range slices.Backward(all) {
-		c.keep(func(task queue.Task) bool {
-			log := maphash.String(seed, t.realLog(c, task))
-			isFree := !taken[log] || c.logIsDevice()
-			taken[log] = true
-			return isFree && (t.Chosen == nil || t.Chosen.Has(task))
-		})
+		for state, tasks := range c.tasks {
+			c.tasks[state] = tasks.Where(func(task queue.Task) bool {
+				log := maphash.String(seed, t.realLog(c, task))
+				isFree := !taken[log] || c.logIsDevice()
+				taken[log] = true
+				return isFree && (t.Chosen == nil || t.Chosen.Has(task))
+			})
+		}
 	}
 	return calls
-}
-
-// keep forgets the call's other tasks.
-func (c *call) keep(stays func(queue.Task) bool) {
-	for state, tasks := range c.tasks {
-		var kept queue.TaskSet
-		for task := range tasks.All() {
-			if stays(task) {
-				kept.Add(task)
-			}
-		}
-		c.tasks[state] = kept
-	}
 }
