@@ -145,7 +145,8 @@ var Options = []Option{
 // Canonical is an option's name with dashes: "-" and "_" are the same.
 func Canonical(name string) string { return strings.ReplaceAll(name, "_", "-") }
 
-func lookup(name string) (Option, bool) {
+// Lookup finds a setting by its name.
+func Lookup(name string) (Option, bool) {
 	i := slices.IndexFunc(Options, func(o Option) bool { return o.Name == Canonical(name) })
 	if i < 0 {
 		return Option{}, false

@@ -26,13 +26,13 @@ func Defaults() Settings {
 
 // IsSetting reports whether name is one of kaldiq's own options.
 func IsSetting(name string) bool {
-	_, ok := lookup(name)
+	_, ok := Lookup(name)
 	return ok
 }
 
 // Set gives a setting a value.
 func (s *Settings) Set(name, value string) error {
-	option, ok := lookup(name)
+	option, ok := Lookup(name)
 	if !ok {
 		return unknownSetting(name)
 	}

@@ -77,6 +77,15 @@ func duration(to *time.Duration, value string, least time.Duration) error {
 	return nil
 }
 
+// ParseDuration reads a subcommand's DURATION as a setting's is read, except that it cannot be off.
+func ParseDuration(value string) (d time.Duration, err error) {
+	if isOff(value) {
+		return 0, fmt.Errorf("%q is not a duration; write it with a unit, like 12h or 30d", value)
+	}
+	err = duration(&d, value, 0)
+	return d, err
+}
+
 // parseDuration reads Go's form, days ("2d12h"), and Slurm's clock form where
 // it is unambiguous ("1-12:00:00", "4:00:00"). A bare number is refused: it is
 // seconds to timeout(1) and minutes to Slurm.

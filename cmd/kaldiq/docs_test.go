@@ -8,6 +8,7 @@ import (
 	"reflect"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"testing"
 
@@ -127,8 +128,13 @@ func TestDocsNameEverySettingAndKey(t *testing.T) {
 		if !strings.Contains(all["docs/settings.md"], "| `--"+option.Name+" ") {
 			t.Errorf("docs/settings.md has no row for --%s", option.Name)
 		}
+		if !slices.ContainsFunc(optionGroups, func(group struct{ title, names string }) bool {
+			return slices.Contains(strings.Fields(group.names), option.Name)
+		}) {
+			t.Errorf("kaldiq help has no group for --%s", option.Name)
+		}
 	}
-	for _, stored := range []any{journal.Call{}, journal.Record{}, slurm.Plan{}, statusLine{}, report.Failure{}, report.TaskRow{}, clean.Leftover{}, report.StepUsage{}} {
+	for _, stored := range []any{journal.Call{}, journal.Record{}, slurm.Flag{}, statusLine{}, report.Failure{}, report.TaskRow{}, clean.Leftover{}, report.StepUsage{}} {
 		for _, key := range jsonKeys(reflect.TypeOf(stored)) {
 			if !strings.Contains(all["docs/formats.md"], "`"+key+"`") {
 				t.Errorf("docs/formats.md lacks the key %s of %T", key, stored)

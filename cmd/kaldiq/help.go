@@ -60,13 +60,14 @@ func usageError(c *cli.Context, err error, _ bool) error {
 	return fmt.Errorf("%w; see `kaldiq %s --help`", err, c.Command.Name)
 }
 
-// optionGroups sorts the settings likewise. Those that it does not name come last.
+// optionGroups sorts the settings likewise.
 var optionGroups = []struct{ title, names string }{
 	{"Choose where and how tasks run", "backend sbatch config wrapper max-jobs-run"},
 	{"Deal with failures", "retries max-mem max-time task-timeout stall-timeout pick pipefail fail-fast exit-status"},
 	{"Keep a long training going", "continue warn grace detach wait"},
 	{"Make short tasks fast", "pack hold hold-cpus hold-gpus hold-time"},
 	{"Watch", "follow progress trace"},
+	{"Suit a slow or busy cluster", "poll queries-per-minute stuck-after submit-patience settle"},
 }
 
 func helpCommand() *cli.Command {
@@ -116,18 +117,13 @@ func printHelp() error {
 	}
 	fmt.Fprint(out, "\nAsk for resources (conf/slurm.conf turns these, and any that you add, into sbatch flags):\n"+
 		"  --mem 4G  --num-threads 4  --gpu 1  --time 2:00:00  --name NAME  --num-nodes 2\n")
-	rest := slices.Clone(conf.Options)
 	for _, group := range optionGroups {
 		fmt.Fprintf(out, "\n%s:\n", group.title)
 		for name := range strings.FieldsSeq(group.names) {
-			if i := slices.IndexFunc(rest, func(option conf.Option) bool { return option.Name == name }); i >= 0 {
-				printOptions(out, rest[i:i+1])
-				rest = slices.Delete(rest, i, i+1)
-			}
+			option, _ := conf.Lookup(name)
+			printOptions(out, option)
 		}
 	}
-	fmt.Fprint(out, "\nSuit a slow or busy cluster:\n")
-	printOptions(out, rest)
 	fmt.Fprint(out, "\nThese options are also read from KALDIQ_<OPTION> and conf/kaldiq.toml.\n")
 	return out.Flush()
 }
@@ -141,7 +137,7 @@ func printCommandHelp(command *cli.Command) error {
 	}
 	if options := flagOptions(command); len(options) > 0 {
 		fmt.Fprint(out, "\nOptions:\n")
-		printOptions(out, options)
+		printOptions(out, options...)
 	}
 	if command.SkipFlagParsing {
 		fmt.Fprint(out, "\nIt takes all the options that kaldiq help lists.\n")
@@ -149,7 +145,7 @@ func printCommandHelp(command *cli.Command) error {
 	return out.Flush()
 }
 
-func printOptions(out io.Writer, options []conf.Option) {
+func printOptions(out io.Writer, options ...conf.Option) {
 	for _, option := range options {
 		fmt.Fprintf(out, "  %s %s\t%s\n", dashed(option.Name), option.Value, describeOption(option))
 	}

@@ -46,7 +46,10 @@ func listCommand() *cli.Command {
 
 // warnOfOrphans is for the calls whose jobs may have died with no result, and no client to ask Slurm.
 func warnOfOrphans(c *cli.Context, unfinished []report.Journal, doubt, verify string) {
-	orphans := slices.DeleteFunc(unfinished, func(j report.Journal) bool { return call.ClientOf(c.Context, j.Path) == folder.Present })
+	orphans := slices.DeleteFunc(unfinished, func(j report.Journal) bool {
+		s, _ := call.OpenUnended(j.Path)
+		return s != nil && s.Presence(c.Context) == folder.Present
+	})
 	if len(orphans) > 0 {
 		say("warning: %s: no client is left for %s; %s asks Slurm, and `%s` takes over",
 			doubt, report.Count(len(orphans), "call"), verify, sameSelection(c, "attach"))

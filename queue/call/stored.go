@@ -117,15 +117,6 @@ func (s *Stored) MayLive(ctx context.Context) bool {
 	return mayLive
 }
 
-// ClientOf says what can be known at once of the client of a journal's call.
-func ClientOf(ctx context.Context, path string) folder.Presence {
-	s, _ := OpenUnended(path)
-	if s == nil {
-		return folder.Gone
-	}
-	return s.Presence(ctx)
-}
-
 // Presence is what can be known of its client at once.
 func (s *Stored) Presence(ctx context.Context) folder.Presence {
 	_, presence := s.client(ctx, folder.NoWait)

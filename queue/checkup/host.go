@@ -2,7 +2,6 @@ package checkup
 
 import (
 	"fmt"
-	"os"
 	"strings"
 
 	"kaldiq/queue/hold"
@@ -13,15 +12,11 @@ import (
 // showHost says what stays on this host between calls.
 func (c *checker) showHost() {
 	dir, err := private.Dir()
-	var info os.FileInfo
-	if err == nil {
-		info, err = os.Stat(dir)
-	}
 	if err != nil {
 		c.problem("your calls cannot share a budget of queries, or slots for --hold: "+err.Error(), "they need a folder on a local disk that only you can enter; kaldiq makes it if it is missing")
 		return
 	}
-	c.say(OK, "on this host your calls share the folder %s, which is yours alone (mode %04o)", dir, info.Mode().Perm())
+	c.say(OK, "on this host your calls share the folder %s, which is yours alone", dir)
 	keepers := hold.Keepers()
 	if len(keepers) == 0 {
 		c.say(OK, "no process stays here for --hold just now")

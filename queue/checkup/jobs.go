@@ -70,8 +70,8 @@ func (c *checker) tryJob(ctx context.Context, dir string) bool {
 
 func (c *checker) explain(t trial) {
 	failed := "a tiny job failed: " + t.Message()
-	if said := tasklog.LastLines(t.job.LogFile(1), t.job.Command, 1); said != nil {
-		failed += "; its log ends: " + said[0]
+	if said := tasklog.LastLine(t.job.LogFile(1), "", t.job.Command, queue.Failed); said != "" {
+		failed += "; its log ends: " + said
 	}
 	switch {
 	case t.Fault == queue.NoBash:

@@ -3,7 +3,6 @@ package checkup
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -42,7 +41,7 @@ func (c *checker) tryRule(ctx context.Context, rule conf.Rule) {
 	case rule.Name != "gpu" || setup.Request.GPUs == 0 || seesGPUs:
 		c.refused(what, setup.Plan, err)
 	case hidden(c.site) != "":
-		c.say(Note, "%s is refused (%s); if the cluster has GPUs, add their --partition to that rule", what, refusalOf(err).Text)
+		c.say(Note, "%s is refused (%s); if the cluster has GPUs, add their --partition to that rule", what, slurm.AsError(err).Text)
 	default:
 		c.say(Note, "%s is refused, because no node has a GPU", what)
 	}
@@ -78,15 +77,8 @@ func withoutValue(flags slurm.Flags, rule conf.Rule) slurm.Flags {
 	return append(others, slurm.ParseFlags(kept, rule.String())...)
 }
 
-func refusalOf(err error) *slurm.Error {
-	if refusal, ok := errors.AsType[*slurm.Error](err); ok {
-		return refusal
-	}
-	return &slurm.Error{Text: err.Error()}
-}
-
 func (c *checker) refused(what string, plan slurm.Plan, err error) {
-	refusal := refusalOf(err)
+	refusal := slurm.AsError(err)
 	var names []string
 	for _, p := range c.site.Partitions {
 		names = append(names, p.Name)

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"kaldiq/queue/folder"
 	"kaldiq/queue/private"
 	"kaldiq/queue/process"
 )
@@ -63,9 +64,8 @@ func Keepers() (reports []Report) {
 	if err != nil {
 		return nil
 	}
-	entries, _ := os.ReadDir(dir)
-	for _, entry := range entries {
-		if stem, isSocket := strings.CutSuffix(entry.Name(), ".sock"); isSocket && strings.HasPrefix(stem, keeperPrefix) {
+	for _, name := range folder.Names(dir) {
+		if stem, isSocket := strings.CutSuffix(name, ".sock"); isSocket && strings.HasPrefix(stem, keeperPrefix) {
 			if report, answered := ask(filepath.Join(dir, stem), inspection{}); answered {
 				reports = append(reports, report)
 			}

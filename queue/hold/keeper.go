@@ -2,7 +2,6 @@ package hold
 
 import (
 	"context"
-	"errors"
 	"net"
 	"os"
 	"os/signal"
@@ -15,6 +14,7 @@ import (
 
 	"kaldiq/queue"
 	"kaldiq/queue/backend/slot"
+	"kaldiq/queue/folder"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/slurm"
 )
@@ -103,9 +103,8 @@ func Keep(stem, recipeDir string) {
 
 // closeInherited closes what the first call had open, such as a pipe whose reader waits for it to end.
 func closeInherited() {
-	entries, _ := os.ReadDir("/dev/fd")
-	for _, entry := range entries {
-		fd, _ := strconv.Atoi(entry.Name())
+	for _, name := range folder.Names("/dev/fd") {
+		fd, _ := strconv.Atoi(name)
 		if flags, err := unix.FcntlInt(uintptr(fd), unix.F_GETFD, 0); fd > lockFD && err == nil && flags&unix.FD_CLOEXEC == 0 {
 			_ = syscall.Close(fd)
 		}
@@ -161,7 +160,7 @@ func (k *keeper) hear(p *peer, r request) {
 		k.checkHolders()
 	}
 	if r.Plan != nil {
-		p.plan = *r.Plan
+		p.plan = r.Plan.Load()
 		p.plan.Dir = k.recipeDir
 	}
 	switch {
@@ -282,12 +281,4 @@ func (k *keeper) Lend(s *Slot, caller int, limit time.Duration) {
 		lent.Holder = h.Name
 	}
 	send(p.wire, reply{Offer: lent})
-}
-
-// asError finds Slurm's own error.
-func asError(err error) *slurm.Error {
-	if failure, ok := errors.AsType[*slurm.Error](err); ok {
-		return failure
-	}
-	return &slurm.Error{Kind: slurm.Permanent, Text: err.Error()}
 }

@@ -40,13 +40,13 @@ func (k *keeper) Submit(h *Holder, caller int) {
 		}
 		if err == nil {
 			where.noteJob(Job{id.ID, order.Request.GPUs})
-		} else if asError(err).MayBeQueued() {
+		} else if slurm.AsError(err).MayBeQueued() {
 			where.remove()
 			j.cancelByToken(ctx, order.Token)
 		}
 		return func() {
 			if err != nil {
-				k.Refused(h, asError(err))
+				k.Refused(h, slurm.AsError(err))
 				return
 			}
 			k.jobs[h] = j
@@ -110,7 +110,7 @@ func (k *keeper) survey(h *Holder) {
 		}
 		return func() {
 			if err != nil {
-				k.Refused(h, asError(err))
+				k.Refused(h, slurm.AsError(err))
 			} else {
 				k.Started(h, allocation)
 			}

@@ -132,7 +132,7 @@ func (p *Pool) Supply(need slot.Need) slot.Supply {
 	} else if need.Request != p.wish.Request || wish.Turn == 0 {
 		plan := p.Call.Plan(need.Request)
 		wish.Turn++
-		wish.Key, wish.Ask, message.Plan = p.key(plan), plan.Ask(need.Request, p.Slurm.Env), &plan
+		wish.Key, wish.Ask, message.Plan = p.key(plan), plan.Ask(need.Request, p.Slurm.Env), new(journal.StorePlan(plan))
 		p.unholdable = Unholdable(p.Call.Job, plan, need.Request, p.Policy, p.Slurm.Env)
 		if p.Allocation != "" {
 			p.unholdable = p.cannotStep(plan, need.Request)
@@ -147,7 +147,7 @@ func (p *Pool) Supply(need slot.Need) slot.Supply {
 		wish.Slots = 0
 	}
 	if p.line == nil && (wish.Slots > 0 || wish.Blocked && !p.wish.Blocked) && p.broken == "" {
-		message.Hello, message.Plan = p.connect(wish.Slots > 0), new(p.Call.Plan(wish.Request))
+		message.Hello, message.Plan = p.connect(wish.Slots > 0), new(journal.StorePlan(p.Call.Plan(wish.Request)))
 	}
 	if p.line != nil && (wish != p.wish || message.Hello != nil) {
 		message.Wish = &wish

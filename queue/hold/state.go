@@ -114,10 +114,9 @@ func (p place) noteJob(job Job) {
 
 // Jobs lists the user's holders of a recipe, whichever login node they are kept from.
 func Jobs(recipeDir string) (jobs []Job) {
-	entries, _ := os.ReadDir(recipeDir + "/" + stateFolder) // most recipes have none
-	for _, entry := range entries {
-		p := placeOf(recipeDir, entry.Name())
-		if _, _, err := p.ready(); err == nil && strings.HasPrefix(entry.Name(), holderPrefix) {
+	for _, name := range folder.Names(recipeDir + "/" + stateFolder) {
+		p := placeOf(recipeDir, name)
+		if _, _, err := p.ready(); err == nil && strings.HasPrefix(name, holderPrefix) {
 			var job Job
 			noted, _ := folder.ReadFresh(string(p) + "/job")
 			_, _ = fmt.Sscan(string(noted), &job.ID, &job.GPUs) // an earlier release noted only the id

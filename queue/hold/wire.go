@@ -9,7 +9,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -27,10 +26,10 @@ import (
 // request is a line to the keeper.
 type request struct {
 	// Hello comes first, and Plan whenever it changes.
-	Hello  *hello      `json:",omitempty"`
-	Plan   *slurm.Plan `json:",omitempty"`
-	Wish   *Wish       `json:",omitempty"`
-	Return *giveBack   `json:",omitempty"`
+	Hello  *hello        `json:",omitempty"`
+	Plan   *journal.Plan `json:",omitempty"`
+	Wish   *Wish         `json:",omitempty"`
+	Return *giveBack     `json:",omitempty"`
 	// After Bye the keeper hangs up, once the holders that the call has left behind in the queue are cancelled.
 	Bye *farewell `json:",omitempty"`
 	// Inspect ends the holders that it names, and is answered with a Report.
@@ -180,8 +179,5 @@ func start(stem, recipeDir string) error {
 
 // unmarked keeps a keeper and its sruns from being taken for what a task has left behind.
 func unmarked(env []string) []string {
-	return slices.DeleteFunc(slices.Clone(env), func(pair string) bool {
-		name, _, _ := strings.Cut(pair, "=")
-		return strings.HasSuffix(name, "KALDIQ_RUN")
-	})
+	return slurm.Unset(env, func(name string) bool { return strings.HasSuffix(name, "KALDIQ_RUN") })
 }

@@ -12,21 +12,17 @@ import (
 // environment is a list of NAME=VALUE. Its methods leave it as it is.
 type environment []string
 
-func nameOf(pair string) string {
-	name, _, _ := strings.Cut(pair, "=")
-	return name
-}
-
 func (e environment) get(name string) string { return slurm.Getenv(e, name) }
 
 func (e environment) without(names ...string) environment {
-	return slices.DeleteFunc(slices.Clone(e), func(pair string) bool { return slices.Contains(names, nameOf(pair)) })
+	return slurm.Unset(e, func(name string) bool { return slices.Contains(names, name) })
 }
 
 // with adds variables. Of several with one name the last counts.
 func (e environment) with(pairs ...string) environment {
 	for _, pair := range pairs {
-		e = append(e.without(nameOf(pair)), pair)
+		name, _, _ := strings.Cut(pair, "=")
+		e = append(e.without(name), pair)
 	}
 	return e
 }

@@ -1,13 +1,16 @@
 package runner
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"time"
 
@@ -42,10 +45,7 @@ type build struct {
 
 var thisBuild = sync.OnceValue(func() build {
 	self, _ := process.Self() // copying it fails, and says why
-	own, known := machines[runtime.GOARCH]
-	if !known {
-		own = runtime.GOARCH
-	}
+	own := cmp.Or(machines[runtime.GOARCH], runtime.GOARCH)
 	b, starts := build{sources: map[string]string{own: self}}, []string{startOf(self)}
 	installed, _ := os.Executable()
 	for _, arch := range []string{"amd64", "arm64"} {
@@ -65,10 +65,7 @@ func Build() string { return thisBuild().id }
 
 // Locate returns where Install would put a job's runner, if all goes well. It writes nothing.
 func Locate(job *queue.Job, work *folder.Work) Programs {
-	p := Programs{Work: work.Dir}
-	for machine := range thisBuild().sources {
-		p.Machines = append(p.Machines, machine)
-	}
+	p := Programs{Work: work.Dir, Machines: slices.Sorted(maps.Keys(thisBuild().sources))}
 	store := job.Path(".kaldiq/runner")
 	if cache, err := os.UserCacheDir(); err == nil && !isOurs(store) {
 		if job.Stdout == "" { // a map leaves nothing in the user's folder
@@ -151,20 +148,18 @@ const unusedFor = time.Hour
 
 // prune removes the builds that no unended call names.
 func prune(store string) {
-	builds, _ := os.ReadDir(store)
-	for _, entry := range builds {
-		calls := store + "/" + entry.Name() + "/calls"
+	for _, build := range folder.Names(store) {
+		calls := store + "/" + build + "/calls"
 		if info, err := os.Stat(calls); err != nil || time.Since(info.ModTime()) < unusedFor {
 			continue
 		}
-		links, _ := os.ReadDir(calls)
-		for _, link := range links {
-			if _, err := os.Stat(calls + "/" + link.Name()); errors.Is(err, fs.ErrNotExist) {
-				_ = os.Remove(calls + "/" + link.Name())
+		for _, link := range folder.Names(calls) {
+			if _, err := os.Stat(calls + "/" + link); errors.Is(err, fs.ErrNotExist) {
+				_ = os.Remove(calls + "/" + link)
 			}
 		}
 		if os.Remove(calls) == nil { // so it is empty
-			_ = os.RemoveAll(store + "/" + entry.Name())
+			_ = os.RemoveAll(store + "/" + build)
 		}
 	}
 }

@@ -209,21 +209,15 @@ func (t *task) awaitOutput() {
 			t.leftChildren = true
 			return
 		}
-		if len(doomed) >= len(members) && allOverdue(members, doomed, t.Job.OwnGrace()) {
+		hasTimeLeft := func(m process.Member) bool {
+			return doomed[m.PID].IsZero() || time.Since(doomed[m.PID]) < t.Job.OwnGrace()
+		}
+		if !slices.ContainsFunc(members, hasTimeLeft) {
 			t.tree.Kill()
 			return
 		}
 		t.await(time.After(pause))
 	}
-}
-
-func allOverdue(members []process.Member, doomed map[int]time.Time, grace time.Duration) bool {
-	for _, m := range members {
-		if since, isDoomed := doomed[m.PID]; !isDoomed || time.Since(since) < grace {
-			return false
-		}
-	}
-	return true
 }
 
 // KeeperFlag starts the program as a keeper of slots, and is followed by hold.Keep's arguments.

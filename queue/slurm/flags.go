@@ -1,7 +1,6 @@
 package slurm
 
 import (
-	"encoding/json"
 	"slices"
 	"strconv"
 	"strings"
@@ -22,16 +21,6 @@ type Flag struct {
 	// Option is the one whose rule gave it. Extra says that it was typed as a flag, and so beats every rule.
 	Option string `json:"option,omitempty"`
 	Extra  bool   `json:"extra,omitempty"`
-}
-
-// UnmarshalJSON reads Name and Value back from the words.
-func (f *Flag) UnmarshalJSON(data []byte) error {
-	type stored Flag
-	err := json.Unmarshal(data, (*stored)(f))
-	if parsed := ParseFlags(f.Words, ""); len(parsed) > 0 {
-		f.Name, f.Value = parsed[0].Name, parsed[0].Value
-	}
-	return err
 }
 
 func (f Flag) withValue(value string) Flag {

@@ -22,15 +22,15 @@ const (
 // Plan is how a call's jobs are submitted.
 type Plan struct {
 	// Dir is the folder in which it is run.
-	Dir string `json:"-"`
+	Dir string
 	// Program is sbatch, or a site's wrapper with its own arguments.
-	Program []string `json:"program"`
-	Flags   Flags    `json:"flags"`
+	Program []string
+	Flags   Flags
 	// Rules are the site's for the options in which a retry or a holder differs from the call.
-	Rules []conf.Rule `json:"rules,omitempty"`
+	Rules []conf.Rule
 	// Threads and GPU are the call's own --num-threads and --gpu.
-	Threads int    `json:"threads,omitempty"`
-	GPU     string `json:"gpu,omitempty"`
+	Threads int
+	GPU     string
 }
 
 // SplitProgram separates a command line's program from its flags. In

@@ -63,6 +63,14 @@ type Error struct {
 
 func (e *Error) Error() string { return strings.TrimSuffix(e.Text+"; "+e.Hint, "; ") }
 
+// AsError finds Slurm's own error. Any other would come again.
+func AsError(err error) *Error {
+	if failure, ok := errors.AsType[*Error](err); ok {
+		return failure
+	}
+	return &Error{Kind: Permanent, Text: err.Error()}
+}
+
 // KindOf is Unrecognised for an error that is not Slurm's, or none.
 func KindOf(err error) Kind {
 	if failure, ok := errors.AsType[*Error](err); ok {

@@ -3,7 +3,7 @@ package slurm
 import (
 	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -26,8 +26,11 @@ func (c *Client) Site(ctx context.Context, cluster string) (site Site, err error
 	if known, found := c.sites[cluster]; found {
 		return known, nil
 	}
-	if site.Config, err = c.Config(ctx, cluster); err != nil {
-		return Site{}, err
+	// The exit status is that of pinging each controller, so a dead backup makes it 1.
+	output, err := c.query(ctx, cluster, "scontrol", "show", "config")
+	var ok bool
+	if site.Config, ok = parseConfig(output); !ok {
+		return Site{}, cmp.Or(err, errors.New("scontrol show config does not give MaxArraySize"))
 	}
 	if site.Partitions, err = c.partitions(ctx, cluster); Unreachable(err) {
 		return Site{}, err
@@ -125,17 +128,6 @@ func readDefaultMemory(fields map[string]string) (m DefaultMemory) {
 	return m
 }
 
-// Config asks the controller for its configuration.
-func (c *Client) Config(ctx context.Context, cluster string) (Config, error) {
-	// The exit status is that of pinging each controller, so a dead backup makes it 1.
-	output, err := c.query(ctx, cluster, "scontrol", "show", "config")
-	config, ok := parseConfig(output)
-	if !ok {
-		return Config{}, cmp.Or(err, fmt.Errorf("scontrol show config does not give MaxArraySize"))
-	}
-	return config, nil
-}
-
 func parseConfig(output string) (config Config, ok bool) {
 	fields := map[string]string{}
 	for line := range strings.Lines(output) {
@@ -217,9 +209,9 @@ func parsePartitions(settings, nodes string) []Partition {
 		p := Partition{Name: fields["PartitionName"], Default: fields["Default"] == "YES", Up: fields["State"] == "UP", Memory: readDefaultMemory(fields)}
 		p.DefaultTime, _ = ParseTime(fields["DefaultTime"])
 		p.MaxTime, _ = ParseTime(fields["MaxTime"])
-		p.Nodes, _ = strconv.Atoi(fields["TotalNodes"])
-		p.MinNodes, _ = strconv.Atoi(fields["MinNodes"])
-		p.MaxNodes, _ = strconv.Atoi(fields["MaxNodes"])
+		p.Nodes = number(fields["TotalNodes"])
+		p.MinNodes = number(fields["MinNodes"])
+		p.MaxNodes = number(fields["MaxNodes"])
 		p.QOS, p.PreemptMode = strings.TrimPrefix(fields["QoS"], "N/A"), fields["PreemptMode"]
 		p.PerGPU, p.WholeNodes = readPerGPU(fields["JobDefaults"]), fields["OverSubscribe"] == "EXCLUSIVE" || fields["Exclusive"] == "NODE"
 		if p.Name != "" {

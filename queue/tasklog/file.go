@@ -49,6 +49,17 @@ func Tail(log *os.File, size int64) (tail string, offset int64, err error) {
 	return string(content[:n]), offset, err
 }
 
+// ReadTail does that for a log that is not open.
+func ReadTail(path string, size int64) (string, error) {
+	log, err := Open(path, os.O_RDONLY)
+	if err != nil {
+		return "", err
+	}
+	defer log.Close()
+	tail, _, err := Tail(log, size)
+	return tail, err
+}
+
 // End makes a failed attempt's log end with its verdict. The runner may have
 // died before its ending, or written it knowing less than we do. If the
 // attempt never began, the file is at most an old call's, and is replaced.
@@ -82,29 +93,6 @@ func End(path, command string, o queue.Outcome) error {
 		}
 	}
 	return errors.Join(err, log.Close())
-}
-
-// LastLines returns up to n of the last lines that a command wrote to its log, as a terminal would have left them.
-func LastLines(path, command string, n int) []string {
-	folder.Freshen(path)
-	log, err := Open(path, os.O_RDONLY)
-	if err != nil {
-		return nil
-	}
-	defer log.Close()
-	tail, _, _ := Tail(log, tailSize)
-	output := strings.TrimRight(Output(tail, command), "\n")
-	if output == "" {
-		return nil
-	}
-	lines := strings.Split(output, "\n")
-	lines = lines[max(len(lines)-n, 0):]
-	for i, line := range lines {
-		// A progress bar rewrites its line, and only the last version was meant to be seen.
-		line = strings.TrimRight(line, "\r")
-		lines[i] = line[strings.LastIndexByte(line, '\r')+1:]
-	}
-	return lines
 }
 
 // Keep moves an attempt's log to the first free name of LOG.1, LOG.2... and returns
@@ -184,13 +172,9 @@ func Restore(path, job string) {
 		return
 	}
 	dir, name := filepath.Split(path)
-	entries, _ := os.ReadDir(dir + ".") // without them, the log keeps only its new name
-	for _, entry := range entries {
-		if !strings.HasPrefix(entry.Name(), strings.TrimSuffix(name, filepath.Ext(name))+".") {
-			continue
-		}
-		if IsOfJob(dir+entry.Name(), job) && !Read(dir+entry.Name()).Failed() {
-			_ = os.Link(dir+entry.Name(), path)
+	for _, other := range folder.Names(dir + ".") {
+		if strings.HasPrefix(other, strings.TrimSuffix(name, filepath.Ext(name))+".") && IsOfJob(dir+other, job) && !Read(dir+other).Failed() {
+			_ = os.Link(dir+other, path)
 			return
 		}
 	}
@@ -215,12 +199,7 @@ var (
 
 // Read finds how the task that wrote a log ended, whether kaldiq, run.pl or slurm.pl ran it.
 func Read(path string) Past {
-	log, err := Open(path, os.O_RDONLY)
-	if err != nil {
-		return Past{}
-	}
-	defer log.Close()
-	tail, _, _ := Tail(log, 1<<20) // a child that was left running may have written on after the ending
+	tail, _ := ReadTail(path, 1<<20) // a child that was left running may have written on after the ending
 	ended := endedLine.FindStringSubmatch(fromLast(tail, "# Ended (code "))
 	finished := finishedLine.FindStringSubmatch(fromLast(tail, "# Finished "))
 	message, _, _ := strings.Cut(fromLast(tail, errorPrefix), "\n")
@@ -232,8 +211,8 @@ func Read(path string) Past {
 	if ended == nil || cutShort {
 		return past
 	}
-	past.Complete = true
-	past.Status, err = strconv.Atoi(ended[1])
+	status, err := strconv.Atoi(ended[1])
+	past.Complete, past.Status = true, status
 	if len(ended) > 2 && ended[2] != "" { // run.pl's way of saying that bash itself was killed
 		signal, _ := strconv.Atoi(ended[2])
 		past.Status = queue.StatusSignalBase + signal

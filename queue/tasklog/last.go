@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"kaldiq/queue"
+	"kaldiq/queue/folder"
 )
 
 // LastLine is the line that says most of how a task stands. A map's task has its stdout apart from its log. Of
@@ -19,11 +20,18 @@ func LastLine(log, stdout, command string, state queue.State) string {
 		}
 	}
 	for _, path := range paths {
-		if line := strings.Join(LastLines(path, command, 1), ""); line != "" {
+		if line := lastLineOf(path, command); line != "" {
 			return line
 		}
 	}
 	return ""
+}
+
+func lastLineOf(path, command string) string {
+	folder.Freshen(path)
+	tail, _ := ReadTail(path, tailSize) // a log that cannot be read has no lines
+	output := strings.TrimRight(Output(tail, command), "\r\n")
+	return output[strings.LastIndexAny(output, "\r\n")+1:] // of a progress bar, only the last version was meant to be seen
 }
 
 func isNewer(path, other string) bool {

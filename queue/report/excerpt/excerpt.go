@@ -3,7 +3,6 @@ package excerpt
 
 import (
 	"fmt"
-	"os"
 	"regexp"
 	"slices"
 	"strings"
@@ -32,12 +31,7 @@ type Excerpt struct {
 
 // Read takes the excerpt of the log at path. The log's header quotes command.
 func Read(path, command string) (Excerpt, error) {
-	log, err := tasklog.Open(path, os.O_RDONLY)
-	if err != nil {
-		return Excerpt{}, err
-	}
-	defer log.Close()
-	tail, _, err := tasklog.Tail(log, window)
+	tail, err := tasklog.ReadTail(path, window)
 	return Of(tail, command), err
 }
 

@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"kaldiq/queue/private"
+	"kaldiq/queue/slurm"
 )
 
 // gpuPool is the devices that a call may use. The user's calls share them by
@@ -120,8 +121,6 @@ func (l lease) env() []string {
 		return os.Environ()
 	}
 	list := strings.Join(l.devices, ",")
-	env := slices.DeleteFunc(os.Environ(), func(pair string) bool {
-		return strings.HasPrefix(pair, visibleDevices+"=") || strings.HasPrefix(pair, ownerVariable+"=")
-	})
+	env := slurm.Unset(os.Environ(), func(name string) bool { return name == visibleDevices || name == ownerVariable })
 	return append(env, visibleDevices+"="+list, ownerVariable+"="+os.Getenv(ownerVariable)+"/"+list)
 }
