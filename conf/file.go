@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -17,19 +18,9 @@ import (
 // MaxFileSize bounds a config file; anything larger was named by mistake.
 const MaxFileSize = 1_000_000
 
-// userFile is a file in the user's config folder, or "" if there is no such folder.
+// userFile is a file in the user's config folder. It is "" if we may not search that, as HOME after su.
 func userFile(name string) string {
-	if dir := os.Getenv("XDG_CONFIG_HOME"); dir != "" {
-		return reachable(filepath.Join(dir, "kaldiq", name))
-	}
-	if home := os.Getenv("HOME"); home != "" {
-		return reachable(filepath.Join(home, ".config", "kaldiq", name))
-	}
-	return ""
-}
-
-// reachable gives "" for a path in a folder that we may not search, as HOME is after su.
-func reachable(path string) string {
+	path := filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), os.Getenv("HOME")+"/.config"), "kaldiq", name)
 	if _, err := os.Stat(path); errors.Is(err, fs.ErrPermission) {
 		return ""
 	}

@@ -89,6 +89,9 @@ func (r Result) Clean() bool {
 	return r.Ended && r.Code == 0 && !r.Terminated && !r.Warned && !r.Spent && r.Limit == NoCause && !r.OutOfMemory && r.Fault == ""
 }
 
+// Final reports whether it can be judged without knowing what became of its slot.
+func (r Result) Final() bool { return r.Ended && (!r.Unconfirmed || r.Terminated) }
+
 // Phase is how far the job, step or process that runs some tasks has come.
 type Phase int
 

@@ -180,8 +180,5 @@ func (j *Job) Name() string {
 		}
 		return '_'
 	}, name), "._-")
-	if name == "" {
-		return "task"
-	}
-	return name[:min(len(name), 60)]
+	return cmp.Or(name[:min(len(name), 60)], "task")
 }

@@ -1,6 +1,7 @@
 package call
 
 import (
+	"cmp"
 	"context"
 
 	"kaldiq/queue"
@@ -40,7 +41,7 @@ func Preview(reader *journal.Reader, visit func(journal.Record)) (*journal.Histo
 	r.scan()
 	r.CatchUp()
 	for u := range r.Units() {
-		if _, result := u.Run(); u.Launch.InSlot() && result.Ended && (!result.Unconfirmed || result.Terminated) {
+		if _, result := u.Run(); u.Launch.InSlot() && result.Final() {
 			r.Report(u, queue.JobStatus{Phase: queue.Over, Cause: queue.ClientDied})
 		}
 	}
@@ -85,8 +86,5 @@ func (u untouched) Fence(launch int) bool {
 
 func (u untouched) Claim(launch int, job string) (claimant, cluster string) {
 	claimant, cluster = u.Work.Claim(launch, "")
-	if claimant == "" {
-		claimant = job
-	}
-	return claimant, cluster
+	return cmp.Or(claimant, job), cluster
 }

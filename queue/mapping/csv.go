@@ -1,6 +1,7 @@
 package mapping
 
 import (
+	"cmp"
 	"encoding/csv"
 	"errors"
 	"fmt"
@@ -17,9 +18,7 @@ func readCSV(input io.Reader, separator string, take func(row) error) error {
 	if err != nil {
 		return err
 	}
-	if separator == "" {
-		separator = declared
-	}
+	separator = cmp.Or(separator, declared)
 	guessed := separator == ""
 	if guessed {
 		if separator, err = findSeparator(first); err != nil {

@@ -133,14 +133,6 @@ func (r *run) postponeReduce(f *feeder) error {
 	return os.WriteFile(r.folder.postponedFile(), content, 0o600) // its options may hold a secret
 }
 
-// readPostponed returns nil unless the user has left one, which nobody else can have changed.
-func readPostponed(path string) (p *postponed) {
-	if content, err := folder.ReadGuarded(path); err != nil || json.Unmarshal(content, &p) != nil {
-		return nil
-	}
-	return p
-}
-
 // ReducePostponed runs the --reduce that --wait false has left in a folder, if any. The folder's calls must have ended.
 func ReducePostponed(ctx context.Context, dir string, output io.Writer, display *ui.Display) (stages []ui.Summary, err error) {
 	whole, err := filepath.Abs(dir)
@@ -148,8 +140,10 @@ func ReducePostponed(ctx context.Context, dir string, output io.Writer, display 
 		return nil, err
 	}
 	f := newFolder(whole)
-	p, taken := readPostponed(f.postponedFile()), f.postponedFile()+".taken"
-	if p == nil || os.Rename(f.postponedFile(), taken) != nil { // another attach was quicker
+	var p postponed
+	content, unread := folder.ReadGuarded(f.postponedFile())
+	taken := f.postponedFile() + ".taken" // by only one attach
+	if unread != nil || json.Unmarshal(content, &p) != nil || os.Rename(f.postponedFile(), taken) != nil {
 		return nil, nil
 	}
 	defer func() {

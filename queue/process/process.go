@@ -3,6 +3,7 @@ package process
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"os"
 	"runtime"
@@ -37,15 +38,12 @@ const shortagePatience = 30 * time.Second
 // Start starts a child, and returns its id. Unlike os/exec, it needs no thread to wait for it.
 func Start(c Command) (pid int, err error) {
 	defer runtime.KeepAlive(c)
-	if c.Path == "" {
-		c.Path = c.Argv[0]
-	}
 	attributes := &syscall.ProcAttr{Dir: c.Dir, Env: c.Env, Sys: &syscall.SysProcAttr{Setsid: c.OwnSession}}
 	for _, file := range c.Files {
 		attributes.Files = append(attributes.Files, file.Fd())
 	}
 	for pause, began := 50*time.Millisecond, time.Now(); ; pause = min(2*pause, time.Second) {
-		pid, err = syscall.ForkExec(c.Path, c.Argv, attributes)
+		pid, err = syscall.ForkExec(cmp.Or(c.Path, c.Argv[0]), c.Argv, attributes)
 		if !IsShortage(err) || time.Since(began) > shortagePatience {
 			return pid, err
 		}

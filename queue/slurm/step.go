@@ -1,6 +1,7 @@
 package slurm
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -72,10 +73,7 @@ func (o StepOrder) Argv(release Release, command []string) []string {
 	} else if o.Memory > 0 {
 		argv = append(argv, "--mem="+o.Memory.Flag())
 	}
-	if o.Gres == "" {
-		o.Gres = "none"
-	}
-	return slices.Concat(argv, []string{"--gres=" + o.Gres}, command)
+	return slices.Concat(argv, []string{"--gres=" + cmp.Or(o.Gres, "none")}, command)
 }
 
 // Srun starts a step. Nothing ends it but its own command, its job or a signal.

@@ -193,7 +193,7 @@ func (b *Backend) ended(c *backend.Call, t *task, id queue.RunID, report Report)
 		delete(b.running, id.Launch)
 		c.Recall(t.unit.Tasks())
 		b.setback(c, report.Status)
-	case isFinal(report.Result):
+	case report.Result.Final():
 		b.setbacks, b.waitingSince = 0, time.Time{}
 		b.over(c, t, id, report.Result, report.Status)
 	default:

@@ -34,13 +34,10 @@ type stepList struct {
 // A runner looks each second whether it should end its task.
 const noticeWithin = 2 * time.Second
 
-// isFinal reports whether a result can be judged without knowing what became of its slot.
-func isFinal(r queue.Result) bool { return r.Ended && (!r.Unconfirmed || r.Terminated) }
-
 // Await implements Orphans.
 func (u *Undertaker) Await(ctx context.Context, id queue.RunID, known queue.JobStatus, end bool) (queue.JobStatus, error) {
 	result := u.Work.Read(id, true)
-	if isFinal(result) {
+	if result.Final() {
 		return known, nil
 	}
 	if job, _, isStep := strings.Cut(result.Job, "."); isStep {
@@ -76,7 +73,7 @@ func (u *Undertaker) awaitStep(ctx context.Context, id queue.RunID, job, step st
 	// On a node that is down, a step is gone to Slurm while it may still compute. Slurm's own requeue waits this long.
 	var outOfSightUntil time.Time
 	for pause := 100 * time.Millisecond; ; pause = min(2*pause, 2*time.Second) {
-		if isFinal(u.Work.Read(id, true)) {
+		if u.Work.Read(id, true).Final() {
 			return known, nil
 		}
 		alive, err := true, error(nil)
