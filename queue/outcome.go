@@ -123,10 +123,6 @@ type Outcome struct {
 	InPlace bool
 	// Began says that the attempt wrote to its log.
 	Began bool
-	// Warned says that its command was told that time was short.
-	Warned bool
-	// Steps says that the command ran srun, whose processes the runner could not measure.
-	Steps bool
 	// Superseded says that Slurm has run the task again, and the log is now that run's.
 	Superseded bool
 	// Submitted says that a backend had taken the task.

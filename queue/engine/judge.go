@@ -94,7 +94,7 @@ func (e Evidence) statusConcernsRun() bool {
 func (e Evidence) outcome() queue.Outcome {
 	result, status := e.Result, e.Status
 	return queue.Outcome{
-		Verdict: Judge(e), Began: result.Began, Warned: result.Warned, Steps: result.Steps, Submitted: true, Request: e.Request,
+		Verdict: Judge(e), Began: result.Began, Submitted: true, Request: e.Request,
 		Job: cmp.Or(result.Job, status.Job), Node: cmp.Or(status.Node, result.Node),
 		Started: result.Started, Ended: cmp.Or(result.Finished, result.Alive),
 		CPU: result.CPU, GPU: result.GPU, Peak: max(result.Peak, status.Peak), Granted: status.Granted,

@@ -16,15 +16,6 @@ import (
 // mostWaiting leaves room for batch jobs, where a user may have only so many in the queue.
 const mostWaiting = 8
 
-func (m *Machine) count(which func(*Holder) bool) (n int) {
-	for _, h := range m.Holders {
-		if which(h) {
-			n++
-		}
-	}
-	return n
-}
-
 func (m *Machine) grow() {
 	unpromised := map[*Holder]slurm.Amount{}
 	for _, h := range m.Holders {
@@ -76,11 +67,11 @@ func (m *Machine) makeWay(h *Holder) {
 // addHolder submits one for the first of the callers that may have it, with room for those that ask for the same.
 func (m *Machine) addHolder(lacking []*caller) {
 	for _, c := range lacking {
-		if job := c.demand.allocation; job != "" && m.count(func(h *Holder) bool { return h.Foreign && h.Job == job && h.State != Ended }) == 0 {
+		if job := c.demand.allocation; job != "" && queue.Count(m.Holders, func(h *Holder) bool { return h.Foreign && h.Job == job && h.State != Ended }) == 0 {
 			m.survey(c)
 			continue
 		}
-		if c.NowhereElse || m.count(func(h *Holder) bool { return h.Foreign && h.waits() }) > 0 {
+		if c.NowhereElse || queue.Count(m.Holders, func(h *Holder) bool { return h.Foreign && h.waits() }) > 0 {
 			c.awaits = queue.Latest(c.awaits, c.unmetSince.Add(startPatience))
 			continue
 		}
@@ -92,11 +83,11 @@ func (m *Machine) addHolder(lacking []*caller) {
 		}
 		t := m.terms[c.Key]
 		n = m.withinCaps(c, min(n, t.widest(c.demand, m.now)))
-		if n == 0 || m.count((*Holder).waits) >= mostWaiting {
+		if n == 0 || queue.Count(m.Holders, (*Holder).waits) >= mostWaiting {
 			continue
 		}
 		c.awaits = queue.Latest(c.awaits, c.unmetSince.Add(startPatience))
-		if m.count(func(h *Holder) bool { return h.State == Submitting }) == 0 {
+		if queue.Count(m.Holders, func(h *Holder) bool { return h.State == Submitting }) == 0 {
 			m.submit(c, t, n)
 		}
 	}

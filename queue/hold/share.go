@@ -147,7 +147,7 @@ func (m *Machine) give(c *caller, s *Slot) {
 
 // open starts a slot if it can now, and in any case keeps the room for it.
 func (m *Machine) open(c *caller, r *room, size slurm.Amount) {
-	h, starting := r.holder, 0
+	h := r.holder
 	gres := c.demand.gres(h, size)
 	for _, s := range r.slots {
 		// Only Slurm counts types and other GRES, and would keep the step waiting for an idle one's.
@@ -155,11 +155,7 @@ func (m *Machine) open(c *caller, r *room, size slurm.Amount) {
 			m.close(s)
 		}
 	}
-	for _, s := range m.slots {
-		if s.state == opening {
-			starting++
-		}
-	}
+	starting := queue.Count(m.slots, func(s *Slot) bool { return s.state == opening })
 	if fit(r.free, size) > 0 && starting < mostOpening {
 		m.lastID++
 		s := &Slot{ID: m.lastID, Holder: h, Node: r.Name, Size: size, Gres: gres, key: c.Key, since: m.now}

@@ -129,7 +129,8 @@ func (p Plan) MemRule(typed string) queue.MemRule {
 	case present:
 		return queue.MemRule{Typed: typed, Gives: gives}
 	case choice.Rule.Value != "*": // such as mem=0, which says nothing of other values
-		return p.withoutRule(choice.Rule).MemRule("")
+		p.Rules = slices.DeleteFunc(slices.Clone(p.Rules), func(other conf.Rule) bool { return other == choice.Rule })
+		return p.MemRule("")
 	}
 	choice.Text = "1"
 	flags, _ := FlagsOf(choice)
@@ -141,9 +142,4 @@ func (p Plan) MemRule(typed string) queue.MemRule {
 	default:
 		return queue.MemRule{Typed: "1", Gives: gives}
 	}
-}
-
-func (p Plan) withoutRule(rule conf.Rule) Plan {
-	p.Rules = slices.DeleteFunc(slices.Clone(p.Rules), func(other conf.Rule) bool { return other == rule })
-	return p
 }

@@ -113,15 +113,7 @@ func (a *array) index(u *engine.Unit) int {
 	return *a.firstIndex + u.Index
 }
 
-func (a *array) count(which func(*engine.Unit) bool) int {
-	n := 0
-	for _, u := range a.Units {
-		if which(u) {
-			n++
-		}
-	}
-	return n
-}
+func (a *array) count(which func(*engine.Unit) bool) int { return queue.Count(a.Units, which) }
 
 func (b *Backend) count(which func(*engine.Unit) bool) (units int) {
 	for _, a := range b.arrays {

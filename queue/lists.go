@@ -18,3 +18,13 @@ func InParallel(n, atOnce int, work func(i int)) {
 	}
 	workers.Wait()
 }
+
+// Count is how many of a list pass a test.
+func Count[T any](list []T, passes func(T) bool) (n int) {
+	for _, one := range list {
+		if passes(one) {
+			n++
+		}
+	}
+	return n
+}
