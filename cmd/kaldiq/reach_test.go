@@ -100,6 +100,7 @@ func TestANodeOfAnotherArchitecture(t *testing.T) {
 	r.script("emulated", `exec unshare --user --map-root-user --mount bash -ec 'mount -t binfmt_misc none /proc/sys/fs/binfmt_misc
 		echo ":arm:M:18:\xb7\x00::$(command -v qemu-aarch64):" >/proc/sys/fs/binfmt_misc/register; exec "$@"' - "$@"`)
 	r.mustBePossible("a private binfmt_misc, as from Linux 6.7", "emulated", "true")
+	r.mustBePossible("a qemu-user under which a program can start itself again", "qemu-x86_64", "/bin/bash", "-c", "exec /proc/self/exe -c true")
 	r.script("sbatch", `sed 's/exec "$kq_program"/exec emulated "$kq_program"/' | $real "$@"`)
 	source, _ := os.Getwd()
 	r.extraPatience = 2 * patience
