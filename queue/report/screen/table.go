@@ -2,6 +2,7 @@ package screen
 
 import (
 	"cmp"
+	"strings"
 
 	"kaldiq/queue/text"
 )
@@ -109,10 +110,10 @@ func (s *Screen) printRow(row Row, nameWidth, first int, widths []int) {
 	if len(row.Cells) == 0 {
 		return
 	}
-	line := s.pad(Cell{name, row.Style}, nameWidth, false)
+	line := []string{s.pad(Cell{name, row.Style}, nameWidth, false)}
 	for i, width := range widths {
 		cell := row.Cells[first+i]
-		line += s.pad(Cell{oneLine(cell.Text), cell.Style}, width, true)
+		line = append(line, s.pad(Cell{oneLine(cell.Text), cell.Style}, width, true))
 	}
-	s.println(line)
+	s.println(strings.Join(line, ""))
 }
