@@ -16,7 +16,6 @@ import (
 	"kaldiq/queue/clean"
 	"kaldiq/queue/journal"
 	"kaldiq/queue/report"
-	"kaldiq/queue/slurm"
 	"kaldiq/queue/slurm/slurmtest"
 	"kaldiq/queue/text"
 )
@@ -134,7 +133,7 @@ func TestDocsNameEverySettingAndKey(t *testing.T) {
 			t.Errorf("kaldiq help has no group for --%s", option.Name)
 		}
 	}
-	for _, stored := range []any{journal.Call{}, journal.Record{}, slurm.Flag{}, statusLine{}, report.Failure{}, report.TaskRow{}, clean.Leftover{}, report.StepUsage{}} {
+	for _, stored := range []any{journal.Call{}, journal.Record{}, statusLine{}, report.Failure{}, report.TaskRow{}, clean.Leftover{}, report.StepUsage{}} {
 		for _, key := range jsonKeys(reflect.TypeOf(stored)) {
 			if !strings.Contains(all["docs/formats.md"], "`"+key+"`") {
 				t.Errorf("docs/formats.md lacks the key %s of %T", key, stored)

@@ -16,7 +16,7 @@ func (c *checker) showHost() {
 		c.problem("your calls cannot share a budget of queries, or slots for --hold: "+err.Error(), "they need a folder on a local disk that only you can enter; kaldiq makes it if it is missing")
 		return
 	}
-	c.say(OK, "on this host your calls share the folder %s, which is yours alone", dir)
+	c.say(OK, "on this host your calls share the folder %s, which is yours alone (mode 0700)", dir)
 	keepers := hold.Keepers()
 	if len(keepers) == 0 {
 		c.say(OK, "no process stays here for --hold just now")
