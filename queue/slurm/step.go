@@ -111,6 +111,10 @@ func ClassifyStep(stderr string) StepFailure {
 		return AllocationOver
 	case text.ContainsAny(strings.ToLower(stderr), "temporarily unavailable", "timed out", "credential expired"):
 		return Shortage
+	case strings.Contains(stderr, "Memory required by task"):
+		// No step asks for more than was granted. A controller that has just started
+		// says this of a named node that has yet to register.
+		return Shortage
 	}
 	return StepsForbidden
 }

@@ -84,7 +84,10 @@ func TestClassifyStep(t *testing.T) {
 			noStep + "Step limit reached for this job",
 			"srun: Job 77 step creation temporarily disabled, retrying (Requested nodes are busy)\n" + noStep + "Job/step already completing or completed",
 		},
-		Shortage:       {"", "fork/exec /usr/bin/srun: too many open files", "srun: fatal: pthread_create error Resource temporarily unavailable"},
+		Shortage: {
+			"", "fork/exec /usr/bin/srun: too many open files", "srun: fatal: pthread_create error Resource temporarily unavailable",
+			noStep + "Memory required by task is not available",
+		},
 		StepsForbidden: {"srun is not for login nodes", noStep + "Access/permission denied"},
 	} {
 		for _, stderr := range texts {
