@@ -2,6 +2,7 @@ package process
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -105,6 +106,10 @@ func below(pids []int) (members []Member) {
 }
 
 func (t *Tree) descendants() []Member {
+	// Most tasks leave nothing, and the kernel says so for less than a file for each of our threads.
+	if err := unix.Waitid(unix.P_ALL, 0, new(unix.Siginfo), unix.WEXITED|unix.WNOHANG|unix.WNOWAIT|unix.WALL, nil); errors.Is(err, unix.ECHILD) {
+		return nil
+	}
 	for {
 		// A process whose parent ends while we look becomes our child, and would be missed in both places.
 		before := children(os.Getpid())
