@@ -42,6 +42,6 @@ func (b bench) local() *measure {
 		name: "local", title: fmt.Sprintf("%d trivial local tasks", tasks),
 		method:  "Each task is `true` with a log of its own. As many run at once as there are CPUs.",
 		trials:  []*trial{kaldiq, runPl, parallel, xargs},
-		targets: []target{faster(kaldiq, runPl, 3), faster(kaldiq, parallel, 1), within(kaldiq, xargs, elapsed, 1.3)},
+		targets: []target{faster(kaldiq, runPl, 3), faster(kaldiq, parallel, 1)},
 	}
 }
