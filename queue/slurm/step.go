@@ -109,11 +109,10 @@ func ClassifyStep(stderr string) StepFailure {
 	case text.ContainsAny(stderr, "Invalid job id", "has expired", "already completing or completed", "Step limit reached",
 		"Job step aborted", " CANCELLED AT ", "Job credential revoked", "is pending execution", "Node failure", "suspended"):
 		return AllocationOver
-	case text.ContainsAny(strings.ToLower(stderr), "temporarily unavailable", "timed out", "credential expired"):
-		return Shortage
-	case strings.Contains(stderr, "Memory required by task"):
+	case text.ContainsAny(strings.ToLower(stderr), "temporarily unavailable", "timed out", "credential expired",
 		// No step asks for more than was granted. A controller that has just started
 		// says this of a named node that has yet to register.
+		"memory required by task"):
 		return Shortage
 	}
 	return StepsForbidden
